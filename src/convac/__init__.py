@@ -1,0 +1,60 @@
+"""Convolutional arithmetic circuits: describe one, learn what it can model, and train it fast."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from convac.data.blobs import make_blobs as make_blobs
+    from convac.data.tables import read_table as read_table
+    from convac.estimators.classifier import ConvACClassifier as ConvACClassifier
+    from convac.estimators.density import ConvACDensity as ConvACDensity
+    from convac.estimators.imputer import ConvACImputer as ConvACImputer
+    from convac.estimators.model_file import load as load
+    from convac.estimators.model_file import save as save
+    from convac.learning.geometry import learn_geometry as learn_geometry
+    from convac.model.convac import ConvAC as ConvAC
+    from convac.structure.architecture import Architecture as Architecture
+    from convac.structure.geometry import Geometry as Geometry
+    from convac.structure.partition import partition as partition
+    from convac.theory.advice import advise as advise
+    from convac.theory.cp import cp_rank as cp_rank
+    from convac.theory.entanglement import entanglement as entanglement
+    from convac.theory.gain import dense_gain as dense_gain
+    from convac.theory.separation import separation_rank as separation_rank
+    from convac.theory.tensors import coefficient_tensor as coefficient_tensor
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that `--help` and rank queries never import torch.
+_HOMES = {
+    "Architecture": "structure.architecture",
+    "ConvAC": "model.convac",
+    "ConvACClassifier": "estimators.classifier",
+    "ConvACDensity": "estimators.density",
+    "ConvACImputer": "estimators.imputer",
+    "Geometry": "structure.geometry",
+    "advise": "theory.advice",
+    "coefficient_tensor": "theory.tensors",
+    "cp_rank": "theory.cp",
+    "dense_gain": "theory.gain",
+    "entanglement": "theory.entanglement",
+    "learn_geometry": "learning.geometry",
+    "load": "estimators.model_file",
+    "make_blobs": "data.blobs",
+    "partition": "structure.partition",
+    "read_table": "data.tables",
+    "save": "estimators.model_file",
+    "separation_rank": "theory.separation",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'convac' has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(f"convac.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*_HOMES, "__version__"]

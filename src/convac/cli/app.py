@@ -1,0 +1,63 @@
+"""The `convac` command: gathers the commands, and turns a user's mistake into a short message."""
+
+import importlib
+import logging
+import pkgutil
+import sys
+import warnings
+from typing import Annotated
+
+import typer
+
+import convac
+from convac.cli import commands
+
+app = typer.Typer(
+    help="Describe, analyse and train convolutional arithmetic circuits. Start with: convac demo",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+for module in pkgutil.iter_modules(commands.__path__):
+    app.command()(
+        getattr(importlib.import_module(f"{commands.__name__}.{module.name}"), module.name)
+    )
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"convac {convac.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version)
+    ] = False,
+) -> None:
+    pass
+
+
+def say(message: object) -> None:
+    """Write a message to standard error. Control characters in users' text are shown, not obeyed."""
+    shown = (c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(message))
+    print("".join(shown), file=sys.stderr)
+
+
+class _Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage())
+
+
+def main() -> None:
+    logger = logging.getLogger("convac")
+    logger.setLevel(logging.INFO)
+    logger.handlers = [_Messages()]
+    warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+    try:
+        app(prog_name="convac")
+    except (ValueError, OSError, FloatingPointError, MemoryError) as error:
+        say(f"error: {error}")
+        sys.exit(1)

@@ -1,0 +1,1 @@
+"""Readers, writers, the column schema and the blob generator."""

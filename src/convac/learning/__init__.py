@@ -1,0 +1,1 @@
+"""The training loop, EM and geometry learning."""

@@ -1,0 +1,1 @@
+"""The nn.Module, its representations and its queries."""

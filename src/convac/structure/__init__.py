@@ -1,0 +1,1 @@
+"""What a network is: geometry, architecture, plan and walk. Imports only NumPy."""

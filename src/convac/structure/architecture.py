@@ -1,0 +1,222 @@
+"""An architecture: a geometry with its widths, sharing and connections."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, final
+
+from convac.structure.checks import MAX_BLOCK_SIZE, MAX_SKIPS, MAX_WIDTH, one_of, whole
+from convac.structure.geometry import Geometry
+from convac.structure.plan import Plan
+from convac.structure.planner import make_plan
+
+_CHOICES = {
+    "sharing": ("none", "full", "window"),
+    "skip_pool": ("product", "average", "max"),
+    "skip_merge": ("concat", "add"),
+    "activation": ("linear", "relu"),
+    "pool": ("product", "max", "average"),
+}
+
+
+@final
+@dataclass(frozen=True, init=False, repr=False)
+class Architecture:
+    """Everything about a network but its weights and its representation functions.
+
+    Args:
+        geometry: Which patches are pooled together.
+        features: M, the number of representation functions of each patch.
+        widths: r_0 .. r_{L-1}, the channels of the convolutions: one number, or one per level.
+        outputs: The number of scores.
+        sharing: "none"; "full", one matrix per level, which makes the network blind to any
+            reordering inside a window; or "window", one matrix per place in the window.
+        growth: k. Each convolution also reads the k outputs before the last one.
+        skips: Further (source, target) pairs: convolution `target` also reads the output of
+            convolution `source`. Convolutions count from 0, `block_size` to a level; -1 is the
+            features, and the number after the last convolution is the output layer.
+        block_size: How many convolutions come before each pooling.
+        skip_pool: How skipped channels are pooled: "product", "average" or "max".
+        skip_merge: Whether they are concatenated ("concat") or weighted and added ("add").
+        activation: "linear", or "relu".
+        pool: "product", "max" or "average".
+
+    >>> Architecture(Geometry.sequence(4), features=2, widths=1, growth=1).parameter_count
+    16
+    """
+
+    geometry: Geometry
+    features: int
+    widths: tuple[int, ...]
+    outputs: int
+    sharing: str
+    growth: int
+    skips: tuple[tuple[int, int], ...]
+    block_size: int
+    skip_pool: str
+    skip_merge: str
+    activation: str
+    pool: str
+
+    def __init__(
+        self,
+        geometry: Geometry,
+        features: int = 2,
+        widths: int | Iterable[int] = 16,
+        outputs: int = 1,
+        sharing: str = "none",
+        growth: int = 0,
+        skips: Iterable[Iterable[int]] = (),
+        block_size: int = 1,
+        skip_pool: str = "product",
+        skip_merge: str = "concat",
+        activation: str = "linear",
+        pool: str = "product",
+    ) -> None:
+        if not isinstance(geometry, Geometry):
+            raise TypeError(f"expected a Geometry, such as Geometry.square((28, 28)): {geometry!r}")
+        block_size = whole("block_size", block_size, most=MAX_BLOCK_SIZE)
+        vars(self).update(
+            geometry=geometry,
+            features=whole("features", features, most=MAX_WIDTH),
+            widths=_widths_by_level(widths, geometry.depth),
+            outputs=whole("outputs", outputs, most=MAX_WIDTH),
+            sharing=sharing,
+            growth=whole("growth", growth, least=0),
+            skips=_checked_skips(skips, geometry.depth * block_size),
+            block_size=block_size,
+            skip_pool=skip_pool,
+            skip_merge=skip_merge,
+            activation=activation,
+            pool=pool,
+        )
+        for name, choices in _CHOICES.items():
+            one_of(name, getattr(self, name), choices)
+        self._check_connections()
+
+    def _check_connections(self) -> None:
+        if (self.growth or self.skips or self.sharing != "none") and not self.geometry.is_layered:
+            raise ValueError(
+                "skips, growth and weight sharing need a layered geometry (every child one level "
+                f"below its parent), and {self.geometry!r} is not"
+            )
+        for source, target in self.connections:
+            skipped, last = self.channels(source), self.channels(target - 1)
+            if self.skip_merge == "add" and skipped != last:
+                origin = "the features" if source < 0 else f"convolution {source}"
+                raise ValueError(
+                    f"skip ({source}, {target}) cannot be added: it brings {skipped} channels from "
+                    f"{origin} to {last}. Make the widths equal, or use skip_merge='concat'"
+                )
+
+    @property
+    def convolutions(self) -> int:
+        """How many convolutions follow one another; also the output layer's number in a skip."""
+        return self.geometry.depth * self.block_size
+
+    def channels(self, convolution: int) -> int:
+        """Return the number of channels that a convolution makes; -1 is the features."""
+        return self.features if convolution < 0 else self.widths[convolution // self.block_size]
+
+    @cached_property
+    def connections(self) -> tuple[tuple[int, int], ...]:
+        """All skips, with `growth` written out."""
+        reach = min(self.growth, self.convolutions)
+        grown = reach * self.convolutions - reach * (reach - 1) // 2
+        whole("the number of skips", grown + len(self.skips), least=0, most=MAX_SKIPS)
+        pairs = {
+            (source, target)
+            for target in range(1, self.convolutions + 1)
+            for source in range(max(-1, target - 1 - reach), target - 1)
+        }
+        return tuple(sorted(pairs.union(self.skips)))
+
+    @property
+    def virtual_widths(self) -> tuple[int, ...]:
+        """r~_l: the channels that leave each level, skipped ones included."""
+        return tuple(sum(level.channels) for level in self.plan.levels)
+
+    @property
+    def is_multilinear(self) -> bool:
+        """Whether the network is a tensor decomposition: linear, with product pooling only."""
+        skips_multiply = self.skip_pool == "product" or not self.connections
+        return self.activation == "linear" and self.pool == "product" and skips_multiply
+
+    @property
+    def has_bias(self) -> bool:
+        """Whether this is a rectifier network: ReLU with max or average pooling, and a bias."""
+        return self.activation == "relu" and self.pool != "product"
+
+    @cached_property
+    def plan(self) -> Plan:
+        """The wiring, in the form that everything else reads."""
+        return make_plan(self)
+
+    @property
+    def parameter_count(self) -> int:
+        """The number of convolution and output weights."""
+        return sum(block.size for block in self.plan.blocks if block.role != "merge")
+
+    def replace(self, **changes: Any) -> "Architecture":
+        """Return a copy with some arguments changed."""
+        return Architecture(**self._arguments() | changes)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Describe the architecture in JSON's types."""
+        return self._arguments() | {
+            "geometry": self.geometry.to_dict(),
+            "widths": list(self.widths),
+            "skips": [list(skip) for skip in self.skips],
+        }
+
+    @classmethod
+    def from_dict(cls, described: Mapping[str, Any]) -> "Architecture":
+        """Rebuild what `to_dict` described."""
+        names = {field.name for field in dataclasses.fields(cls)}
+        if not isinstance(described, Mapping) or set(described) != names:
+            raise ValueError(f"this does not describe an architecture: {described!r:.80}")
+        return cls(**{**described, "geometry": Geometry.from_dict(described["geometry"])})
+
+    def _arguments(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self._arguments()
+
+    def __repr__(self) -> str:
+        widths = self.widths[0] if len(set(self.widths)) == 1 else self.widths
+        shown = [repr(self.geometry), f"features={self.features}", f"widths={widths}"]
+        usual = Architecture(self.geometry, self.features, self.widths)._arguments()
+        shown += [f"{k}={value!r}" for k, value in self._arguments().items() if value != usual[k]]
+        return f"Architecture({', '.join(shown)})"
+
+
+def _widths_by_level(widths: int | Iterable[int], depth: int) -> tuple[int, ...]:
+    if not isinstance(widths, Iterable):
+        return (whole("widths", widths, most=MAX_WIDTH),) * depth
+    checked = tuple(whole("each of the widths", width, most=MAX_WIDTH) for width in widths)
+    if len(checked) != depth:
+        raise ValueError(
+            f"the geometry has {depth} levels but {len(checked)} widths were given: "
+            "give one number, or one per level"
+        )
+    return checked
+
+
+def _checked_skips(skips: Iterable[Iterable[int]], output: int) -> tuple[tuple[int, int], ...]:
+    if not isinstance(skips, Iterable):
+        raise ValueError(f"skips is a list of (source, target) pairs, not {skips!r}")
+    pairs = set()
+    for skip in skips:
+        ends = tuple(skip) if isinstance(skip, Iterable) else ()
+        if len(ends) != 2:
+            raise ValueError(f"each skip is a (source, target) pair, not {skip!r}")
+        source, target = (whole("each end of a skip", end, least=-1) for end in ends)
+        if not source + 2 <= target <= output:
+            raise ValueError(
+                f"skip ({source}, {target}) is out of range: it needs source + 2 <= target <= "
+                f"{output}, where -1 is the features and {output} the output"
+            )
+        pairs.add((source, target))
+    return tuple(sorted(pairs))

@@ -1,0 +1,86 @@
+"""Blend geometries: give each region every split that any of them has for it."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from convac.structure.checks import MAX_CONVOLUTIONS, whole
+from convac.structure.regions import Regions, Split
+from convac.structure.steps import EMPTY, StepRule
+
+
+class _Union:
+    """Collects splits, and merges the regions that hold the same patches and bear the same tag.
+
+    A set of patches is known by the sum of their random 128-bit keys.
+    """
+
+    def __init__(self, leaves: int) -> None:
+        noise = np.random.default_rng(0).bytes(16 * leaves)
+        self.leaves = leaves
+        self.key = [int.from_bytes(noise[16 * i : 16 * i + 16]) for i in range(leaves)]
+        self.tag = [0] * leaves
+        self.known: dict[tuple[int, int], int] = {}
+        self.splits: dict[int, dict[frozenset[int], Split]] = {}
+        self.edges = 0
+
+    def add(self, split: Split, tag: int) -> int:
+        """Record a window, and return the region that it makes."""
+        key = sum(self.key[child] for child, _ in split)
+        region = self.known.setdefault((key, tag), len(self.key))
+        if region == len(self.key):
+            self.key.append(key)
+            self.tag.append(tag)
+        self.splits.setdefault(region, {}).setdefault(frozenset(c for c, _ in split), split)
+        self.edges += len(split)
+        return region
+
+    def regions(self) -> Regions:
+        whole("the number of convolutions in the blend", self.edges, most=MAX_CONVOLUTIONS)
+        # A child's key is below its parent's, or equal with a lower tag.
+        order = sorted(self.splits, key=lambda region: (self.key[region], self.tag[region]))
+        number = {region: position for position, region in enumerate(order, self.leaves)}
+        splits = [
+            [[(number.get(c, c), place) for c, place in split] for split in self.splits[r].values()]
+            for r in order
+        ]
+        return Regions.from_splits(self.leaves, splits)
+
+
+def blend_rules(shape: tuple[int, ...], rules: Sequence[StepRule]) -> Regions:
+    """Apply every rule at every level, so that the result holds every hybrid of them."""
+    union = _Union(math.prod(shape))
+    # Where the rules shrink a grid alike, tagging regions by level keeps the blend layered.
+    layered = len({rule.window for rule in rules}) == 1
+    grids, level = [np.arange(union.leaves).reshape(shape)], 0
+    while grids:
+        level += 1
+        smaller = {}
+        for windows in (rule.apply(grid) for grid in grids for rule in rules):
+            whole("the size of the blend", union.edges + windows.size, most=MAX_CONVOLUTIONS)
+            made = []
+            for window in windows.reshape(-1, windows.shape[-1]).tolist():
+                split = [(child, place) for place, child in enumerate(window) if child != EMPTY]
+                made.append(union.add(split, level) if layered else _add_by_patches(union, split))
+            smaller[windows.shape[:-1], tuple(made)] = np.reshape(made, windows.shape[:-1])
+        grids = [grid for grid in smaller.values() if grid.size > 1]
+    return union.regions()
+
+
+def blend_regions(parts: Sequence[Regions]) -> Regions:
+    """Merge graphs where their regions coincide."""
+    if parts[0].leaves == 1:
+        return parts[0]
+    union = _Union(parts[0].leaves)
+    for part in parts:
+        number = list(range(part.leaves))
+        for region in range(part.leaves, len(part)):
+            splits = ([(number[c], place) for c, place in split] for split in part.splits(region))
+            number.append(max(_add_by_patches(union, split) for split in splits))
+    return union.regions()
+
+
+def _add_by_patches(union: _Union, split: Split) -> int:
+    """Record a window whatever its level. A window of one is its child, and so adds nothing."""
+    return split[0][0] if len(split) == 1 and union.leaves > 1 else union.add(split, 0)

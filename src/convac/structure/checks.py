@@ -1,0 +1,41 @@
+"""Checks of what users pass in, and the limits past which it is refused."""
+
+import math
+from collections.abc import Iterable, Sequence
+from numbers import Integral
+
+MAX_PATCHES = 2**21
+MAX_CONVOLUTIONS = 2**23
+MAX_DEPTH = 2**16
+MAX_WIDTH = 2**20
+MAX_BLOCK_SIZE = 64
+MAX_SKIPS = 2**14
+MAX_WEIGHTS = 2**30
+
+
+def whole(name: str, value: object, least: int = 1, most: int | None = None) -> int:
+    """Return `value` as an int, or say why it is not a whole number in range."""
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise ValueError(f"{name} must be a whole number, not {value!r}")
+    number = int(value)
+    if number < least:
+        raise ValueError(f"{name} must be at least {least}, not {number}")
+    if most is not None and number > most:
+        raise ValueError(f"{name} is {number:,}, past the limit of {most:,}")
+    return number
+
+
+def one_of(name: str, value: object, choices: Sequence[str]) -> None:
+    """Refuse a `value` that is not among the `choices`."""
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+
+
+def grid_shape(shape: int | Iterable[int]) -> tuple[int, ...]:
+    """Return the shape of a grid of patches as a tuple of one to three sides."""
+    sides = tuple(shape) if isinstance(shape, Iterable) else (shape,)
+    if not 1 <= len(sides) <= 3:
+        raise ValueError(f"a shape has 1 to 3 sides, such as (28, 28), not {shape!r}")
+    sides = tuple(whole("each side of the shape", side) for side in sides)
+    whole("the number of patches", math.prod(sides), most=MAX_PATCHES)
+    return sides

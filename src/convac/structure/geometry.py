@@ -1,0 +1,193 @@
+"""Pooling geometry: which patches a network pools together, and in what order."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, final
+
+import numpy as np
+
+from convac.structure.blending import blend_regions, blend_rules
+from convac.structure.checks import MAX_DEPTH, MAX_PATCHES, grid_shape, one_of, whole
+from convac.structure.regions import Regions
+from convac.structure.steps import StepRule, repeat_rule
+from convac.structure.trees import consecutive_windows, flatten, tree_regions
+
+Shape = int | Sequence[int]
+MAX_BLEND_PARTS = 64
+
+
+@final
+@dataclass(frozen=True, eq=False, repr=False)
+class Geometry:
+    """A tree of pooling windows over a grid of patches, or a blend of such trees.
+
+    Build one with a class method. Patches are numbered row by row, from 0.
+
+    >>> Geometry.square((28, 28))
+    Geometry(square, 28 x 28, 5 levels)
+    >>> Geometry.from_tree([[0, 3], [1, [2, 4]]]).depth
+    3
+    """
+
+    name: str
+    shape: tuple[int, ...]
+    regions: Regions
+    rule: StepRule | None = None
+    parts: tuple["Geometry", ...] = ()
+    """The trees of a blend."""
+
+    @classmethod
+    def square(cls, shape: Shape) -> "Geometry":
+        """Pool 2 x 2 neighbours (2 in one dimension, 2 x 2 x 2 in three)."""
+        return cls._preset("square", shape, StepRule("consecutive"))
+
+    @classmethod
+    def mirror(cls, shape: Shape) -> "Geometry":
+        """Pool each position with its reflections in the grid's middle lines."""
+        return cls._preset("mirror", shape, StepRule("mirror"))
+
+    @classmethod
+    def dilated(cls, shape: Shape) -> "Geometry":
+        """Pool positions half a grid apart, so that neighbours meet last."""
+        return cls._preset("dilated", shape, StepRule("dilated"))
+
+    @classmethod
+    def shallow(cls, shape: Shape) -> "Geometry":
+        """Pool all patches at once: the CP decomposition."""
+        return cls._preset("shallow", shape, StepRule("consecutive", max(grid_shape(shape))))
+
+    @classmethod
+    def sequence(cls, length: Shape, window: int = 2) -> "Geometry":
+        """Pool `window` consecutive positions (along each side, if given a shape)."""
+        window = whole("window", window, least=2, most=MAX_PATCHES)
+        return cls._preset("sequence", length, StepRule("consecutive", window))
+
+    @classmethod
+    def chain(cls, shape: Shape) -> "Geometry":
+        """Take in one patch at each level: a tensor train with diagonal cores."""
+        count = whole("the length of a chain", math.prod(grid_shape(shape)), most=MAX_DEPTH)
+        windows = [[count + patch - 2, patch] for patch in range(2, count)]
+        return cls.from_windows([[0, 1][:count], *windows], shape, name="chain")
+
+    @classmethod
+    def random(cls, shape: Shape, window: int = 4, seed: int = 0) -> "Geometry":
+        """Pool patches chosen at random, `window` at a time."""
+        order = np.random.default_rng(seed).permutation(math.prod(grid_shape(shape)))
+        windows = consecutive_windows(order.tolist(), whole("window", window, least=2))
+        return cls.from_windows(windows, shape, name="random")
+
+    @classmethod
+    def from_tree(cls, tree: Sequence[Any], shape: Shape | None = None) -> "Geometry":
+        """Pool as nested lists of patch numbers say. `shape` lays the patches out on a grid."""
+        windows = flatten(tree)
+        count = sum(map(len, windows)) - len(windows) + 1
+        if shape is not None and math.prod(grid_shape(shape)) != count:
+            raise ValueError(f"the tree holds {count} patches, which is not the shape {shape!r}")
+        return cls.from_windows(windows, count if shape is None else shape)
+
+    @classmethod
+    def from_windows(
+        cls, windows: Sequence[Sequence[int]], shape: Shape, name: str = "tree"
+    ) -> "Geometry":
+        """Pool as a flat list says: with N patches, window `i` makes region `N + i`."""
+        sides = grid_shape(shape)
+        return cls(name, sides, tree_regions(math.prod(sides), windows))
+
+    @classmethod
+    def blend(cls, *geometries: "Geometry") -> "Geometry":
+        """Sum several geometries in one network. A blend of presets holds all their hybrids."""
+        if len(geometries) < 2 or not all(isinstance(each, cls) for each in geometries):
+            raise ValueError("a blend takes two or more geometries, as separate arguments")
+        parts = tuple(part for each in geometries for part in each.parts or (each,))
+        whole("the number of geometries in a blend", len(parts), most=MAX_BLEND_PARTS)
+        shapes = list(dict.fromkeys(part.shape for part in parts))
+        if len(shapes) > 1:
+            raise ValueError(f"a blend needs one shape, not {shapes[0]} and {shapes[1]}")
+        rules = list(dict.fromkeys(part.rule for part in parts if part.rule))
+        graphs = [blend_rules(shapes[0], rules)] if rules else []
+        graphs += [part.regions for part in parts if not part.rule]
+        regions = graphs[0] if len(graphs) == 1 else blend_regions(graphs)
+        return cls("+".join(part.name for part in parts), shapes[0], regions, parts=parts)
+
+    @classmethod
+    def named(cls, name: str, shape: Shape) -> "Geometry":
+        """Build a preset by name, or a blend of presets such as "square+mirror"."""
+        if "+" in name:
+            return cls.blend(*(cls.named(part.strip(), shape) for part in name.split("+")))
+        one_of("geometry", name, PRESETS)
+        geometry: Geometry = getattr(cls, name)(shape)
+        return geometry
+
+    @classmethod
+    def _preset(cls, name: str, shape: Shape, rule: StepRule) -> "Geometry":
+        sides = grid_shape(shape)
+        return cls(name, sides, repeat_rule(sides, rule), rule)
+
+    @property
+    def patch_count(self) -> int:
+        """N, the number of leaves."""
+        return self.regions.leaves
+
+    @property
+    def depth(self) -> int:
+        """L, the number of levels of pooling."""
+        return self.regions.depth
+
+    @property
+    def is_tree(self) -> bool:
+        """Whether every region has one split."""
+        return len(self.regions.edge_start) - 1 == len(self.regions) - self.patch_count
+
+    @cached_property
+    def is_layered(self) -> bool:
+        """Whether every child is exactly one level below its parent."""
+        level = self.regions.level
+        return bool((level[self.regions.parent] == level[self.regions.child] + 1).all())
+
+    def to_dict(self) -> dict[str, Any]:
+        """Describe the geometry in JSON's types."""
+        if self.parts:
+            return {"blend": [part.to_dict() for part in self.parts]}
+        described = {"name": self.name, "shape": list(self.shape)}
+        if self.rule:
+            return described | {"window": self.rule.window}
+        windows = np.split(self.regions.child, self.regions.edge_start[1:-1])
+        return described | {"windows": [window.tolist() for window in windows]}
+
+    @classmethod
+    def from_dict(cls, described: Mapping[str, Any]) -> "Geometry":
+        """Rebuild what `to_dict` described."""
+        match described:
+            case {"blend": list(parts)} if all(
+                isinstance(part, dict) and "blend" not in part for part in parts
+            ):
+                whole("the number of geometries in a blend", len(parts), most=MAX_BLEND_PARTS)
+                return cls.blend(*map(cls.from_dict, parts))
+            case {"name": str(name), "shape": list(shape), "windows": list(windows)} if all(
+                isinstance(window, list) for window in windows
+            ):
+                return cls.from_windows(windows, shape, name)
+            case {"name": "sequence", "shape": list(shape), "window": window}:
+                return cls.sequence(shape, window)
+            case {"name": "square" | "mirror" | "dilated" | "shallow", "shape": list(shape)}:
+                return cls.named(described["name"], shape)
+        raise ValueError(f"this does not describe a geometry: {described!r:.80}")
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Geometry)
+            and self.shape == other.shape
+            and all(map(np.array_equal, self.regions.arrays, other.regions.arrays))
+        )
+
+    def __hash__(self) -> int:
+        return hash((self.shape, self.regions.child.tobytes()))
+
+    def __repr__(self) -> str:
+        levels = f"{self.depth} level{'s' * (self.depth > 1)}"
+        return f"Geometry({self.name}, {' x '.join(map(str, self.shape))}, {levels})"
+
+
+PRESETS = ("square", "mirror", "dilated", "shallow", "sequence", "chain", "random")

@@ -1,0 +1,144 @@
+"""The plan: a network's wiring in flat arrays.
+
+A region's value is a list of channel groups, newest first; steps name groups by their position
+in that list. A level's values are held together, one row per region. All weights lie in one flat
+vector, which the plan cuts into blocks.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, Protocol, Self, TypeVar
+
+from convac.structure.regions import Indices
+
+
+class _Vector(Protocol):
+    def __getitem__(self, key: Any, /) -> Self: ...
+
+    def reshape(self, shape: tuple[int, int, int], /) -> Any: ...
+
+
+Vector = TypeVar("Vector", bound=_Vector)
+
+
+class Block(NamedTuple):
+    """A stack of matrices of one shape in the weight vector. Normalised rows sum to one.
+
+    A merge's matrix has a row per channel and a column per summand.
+    """
+
+    role: Literal["convolution", "merge", "output"]
+    number: int
+    """The block's position in `Plan.blocks`."""
+    offset: int
+    matrices: int
+    rows: int
+    columns: int
+    bias_offset: int
+    """Where its rows' biases start, in a network that has them. Merges have none."""
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.matrices, self.rows, self.columns
+
+    @property
+    def size(self) -> int:
+        return self.matrices * self.rows * self.columns
+
+    def of(self, weights: Vector) -> Vector:
+        """Return the block's part of an array or tensor, as (matrices, rows, columns)."""
+        part: Vector = weights[self.offset : self.offset + self.size].reshape(self.shape)
+        return part
+
+
+class Weights(NamedTuple):
+    """The matrices that one operation uses: row `i` of its input meets matrix `index[i]`."""
+
+    block: Block
+    index: Indices
+
+
+class Addition(NamedTuple):
+    """Replaces group 0 by a weighted sum of `groups` (0 among them), then keeps `keeps`."""
+
+    groups: tuple[int, ...]
+    weights: Weights
+    keeps: tuple[int, ...]
+
+
+class Step(NamedTuple):
+    """One convolution. It reads some groups; its output goes in front of those that it keeps."""
+
+    reads: tuple[int, ...]
+    weights: Weights
+    keeps: tuple[int, ...]
+    addition: Addition | None
+    """What is added before the next convolution of the same block."""
+
+
+class Link(NamedTuple):
+    """The edges from one lower level into a level: which rows they read, and their steps."""
+
+    source: int
+    rows: Indices
+    edges: Indices
+    """Their numbers in the geometry."""
+    steps: tuple[Step, ...]
+
+
+class Blend(NamedTuple):
+    """Regions with equally many splits: (regions, splits) rows of the level's pooled windows."""
+
+    splits: Indices
+    weights: tuple[Weights, ...]
+    """One per group; none where there is one split."""
+
+
+class Level(NamedTuple):
+    """Convolve along the links, pool the windows, blend the splits, then add the skips."""
+
+    links: tuple[Link, ...]
+    windows: tuple[Indices, ...]
+    """For each size of window, (windows, size) rows of the links' joined outputs."""
+    pools: tuple[str, ...]
+    """How each group is pooled."""
+    blends: tuple[Blend, ...]
+    """Empty if every region has one split."""
+    addition: Addition | None
+    regions: Indices
+    """The geometry's number for the region in each row of the result."""
+    channels: tuple[int, ...]
+    """The size of each group in the result."""
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """What `walk` runs. `levels[l]` makes level `l + 1`; level 0 is the leaves, in patch order."""
+
+    features: int
+    leaf_dimensions: Indices
+    """How many of each leaf's features are linearly independent."""
+    levels: tuple[Level, ...]
+    output: Weights
+    """The output layer, which reads all of the root's groups."""
+    blocks: tuple[Block, ...]
+    activation: str
+
+    @property
+    def leaves(self) -> int:
+        return len(self.leaf_dimensions)
+
+    @property
+    def weight_count(self) -> int:
+        """The length of the weight vector, merges included."""
+        return self.output.block.offset + self.output.block.size
+
+    @property
+    def bias_count(self) -> int:
+        return self.output.block.bias_offset + self.output.block.rows
+
+    @property
+    def multiply_adds(self) -> int:
+        """The multiply-adds of all convolutions and the output layer, for one input."""
+        steps = (step for level in self.levels for link in level.links for step in link.steps)
+        uses = (*(step.weights for step in steps), self.output)
+        return sum(len(index) * block.rows * block.columns for block, index in uses)

@@ -1,0 +1,89 @@
+"""The one definition of the network: run a plan, level by level, over any algebra."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Protocol, TypeVar
+
+from convac.structure.plan import Addition, Level, Link, Plan, Weights
+from convac.structure.regions import Indices
+
+Value = TypeVar("Value")
+
+
+class Algebra(Protocol[Value]):
+    """A number system. A `Value` holds one channel group of several regions, a row for each."""
+
+    def take(self, value: Value, selections: Sequence[Indices]) -> list[Value]:
+        """Return the rows of each selection."""
+
+    def join(self, values: Sequence[Value]) -> Value:
+        """Put the rows of several values one after another."""
+
+    def convolve(self, groups: Sequence[Value], weights: Weights) -> Value:
+        """Multiply each row's concatenated groups by its matrix, and apply any activation."""
+
+    def pool(self, value: Value, windows: Indices, kind: str) -> Value:
+        """Pool the rows of each of the (windows, size), channel by channel."""
+
+    def merge(self, summands: Sequence[Value], weights: Weights) -> Value:
+        """Add the summands channel by channel, each weighted by a column of the row's matrix."""
+
+
+def walk(plan: Plan, algebra: Algebra[Value], leaves: Value) -> Value:
+    """Return the network's outputs, as one row, from its features, a row per patch."""
+    for groups in walk_levels(plan, algebra, leaves):
+        root = groups
+    return algebra.convolve(root, plan.output)
+
+
+def walk_levels(plan: Plan, algebra: Algebra[Value], leaves: Value) -> Iterator[list[Value]]:
+    """Yield the channel groups of levels 1 to L, with rows in the order of `Level.regions`."""
+    readers: dict[int, dict[int, Indices]] = defaultdict(dict)
+    for number, level in enumerate(plan.levels):
+        for link in level.links:
+            readers[link.source][number] = link.rows
+
+    # A level's rows go to all their readers at once, which keeps deep chains linear in time.
+    waiting: dict[tuple[int, int], Sequence[Value]] = {}
+    groups = [leaves]
+    for number, level in enumerate(plan.levels):
+        taken = [algebra.take(group, list(readers[number].values())) for group in groups]
+        for reader, parts in zip(readers[number], zip(*taken, strict=True), strict=True):
+            waiting[number, reader] = parts
+        edges = [_block(algebra, link, waiting.pop((link.source, number))) for link in level.links]
+        groups = _pool(algebra, level, [algebra.join(parts) for parts in zip(*edges, strict=True)])
+        groups = _add(algebra, level.addition, _blend(algebra, level, groups))
+        yield groups
+
+
+def _block(algebra: Algebra[Value], link: Link, groups: Sequence[Value]) -> Sequence[Value]:
+    for step in link.steps:
+        convolved = algebra.convolve([groups[position] for position in step.reads], step.weights)
+        groups = [convolved, *(groups[position] for position in step.keeps)]
+        groups = _add(algebra, step.addition, groups)
+    return groups
+
+
+def _pool(algebra: Algebra[Value], level: Level, groups: list[Value]) -> list[Value]:
+    return [
+        algebra.join([algebra.pool(group, windows, kind) for windows in level.windows])
+        for group, kind in zip(groups, level.pools, strict=True)
+    ]
+
+
+def _blend(algebra: Algebra[Value], level: Level, groups: list[Value]) -> list[Value]:
+    def blended(position: int) -> Iterator[Value]:
+        for splits, weights in level.blends:
+            summands = algebra.take(groups[position], list(splits.T))
+            yield algebra.merge(summands, weights[position]) if weights else summands[0]
+
+    if not level.blends:
+        return groups
+    return [algebra.join(list(blended(position))) for position in range(len(groups))]
+
+
+def _add(algebra: Algebra[Value], addition: Addition | None, groups: list[Value]) -> list[Value]:
+    if addition is None:
+        return groups
+    total = algebra.merge([groups[position] for position in addition.groups], addition.weights)
+    return [total, *(groups[position] for position in addition.keeps)]

@@ -1,0 +1,1 @@
+"""Tensors, ranks, entanglement and dense gain. Imports no torch."""

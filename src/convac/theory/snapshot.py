@@ -1,0 +1,33 @@
+"""A model as the theory sees it: NumPy arrays, with no torch."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from convac.structure.architecture import Architecture
+from convac.structure.plan import Plan
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    """A copy of a model's weights, in float64."""
+
+    architecture: Architecture
+    plan: Plan
+    """The architecture's plan, with the leaf dimensions of the model's representation."""
+    weights: NDArray[np.float64]
+    """The weights themselves (never their logarithms), laid out as `plan.blocks` says."""
+    shared_features: bool
+    """Whether all leaves use the same representation functions."""
+    gram: Callable[[], NDArray[np.float64]]
+    """Computes the features' inner products, as (N, M, M); a ValueError if they have none."""
+
+
+@runtime_checkable
+class HasSnapshot(Protocol):
+    """A `ConvAC`, or a fitted estimator."""
+
+    def snapshot(self) -> Snapshot: ...
