@@ -41,7 +41,7 @@ def _options(
 
 
 def say(message: object) -> None:
-    """Write a message to standard error. Control characters in users' text are shown, not obeyed."""
+    """Write to standard error. Control characters in users' text are shown, not obeyed."""
     shown = (c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(message))
     print("".join(shown), file=sys.stderr)
 

@@ -128,6 +128,11 @@ class Plan:
         return len(self.leaf_dimensions)
 
     @property
+    def multiplies(self) -> bool:
+        """Whether convolutions are pooled by product, so that scores need logarithms."""
+        return self.levels[0].pools[0] == "product"
+
+    @property
     def weight_count(self) -> int:
         """The length of the weight vector, merges included."""
         return self.output.block.offset + self.output.block.size

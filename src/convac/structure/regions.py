@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -88,7 +89,7 @@ class Regions:
         bounds = self.edge_start[self.split_start[region] : self.split_start[region + 1] + 1]
         return [
             list(zip(self.child[first:last].tolist(), self.place[first:last].tolist(), strict=True))
-            for first, last in zip(bounds[:-1], bounds[1:], strict=True)
+            for first, last in pairwise(bounds)
         ]
 
     def patches(self, region: int) -> Indices:

@@ -1,0 +1,179 @@
+"""The network as a PyTorch module."""
+
+import copy
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import final
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor, nn
+
+from convac.engine.engine import Engine
+from convac.engine.exact import exact_scores
+from convac.engine.leaves import Leaves, refuse
+from convac.engine.parameters import KINDS, Parameters
+from convac.model.patches import Patches
+from convac.model.representations import (
+    Categorical,
+    Custom,
+    Gaussian,
+    Layout,
+    OneHot,
+    Representation,
+)
+from convac.model.weights import initial_vector
+from convac.structure.architecture import Architecture
+from convac.structure.checks import MAX_WEIGHTS, one_of, whole
+from convac.structure.plan import Plan
+from convac.theory.snapshot import Snapshot
+
+REPRESENTATIONS: dict[str, Callable[[Layout, torch.Generator | None], Representation]] = {
+    "gaussian": Gaussian,
+    "categorical": Categorical,
+    "one-hot": OneHot,
+}
+
+
+@final
+class ConvAC(nn.Module):
+    """A convolutional arithmetic circuit, or the rectifier network of the same shape.
+
+    Args:
+        architecture: The geometry, widths and connections.
+        representation: A name, or a module from (batch, N, D) patches to (batch, N, M) features.
+        weights: "normalized" (each row sums to one), "positive" or "signed". The default is
+            "normalized", and "signed" for a network that pools by max or average.
+        patch: The side, or sides, of what one leaf covers.
+        channels: The values in each pixel.
+        levels: The number of categories of a discrete input: one number, or one per leaf.
+        share_representation: Whether all leaves have the same features. By default they do if the
+            architecture shares its weights.
+        generator: The source of the random starting values; torch's own by default.
+
+    Attributes:
+        weight: All weights in one vector, laid out as `plan.blocks` says: logits if normalised,
+            logarithms if positive, and the weights themselves if signed.
+
+    >>> from convac import Geometry
+    >>> model = ConvAC(Architecture(Geometry.square((4, 4)), features=3, widths=8, outputs=2))
+    >>> model(torch.rand(5, 4, 4)).shape
+    torch.Size([5, 2])
+    """
+
+    def __init__(
+        self,
+        architecture: Architecture,
+        representation: str | nn.Module = "gaussian",
+        weights: str | None = None,
+        *,
+        patch: int | Sequence[int] = 1,
+        channels: int = 1,
+        levels: int | Sequence[int] | None = None,
+        share_representation: bool | None = None,
+        generator: torch.Generator | None = None,
+    ) -> None:
+        super().__init__()
+        if not isinstance(architecture, Architecture):
+            raise TypeError(f"expected an Architecture, not {architecture!r}")
+        plan = architecture.plan
+        whole("the number of weights", plan.weight_count, most=MAX_WEIGHTS)
+        self.architecture = architecture
+        self.weight_kind = weights or ("normalized" if plan.multiplies else "signed")
+        one_of("weights", self.weight_kind, KINDS)
+        self.patches = Patches(architecture.geometry.shape, patch, channels)
+
+        if share_representation is None:
+            share_representation = architecture.sharing != "none"
+        layout = Layout(plan.leaves, self.patches.size, plan.features, share_representation, levels)
+        self.representation: Representation
+        if isinstance(representation, nn.Module):
+            self.representation_name = "custom"
+            self.representation = Custom(layout, representation)
+        else:
+            one_of("representation", representation, list(REPRESENTATIONS))
+            self.representation_name = representation
+            self.representation = REPRESENTATIONS[representation](layout, generator)
+        if levels is not None and not self.representation.is_discrete:
+            raise ValueError("levels= needs representation='categorical' or 'one-hot'")
+
+        self.weight = nn.Parameter(initial_vector(plan, self.weight_kind, generator))
+        self.bias = nn.Parameter(torch.zeros(plan.bias_count)) if architecture.has_bias else None
+        self.engine = Engine(plan)
+
+    @property
+    def plan(self) -> Plan:
+        return self.engine.plan
+
+    @property
+    def is_density(self) -> bool:
+        """Whether each output is a probability density p(x | y)."""
+        normalized = self.weight_kind == "normalized" and self.representation.is_density
+        return normalized and self.architecture.is_multilinear
+
+    def forward(self, x: Tensor | ArrayLike) -> Tensor:
+        """Return log |h| as (batch, outputs), in float64; a rectifier network returns h itself.
+
+        `x` is flat or in the image's shape. NaN marks a missing value, which is integrated out.
+        """
+        return self.engine(self.engine_parameters(), self.leaves(x))[1]
+
+    def slog(self, x: Tensor | ArrayLike) -> tuple[Tensor, Tensor]:
+        """Return the sign of h and log |h|."""
+        sign, scores = self.engine(self.engine_parameters(), self.leaves(x))
+        return sign, scores if self.plan.multiplies else scores.abs().log()
+
+    def exact(self, x: Tensor | ArrayLike) -> Tensor:
+        """Return what `forward` does, by the float64 walk rather than the fused kernels."""
+        return exact_scores(self.plan, self.engine_parameters(), self.leaves(x))[1]
+
+    def leaves(self, x: Tensor | ArrayLike) -> Leaves:
+        """Cut inputs into patches, and describe their features for the engine."""
+        if not isinstance(x, Tensor):
+            x = torch.from_numpy(np.array(x)).to(self.weight.device)
+        if x.is_complex():
+            raise ValueError("inputs must be real numbers, not complex ones")
+        patches = self.patches.cut(x if x.is_floating_point() else x.to(self.weight.dtype))
+        if not self.architecture.is_multilinear:
+            remedy = "missing values need a network with linear activation and product pooling"
+            refuse(patches, patches.isnan(), remedy)
+        leaves: Leaves = self.representation(patches)
+        return leaves
+
+    def engine_parameters(self) -> Parameters:
+        return Parameters(self.weight, self.weight_kind, self.bias)
+
+    def weights(self) -> Tensor:
+        """Return the weights themselves, in float64. `plan.blocks[i].of(...)` cuts out a block."""
+        return self.engine_parameters().double().weights(self.plan)
+
+    @torch.no_grad()
+    def set_weights(self, weights: Tensor | ArrayLike) -> None:
+        """Set the weights themselves, from one vector. Normalised rows are scaled to sum to one."""
+        vector = torch.as_tensor(weights, dtype=torch.float64)
+        if vector.shape != self.weight.shape:
+            raise ValueError(f"expected {len(self.weight)} weights, not {tuple(vector.shape)}")
+        if self.weight_kind != "signed" and (vector < 0).any():
+            raise ValueError("negative weights need a model with weights='signed'")
+        self.weight.copy_(vector if self.weight_kind == "signed" else vector.log())
+
+    def snapshot(self) -> Snapshot:
+        """Return a NumPy copy, which is what `separation_rank` and the other analyses read."""
+        representation = copy.deepcopy(self.representation)
+        shape = (self.plan.leaves, self.plan.features, self.plan.features)
+
+        def gram() -> NDArray[np.float64]:
+            with torch.no_grad():
+                return np.broadcast_to(representation.gram().cpu().numpy(), shape)
+
+        return Snapshot(
+            architecture=self.architecture,
+            plan=dataclasses.replace(self.plan, leaf_dimensions=representation.dimensions()),
+            weights=self.weights().detach().cpu().numpy(),
+            shared_features=representation.is_shared,
+            gram=gram,
+        )
+
+    def extra_repr(self) -> str:
+        return f"{self.architecture!r}, weights={self.weight_kind!r}"
