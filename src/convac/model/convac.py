@@ -14,6 +14,7 @@ from convac.engine.engine import Engine
 from convac.engine.exact import exact_scores
 from convac.engine.leaves import Leaves, refuse
 from convac.engine.parameters import KINDS, Parameters
+from convac.model import kernels
 from convac.model.patches import Patches
 from convac.model.representations import (
     Categorical,
@@ -33,6 +34,12 @@ REPRESENTATIONS: dict[str, Callable[[Layout, torch.Generator | None], Representa
     "gaussian": Gaussian,
     "categorical": Categorical,
     "one-hot": OneHot,
+    "exponential": kernels.Exponential,
+    "laplace": kernels.Laplace,
+    "radial": kernels.Radial,
+    "wavelet": kernels.Wavelet,
+    "sine-cosine": kernels.SineCosine,
+    "learned": kernels.Learned,
 }
 
 
