@@ -1,12 +1,15 @@
 """An architecture: a geometry with its widths, sharing and connections."""
 
 import dataclasses
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import cached_property
+from numbers import Real
 from typing import Any, final
 
-from convac.structure.checks import MAX_BLOCK_SIZE, MAX_SKIPS, MAX_WIDTH, one_of, whole
+from convac.structure.checks import MAX_BLOCK_SIZE, MAX_PATCHES, MAX_SKIPS, MAX_WIDTH, one_of, whole
 from convac.structure.geometry import Geometry
 from convac.structure.plan import Plan
 from convac.structure.planner import make_plan
@@ -94,6 +97,29 @@ class Architecture:
         for name, choices in _CHOICES.items():
             one_of(name, getattr(self, name), choices)
         self._check_connections()
+
+    @classmethod
+    def from_decay(
+        cls, levels: int, width: int, decay: float | Fraction = 1, growth: int = 0, **options: Any
+    ) -> "Architecture":
+        """Build the (L, r, lambda, k) network: windows of 2 over 2^L patches, widths r lambda^l.
+
+        >>> Architecture.from_decay(3, 8, 0.5, 1, features=4)
+        Architecture(Geometry(sequence, 8, 3 levels), features=4, widths=(8, 4, 2), growth=1)
+        """
+        levels = whole("levels", levels, most=MAX_PATCHES.bit_length() - 1)
+        if not isinstance(decay, Real) or not 0 < decay <= MAX_WIDTH:
+            raise ValueError(f"decay must be a positive number, such as 0.5 or 2, not {decay!r}")
+        widths = [whole("width", width) * float(decay) ** level for level in range(levels)]
+        for level, exact in enumerate(widths):
+            if not math.isclose(exact, round(exact), rel_tol=1e-12):
+                raise ValueError(
+                    f"width {width} with decay {decay} gives {exact:.12g} channels at level "
+                    f"{level}. Choose them so that every width is whole, or list the widths"
+                )
+        return cls(
+            Geometry.sequence(2**levels), widths=map(round, widths), growth=growth, **options
+        )
 
     def _check_connections(self) -> None:
         if (self.growth or self.skips or self.sharing != "none") and not self.geometry.is_layered:
