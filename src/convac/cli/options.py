@@ -1,0 +1,158 @@
+"""The options that describe an architecture, shared by the commands.
+
+Each is None when the user does not give it, so that a command can tell, and keep its own default.
+"""
+
+import json
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from convac.structure.architecture import Architecture
+    from convac.structure.geometry import Geometry, Shape
+
+
+def _option(name: str, metavar: str, description: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=description, show_default=False)
+
+
+ShapeOption = Annotated[
+    str | None, _option("--shape", "HxW", "The grid of patches, such as 32x32 or 1024.")
+]
+GeometryOption = Annotated[
+    str | None,
+    _option(
+        "--geometry",
+        "NAME",
+        "square, mirror, dilated, shallow, sequence, chain or random; a blend such as "
+        "square+mirror; or a tree of patch numbers such as [[0,3],[1,2]], or a JSON file of one.",
+    ),
+]
+WindowOption = Annotated[
+    int | None, _option("--window", "SIZE", "The window of the sequence or random geometry.")
+]
+FeaturesOption = Annotated[
+    int | None, _option("--features", "M", "Representation functions per patch.")
+]
+WidthOption = Annotated[
+    str | None, _option("--width", "R", "Channels: one number, or one per level, such as 8,16,32.")
+]
+OutputsOption = Annotated[int | None, _option("--outputs", "COUNT", "The number of scores.")]
+SharingOption = Annotated[
+    str | None, _option("--sharing", "KIND", "Weight sharing: none, full or window.")
+]
+GrowthOption = Annotated[
+    int | None, _option("--growth", "K", "Each convolution also reads this many earlier outputs.")
+]
+SkipOption = Annotated[
+    list[str] | None,
+    _option("--skip", "FROM,TO", "A skip between convolutions; -1 is the features. Repeatable."),
+]
+BlockSizeOption = Annotated[
+    int | None, _option("--block-size", "COUNT", "Convolutions before each pooling.")
+]
+SkipPoolOption = Annotated[
+    str | None, _option("--skip-pool", "KIND", "How skips are pooled: product, average or max.")
+]
+SkipMergeOption = Annotated[
+    str | None, _option("--skip-merge", "KIND", "How skips arrive: concat or add.")
+]
+PartitionOption = Annotated[
+    list[str] | None,
+    _option(
+        "--partition",
+        "PART",
+        "interleaved, checkerboard, left-right, top-bottom, centre, stripes or random; patch "
+        "numbers such as 0,5,8-11; or a black and white picture. Repeatable.",
+    ),
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
+
+
+def parse_numbers(option: str, text: str, example: str) -> tuple[int, ...]:
+    """Read whole numbers separated by commas, colons or x."""
+    try:
+        return tuple(int(number) for number in re.split("[,:xX\u00d7]", text))
+    except ValueError:
+        raise ValueError(f"{option} takes whole numbers such as {example}, not {text!r}") from None
+
+
+def parse_shape(text: str) -> tuple[int, ...]:
+    """Read `--shape`."""
+    return parse_numbers("--shape", text, "32x32")
+
+
+def parse_widths(text: str) -> int | tuple[int, ...]:
+    """Read `--width`."""
+    widths = parse_numbers("--width", text, "16 or 8,16,32")
+    return widths[0] if len(widths) == 1 else widths
+
+
+def parse_skips(texts: list[str]) -> list[tuple[int, ...]]:
+    """Read each `--skip`."""
+    return [parse_numbers("--skip", text, "0,2") for text in texts]
+
+
+def parse_geometry(text: str, shape: "Shape | None", window: int | None = None) -> "Geometry":
+    """Read `--geometry` and `--window`. Without a shape, a preset is 32 x 32."""
+    from convac.structure.geometry import Geometry
+
+    if window is not None and text not in ("sequence", "random"):
+        raise ValueError(f"--window needs --geometry sequence or random, not {text!r:.40}")
+    if text.lstrip().startswith("[") or text.endswith(".json"):
+        try:
+            tree = json.loads(Path(text).read_bytes() if text.endswith(".json") else text)
+        except (ValueError, RecursionError) as error:
+            raise ValueError(f"--geometry {text!r:.40} is not a tree in JSON: {error}") from None
+        return Geometry.from_tree(tree, shape)
+    shape = (32, 32) if shape is None else shape
+    if window is None:
+        return Geometry.named(text, shape)
+    return (Geometry.sequence if text == "sequence" else Geometry.random)(shape, window)
+
+
+def parse_partition(text: str) -> str | list[int]:
+    """Read `--partition`: patch numbers and inclusive ranges, or else a name or a file."""
+    from convac.structure.checks import MAX_PATCHES, whole
+
+    if not re.fullmatch(r"\d+(-\d+)?(,\d+(-\d+)?)*", text.replace(" ", "")):
+        return text
+    patches: list[int] = []
+    for run in text.split(","):
+        ends = [whole("a patch number", int(end), 0, MAX_PATCHES) for end in run.split("-")]
+        if ends[0] > ends[-1]:
+            raise ValueError(f"--partition has the range {run}: put the smaller number first")
+        patches += range(ends[0], ends[-1] + 1)
+        whole("the number of patches in --partition", len(patches), most=MAX_PATCHES)
+    return patches
+
+
+def build_architecture(
+    shape: str | None = None,
+    geometry: str | None = None,
+    window: int | None = None,
+    width: str | None = None,
+    skip: list[str] | None = None,
+    **plain: Any,
+) -> "Architecture":
+    """Build what the options describe; `plain` are `Architecture`'s arguments of the same name."""
+    from convac.structure.architecture import Architecture
+
+    sides = None if shape is None else parse_shape(shape)
+    plain |= {"widths": None if width is None else parse_widths(width)}
+    given = {name: value for name, value in plain.items() if value is not None}
+    pooling = parse_geometry(geometry or "square", sides, window)
+    return Architecture(pooling, skips=parse_skips(skip or []), **given)
+
+
+def refuse_beside_model(**options: Any) -> None:
+    """Refuse architecture options that a saved model would make void."""
+    for name, value in options.items():
+        if value not in (None, []):
+            raise ValueError(
+                f"--{name.replace('_', '-')} describes an architecture, and the model has its own: "
+                "give a model or options, not both"
+            )

@@ -1,0 +1,111 @@
+"""Bounds on a rank, and how to print and store numbers of thousands of digits."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any, final
+
+import flint
+
+
+def readable(number: int) -> str:
+    """Write a whole number in full if it is short, and otherwise in scientific notation.
+
+    >>> readable(65536), readable(2**20000)
+    ('65,536', '3.98e6020')
+    """
+    if number < 10**12:
+        return f"{number:,}"
+    exponent, fraction = divmod(math.log10(number), 1)
+    mantissa, _, carry = f"{10**fraction:.2e}".partition("e")
+    return f"{mantissa}e{int(exponent) + int(carry)}"
+
+
+def json_number(number: int) -> int | str:
+    """Return the number itself if every JSON reader keeps it exact, and otherwise its digits."""
+    return number if number < 2**53 else str(flint.fmpz(number))
+
+
+@final
+@dataclass(frozen=True, repr=False)
+class Cut:
+    """The regions whose channels carry all that passes between I and J: widen these to gain."""
+
+    regions: tuple[int, ...] = ()
+    """Their numbers in the geometry; `geometry.regions.patches(region)` says what one covers."""
+    levels: tuple[int, ...] = ()
+    """The level of each. Level 0 is a patch's features, and level l + 1 has width r_l."""
+    channels: tuple[int, ...] = ()
+    """How many channels each has."""
+
+    def __str__(self) -> str:
+        counts = Counter(self.levels)
+        names = [
+            f"{count:,} at {f'width {level - 1}' if level else 'the features'}"
+            for level, count in counts.most_common(3)
+        ]
+        rest = len(self.levels) - sum(count for _, count in counts.most_common(3))
+        return ", ".join(names + [f"{rest:,} more"] * bool(rest)) or "nothing"
+
+    def __repr__(self) -> str:
+        return f"Cut({self})"
+
+
+@final
+@dataclass(frozen=True, repr=False)
+class Rank:
+    """Certified bounds on the rank that almost all weights give.
+
+    >>> Rank(7, 8, "grid", "min-cut", doubt=1e-7)
+    Rank(7 almost surely (doubt 1e-07), at most 8)
+    """
+
+    lower: int
+    upper: int
+    lower_method: str
+    upper_method: str
+    doubt: float | None = None
+    """If a random test found `lower` to be the rank, at most this chance that it is too low."""
+    cut: Cut = field(default_factory=Cut)
+    """The cut behind `upper`."""
+
+    @property
+    def exact(self) -> bool:
+        """Whether the bounds meet."""
+        return self.lower == self.upper
+
+    @property
+    def probable(self) -> bool:
+        """Whether `lower` is the rank, surely or almost surely."""
+        return self.exact or self.doubt is not None
+
+    @property
+    def probability(self) -> float | None:
+        """At least this chance that `lower` is the rank; None if there is only an interval."""
+        return 1.0 if self.exact else None if self.doubt is None else 1 - self.doubt
+
+    def to_dict(self) -> dict[str, Any]:
+        """Describe the rank in JSON's types. Bounds from 2^53 up are strings of digits."""
+        return {
+            "lower": json_number(self.lower),
+            "upper": json_number(self.upper),
+            "log10_lower": math.log10(self.lower),
+            "log10_upper": math.log10(self.upper),
+            "exact": self.exact,
+            "probable": self.probable,
+            "probability": self.probability,
+            "lower_method": self.lower_method,
+            "upper_method": self.upper_method,
+            "cut": {name: list(values) for name, values in vars(self.cut).items()},
+        }
+
+    def __str__(self) -> str:
+        lower, upper = readable(self.lower), readable(self.upper)
+        if self.exact:
+            return lower
+        if self.doubt is not None:
+            return f"{lower} almost surely (doubt {self.doubt:.1g}), at most {upper}"
+        return f"{lower} to {upper}"
+
+    def __repr__(self) -> str:
+        return f"Rank({self}{', exact' * self.exact})"
