@@ -1,0 +1,144 @@
+"""The most probable way to fill in an input's missing values.
+
+Unlike a marginal, this is NP-hard in a network with hidden states. Inputs with few completions
+are enumerated; the rest are searched.
+"""
+
+import math
+from typing import final
+
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from convac.model.emissions import Continuous, Discrete
+from convac.model.mixture import Mixture, Models, Prior, require_possible
+from convac.model.queries import mix
+from convac.structure.checks import whole
+
+_ROUNDS = 12
+_CLIMBS = 100
+_MOST_COMPLETIONS = 2**24
+
+
+@torch.inference_mode(False)
+@torch.no_grad()
+def most_probable(
+    model: Models, x: Tensor | ArrayLike, *, prior: Prior = None, exact_up_to: int = 1024
+) -> Tensor:
+    """Return `x` with its NaN replaced by the values that are most probable together.
+
+    The result is exact for a discrete input with at most `exact_up_to` completions. Any other gets
+    a good completion that may not be the best; for Gaussian features, a local peak of the density.
+    """
+    limit = whole("exact_up_to", exact_up_to, most=_MOST_COMPLETIONS)
+    mixture = Mixture(model, prior)
+    x = mixture.read(x)
+    patches = mixture.patches.cut(x).clone()
+    require_possible(mixture.log_probability(patches))
+    search = _Search(mixture)
+    for rows in mixture.chunks(len(patches)):
+        part = patches[rows]
+        missing = part.isnan()
+        completions = search.choices(part).double().prod(1)
+        few, many = missing.flatten(1).any(1) & (completions <= limit), completions > limit
+        if few.any():
+            part[few] = search.enumerated(part[few])
+        if many.any():
+            part[many] = search.searched(part[many])
+        if search.gaussians:
+            search.climb(part, missing)
+    return mixture.restore(patches, x.shape[1:])
+
+
+@final
+class _Search:
+    """Chooses each missing value among candidates: its categories, or its features' centres."""
+
+    def __init__(self, mixture: Mixture) -> None:
+        self.mixture = mixture
+        continuous = [each for each in mixture.emissions if isinstance(each, Continuous)]
+        self.gaussians = [each for each in continuous if each.is_gaussian]
+        if isinstance(first := mixture.emissions[0], Discrete):
+            self.tables = [each.table for each in mixture.emissions if isinstance(each, Discrete)]
+            categories = torch.arange(first.table.shape[2], device=mixture.device)
+            self.candidates, self.levels = categories.expand(first.table.shape[:3]), first.levels
+        else:
+            self.candidates = torch.cat([each.centre for each in continuous], 2)
+            self.tables = [each.density(self.candidates) for each in continuous]
+            self.levels = torch.tensor([self.candidates.shape[2]], device=mixture.device)
+
+    def choices(self, patches: Tensor) -> Tensor:
+        """Return how many candidates each value has, as (batch, N * D)."""
+        return torch.where(patches.isnan(), self.levels[:, None], 1).flatten(1)
+
+    def enumerated(self, patches: Tensor) -> Tensor:
+        """Score every completion; the k-th reads k as digits, one for each missing value."""
+        choices = self.choices(patches)
+        strides = choices.cumprod(1) // choices
+
+        def completion(rows: Tensor, numbers: Tensor) -> Tensor:
+            values = self._values((numbers[:, None] // strides[rows] % choices[rows]), patches)
+            return values.where(patches[rows].isnan(), patches[rows])
+
+        counts = choices.prod(1)
+        ends = counts.cumsum(0)
+        best = torch.zeros_like(counts)
+        top = torch.full_like(counts, -math.inf, dtype=torch.float64)
+        for chunk in self.mixture.chunks(int(ends[-1])):
+            serial = torch.arange(chunk.start, chunk.stop, device=ends.device)
+            rows = torch.searchsorted(ends, serial, right=True)
+            numbers = serial - (ends - counts)[rows]
+            scores = self.mixture.log_probability(completion(rows, numbers))
+            wins = scores == top.scatter_reduce_(0, rows, scores, "amax")[rows]
+            best.scatter_reduce_(0, rows[wins], numbers[wins], "amax", include_self=False)
+        return completion(torch.arange(len(patches), device=best.device), best)
+
+    def searched(self, patches: Tensor) -> Tensor:
+        """Fill all gaps, then redo each half of them given the other, and keep any gain."""
+        missing = patches.isnan()
+        best = self._decimated(patches)
+        odd = missing.flatten(1).cumsum(1).view_as(missing) % 2 == 1
+        for half in odd, ~odd:
+            other = self._decimated(best.masked_fill(missing & half, math.nan))
+            gains = self.mixture.log_probability(other) > self.mixture.log_probability(best)
+            best[gains] = other[gains]
+        return best
+
+    def climb(self, patches: Tensor, missing: Tensor) -> None:
+        """Move the missing values uphill to a peak, by EM in the values themselves."""
+        centre = torch.cat([each.centre for each in self.gaussians], 2)
+        precision = torch.cat([1 / each.variance for each in self.gaussians], 2)
+        moving = missing.flatten(1).any(1)
+        for _ in range(_CLIMBS):
+            if not moving.any():
+                return
+            before = patches[moving]
+            weights = torch.cat(self.mixture.responsibilities(before), 2)[:, :, None] * precision
+            peak = ((weights * centre).sum(3) / weights.sum(3)).to(before.dtype)
+            patches[moving] = after = peak.where(missing[moving], before)
+            step = (after - before) * weights.sum(3).sqrt()
+            moving[moving.clone()] = step.abs().flatten(1).amax(1) > 1e-3
+
+    def _decimated(self, patches: Tensor) -> Tensor:
+        """Fix the values that are most certain, condition on them, and go on with the rest."""
+        quota = patches.isnan().flatten(1).sum(1, keepdim=True) / _ROUNDS
+        patches = patches.clone()
+        while (unfinished := patches.isnan().flatten(1).any(1)).any():
+            part = patches[unfinished]
+            marginals = mix(self.mixture.responsibilities(part), self.tables).flatten(1, 2)
+            top, candidate = marginals.max(2)
+            doubt = torch.where(part.isnan().flatten(1), -top / marginals.sum(2), math.inf)
+            rank = doubt.argsort(dim=1, stable=True).argsort(1)
+            values = self._values(candidate, part).where(part.isnan(), part)
+            bold = values.where((rank < quota[unfinished]).view_as(part), part)
+            # Values that are each possible may rule each other out; one alone is always possible.
+            clash = self.mixture.log_probability(bold) == -math.inf
+            bold[clash] = values.where((rank == 0).view_as(part), part)[clash]
+            patches[unfinished] = bold
+        return patches
+
+    def _values(self, candidate: Tensor, like: Tensor) -> Tensor:
+        """Return (batch, N, D) values from (batch, N * D) numbers of candidates."""
+        values = self.candidates.flatten(0, 1).gather(1, candidate.T).T
+        return values.unflatten(1, like.shape[1:]).to(like.dtype)

@@ -1,0 +1,154 @@
+"""Exact probabilistic queries on density networks: marginals, conditionals, posteriors, samples.
+
+Inputs are flat or in the image's shape, with NaN for a missing value. Every query works through
+its batch in pieces, so its memory is bounded by that of its inputs and its result.
+"""
+
+import math
+from collections.abc import Sequence
+from numbers import Integral
+from typing import NamedTuple
+
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from convac.model.descent import Descent
+from convac.model.emissions import Continuous, Discrete, choose
+from convac.model.mixture import Mixture, Models, Prior, require_possible
+from convac.structure.checks import whole
+
+MAX_SAMPLED_VALUES = 2**31
+
+
+class Posterior(NamedTuple):
+    """The distribution of each value, given the observed ones. An observed value is certain."""
+
+    mean: Tensor
+    std: Tensor
+    probabilities: Tensor | None
+    """For discrete inputs, the inputs' shape with a last axis over the categories."""
+
+
+@torch.inference_mode(False)
+@torch.no_grad()
+def log_probability(
+    model: Models,
+    x: Tensor | ArrayLike,
+    given: Tensor | ArrayLike | None = None,
+    *,
+    prior: Prior = None,
+) -> Tensor:
+    """Return log p(x) for each input, with missing values integrated out.
+
+    `given` is a boolean mask of the values to condition on, in the shape of one input or of all.
+    The result is then log p(the other observed values | those).
+
+    >>> from convac import Architecture, ConvAC, Geometry
+    >>> coins = ConvAC(Architecture(Geometry.sequence(3)), "one-hot")
+    >>> second = log_probability(coins, [[1, 0, math.nan], [1, 1, math.nan]], [True, False, False])
+    >>> round(second.exp().sum().item(), 4)
+    1.0
+    """
+    mixture = Mixture(model, prior)
+    x = mixture.read(x)
+    joint = mixture.log_probability(mixture.patches.cut(x))
+    if given is None:
+        return joint
+    mask = torch.as_tensor(given, device=x.device)
+    if mask.dtype != torch.bool or mask.shape not in (x.shape, x.shape[1:]):
+        raise ValueError(
+            f"given needs a boolean mask of shape {tuple(x.shape[1:])} or {tuple(x.shape)}, "
+            f"not {mask.dtype} of shape {tuple(mask.shape)}"
+        )
+    condition = mixture.log_probability(mixture.patches.cut(x.where(mask, math.nan)))
+    require_possible(condition)
+    return joint - condition
+
+
+@torch.inference_mode(False)
+@torch.no_grad()
+def posterior(model: Models, x: Tensor | ArrayLike, *, prior: Prior = None) -> Posterior:
+    """Return the distribution of every missing value, each given all the observed ones."""
+    mixture = Mixture(model, prior)
+    x = mixture.read(x)
+    patches = mixture.patches.cut(x)
+    mean, std = torch.empty(2, *patches.shape, dtype=torch.float64, device=x.device)
+    first = mixture.emissions[0]
+    table = (
+        mean.new_empty(*mean.shape, first.table.shape[2]) if isinstance(first, Discrete) else None
+    )
+    for rows in mixture.chunks(len(patches)):
+        values = patches[rows, ..., None]
+        shares = mixture.responsibilities(patches[rows])
+        if table is None:
+            centre, variance = _components(mixture)
+            weights = torch.cat(shares, 2)[:, :, None]
+        else:
+            centre, variance = torch.arange(table.shape[3], device=x.device), mean.new_zeros(())
+            weights = mix(shares, [e.table for e in mixture.emissions if isinstance(e, Discrete)])
+            table[rows] = weights.where(values.isnan(), values == centre)
+        expected = (weights * centre).sum(3, keepdim=True)
+        spread = (weights * ((centre - expected).square() + variance)).sum(3, keepdim=True)
+        mean[rows] = expected.where(values.isnan(), values)[..., 0]
+        std[rows] = (spread.sqrt() * values.isnan())[..., 0]
+    shape = x.shape[1:]
+    probabilities = None if table is None else mixture.restore(table, shape)
+    return Posterior(mixture.restore(mean, shape), mixture.restore(std, shape), probabilities)
+
+
+@torch.inference_mode(False)
+@torch.no_grad()
+def sample(
+    model: Models,
+    x: int | Tensor | ArrayLike,
+    *,
+    prior: Prior = None,
+    generator: torch.Generator | None = None,
+) -> Tensor:
+    """Draw `x` new inputs if it is a number; else, draw the missing values of `x` given the rest.
+
+    >>> from convac import Architecture, ConvAC, Geometry
+    >>> model = ConvAC(Architecture(Geometry.square((2, 3))), channels=3)
+    >>> sample(model, 5).shape
+    torch.Size([5, 2, 3, 3])
+    """
+    mixture = Mixture(model, prior)
+    from_nothing = isinstance(x, Integral)
+    if from_nothing:
+        shape = mixture.patches.shape
+        count = whole("the number of samples", x, 0, MAX_SAMPLED_VALUES // math.prod(shape))
+        x = mixture.models[0].weight.new_full((count, *shape), math.nan)
+    x = mixture.read(x)
+    patches = mixture.patches.cut(x).clone()
+    joint = [
+        mixture.log_joint(part)
+        for part in patches[: 1 if from_nothing else None].split(mixture.chunk)
+    ]
+    log_joint = torch.cat(joint).expand(len(x), -1)
+    require_possible(log_joint.amax(1))
+    source = choose(log_joint.softmax(1), generator)
+    for number, network in enumerate(mixture.models):
+        descent = Descent(network.plan, mixture.parameters[number], generator)
+        (own,) = (source // mixture.outputs == number).nonzero(as_tuple=True)
+        for rows in (own[chunk] for chunk in mixture.chunks(len(own))):
+            values = patches[rows]
+            evidence = network.representation(values[:1] if from_nothing else values).exact()
+            features = descent.features(evidence, source[rows] % mixture.outputs)
+            drawn = mixture.emissions[number].draw(features, generator)
+            patches[rows] = drawn.to(values.dtype).where(values.isnan(), values)
+    return mixture.restore(patches, x.shape[1:])
+
+
+def mix(shares: Sequence[Tensor], tables: Sequence[Tensor]) -> Tensor:
+    """Weigh each network's (N, D, V, M) table by its responsibilities, into (batch, N, D, V)."""
+    parts = (torch.einsum("bnm,ndvm->bndv", *pair) for pair in zip(shares, tables, strict=True))
+    return sum(parts, next(parts))
+
+
+def _components(mixture: Mixture) -> tuple[Tensor, Tensor]:
+    """Return the centres and variances of all networks' features, as (N, D, features)."""
+    emissions = [emission for emission in mixture.emissions if isinstance(emission, Continuous)]
+    return torch.cat([e.centre for e in emissions], 2), torch.cat(
+        [e.variance for e in emissions], 2
+    )
