@@ -96,10 +96,21 @@ class ModularAlgebra(RowAlgebra):
     def __init__(self, random: np.random.Generator) -> None:
         self.random = random
         self.matrices: dict[tuple[int, int], Array] = {}
+        self.common_features: list[Array] = []
 
     def draw(self, *shape: int) -> Array:
         """Return uniformly random residues."""
         return self.random.integers(0, PRIME, shape)
+
+    def features(self, inputs: Array, count: int, shared: bool) -> Array:
+        """Return `count` features that are combinations of the (dimension, *batch) inputs."""
+        dimension = len(inputs)
+        if dimension == count:
+            return inputs
+        if not shared:
+            return self.apply(self.draw(count, dimension), inputs)
+        self.common_features += [self.draw(count) for _ in inputs[len(self.common_features) :]]
+        return self.apply(np.stack(self.common_features[:dimension], axis=1), inputs)
 
     def matrix(self, block: Block, number: int) -> Array:
         if (block.number, number) not in self.matrices:

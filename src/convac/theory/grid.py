@@ -1,0 +1,106 @@
+"""The grid method: run the network modulo a prime, on inputs for I crossed with inputs for J."""
+
+import bisect
+from typing import NamedTuple
+
+import numpy as np
+
+from convac.structure.partition import Mask
+from convac.structure.plan import Plan
+from convac.structure.walk import walk
+from convac.theory.algebras import PRIME, Array, ModularAlgebra, modular_rank
+from convac.theory.network import Network
+from convac.theory.subtrees import MIXED, Subtrees
+
+ACCEPTED_DOUBT = 1e-6
+_MOST_TRIALS = 3
+_MOST_SIZE = 4096
+_ROW_COST = 2500
+"""The fixed cost of one convolution, in the unit of budgets: one channel at one grid point."""
+_ENTRIES_AT_ONCE = 2**24
+
+
+class Measured(NamedTuple):
+    """A certified lower bound, and, if it is almost surely the rank, the chance that it is not."""
+
+    lower: int
+    doubt: float | None
+
+
+def grid_rank(
+    network: Network,
+    mask: Mask,
+    subtrees: Subtrees,
+    bounds: tuple[int, int],
+    budget: float,
+    random: np.random.Generator,
+) -> Measured:
+    """Try grids of growing size until one is not of full rank, or the budget is spent."""
+    (lower, upper), plan = bounds, network.plan
+    mixed, pure = _channels(subtrees)
+    fixed = _ROW_COST * _operations(plan)
+
+    def cost(size: int) -> int:
+        return fixed + pure * size + (mixed + 8) * size**2 + size**3 // 64
+
+    largest = bisect.bisect(range(1, _MOST_SIZE + 1), budget, key=cost)
+    # A model's features may span the constant function, as one-hot features do, which changes
+    # the rank only where skips are averaged. Inputs that sum to one are safe either way.
+    affine = network.is_model and not network.architecture.is_multilinear
+    size, doubt, trials = min(upper, 2 * lower + 16), 1.0, 0
+    while lower < (size := min(size, largest)) and trials < _MOST_TRIALS:
+        at_once = max(1, _ENTRIES_AT_ONCE // (mixed * size + pure))
+        rank = modular_rank(_grid(network, mask, size, at_once, affine, random))
+        lower = max(lower, rank)
+        if rank == size:
+            size, doubt, trials = min(upper, 4 * size), 1.0, 0
+            continue
+        # Were the rank higher, this draw would be a root of a minor of order lower + 1, and a
+        # polynomial vanishes on at most degree / PRIME of all draws (Schwartz and Zippel).
+        doubt *= min(1.0, (lower + 1) * (2 * plan.leaves + _operations(plan)) / PRIME)
+        size, trials = lower + 1, trials + 1
+        if doubt <= ACCEPTED_DOUBT:
+            break
+    return Measured(lower, doubt if doubt <= ACCEPTED_DOUBT and not affine else None)
+
+
+def _channels(subtrees: Subtrees) -> tuple[int, int]:
+    """Count the channels computed where both sides vary, and where one does."""
+    totals = [0, 0]
+    copies = np.bincount(subtrees.of_region).tolist()
+    for node, count in zip(subtrees.nodes, copies, strict=True):
+        for child, times in (member for window in node.splits for member in window):
+            channels = count * times * sum(subtrees.channels(node))
+            steps = len(subtrees.link(node, child).steps)
+            totals[subtrees.nodes[child].side != MIXED] += channels * steps
+            totals[node.side != MIXED] += channels // 4
+    return totals[0] + 1, totals[1]
+
+
+def _operations(plan: Plan) -> int:
+    """Count the convolutions and merges, which bounds the output's degree in the weights."""
+    count = 1
+    for level in plan.levels:
+        count += len(level.regions) * (bool(level.blends) + bool(level.addition))
+        for link in level.links:
+            count += len(link.rows) * sum(1 + bool(step.addition) for step in link.steps)
+    return count
+
+
+def _grid(
+    network: Network, mask: Mask, size: int, at_once: int, affine: bool, random: np.random.Generator
+) -> Array:
+    plan, algebra = network.plan, ModularAlgebra(random)
+    features = []
+    for dimension in plan.leaf_dimensions.tolist():
+        inputs = algebra.draw(dimension, size)
+        if affine:
+            inputs[0] = (1 - inputs[1:].sum(axis=0)) % PRIME
+        features.append(algebra.features(inputs, plan.features, network.shared_features))
+
+    def rows(chosen: slice) -> Array:
+        sides = zip(features, mask.ravel().tolist(), strict=True)
+        leaves = [each[:, chosen, None] if in_i else each[:, None, :] for each, in_i in sides]
+        return np.asarray(walk(plan, algebra, leaves)[0][0])
+
+    return np.concatenate([rows(slice(i, i + at_once)) for i in range(0, size, at_once)])

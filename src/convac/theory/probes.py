@@ -1,0 +1,147 @@
+"""Measure the claims of small subtrees modulo a prime, and hand them to the flow."""
+
+import bisect
+from typing import final
+
+import numpy as np
+
+from convac.structure.plan import Addition, Weights
+from convac.theory.algebras import Array, ModularAlgebra, Rows, modular_rank
+from convac.theory.cuts import Ceiling
+from convac.theory.flows import Flow, max_flow
+from convac.theory.network import Network
+from convac.theory.subtrees import Subtree, Subtrees
+
+_SIZES = (4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
+_EDGE_COST = 15_000
+
+
+def probed_flow(
+    network: Network,
+    subtrees: Subtrees,
+    ceilings: list[Ceiling],
+    budget: float,
+    random: np.random.Generator,
+) -> int:
+    """Return the flow's lower bound, having measured as many subtrees as the budget allows."""
+    unsettled = []
+
+    def note(number: int, flow: Flow) -> Flow:
+        if ceilings[number].rank <= _SIZES[-1] and _may_gain(flow, ceilings[number]):
+            unsettled.append(number)
+        return flow
+
+    def cost(size: int) -> int:
+        probes = _Probes(network, subtrees, ceilings, unsettled, size, random)
+        return sum(map(probes.cost, probes.needed))
+
+    lower = max_flow(subtrees, note)
+    affordable = bisect.bisect(_SIZES, budget, key=cost)
+    if not affordable:
+        return lower
+    probes = _Probes(network, subtrees, ceilings, unsettled, _SIZES[affordable - 1], random)
+    return max(lower, max_flow(subtrees, probes.review))
+
+
+def _may_gain(flow: Flow, ceiling: Ceiling) -> bool:
+    return flow.rank < ceiling.rank or max(flow.offers) < max(ceiling.towards) // ceiling.rank
+
+
+@final
+class _Probes:
+    """Holds a subtree as groups of (channels, rows, columns): I and J seen through random maps.
+
+    In a blend it follows the first split, which is the blend with some weights at zero.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        subtrees: Subtrees,
+        ceilings: list[Ceiling],
+        unsettled: list[int],
+        size: int,
+        random: np.random.Generator,
+    ) -> None:
+        self.network, self.subtrees, self.ceilings, self.size = network, subtrees, ceilings, size
+        self.algebra = ModularAlgebra(random)
+        self.values: dict[int, Rows] = {}
+        self.needed = {number for number in unsettled if ceilings[number].rank <= size}
+        pending = list(self.needed)
+        while pending:
+            below = {child for child, _ in subtrees.nodes[pending.pop()].splits[0]} - self.needed
+            self.needed |= below
+            pending += [child for child in below if subtrees.nodes[child].level]
+
+    def shape(self, number: int) -> tuple[int, int]:
+        towards_i, towards_j = self.ceilings[number].towards
+        return min(self.size, towards_j), min(self.size, towards_i)
+
+    def cost(self, number: int) -> int:
+        node, (rows, columns) = self.subtrees.nodes[number], self.shape(number)
+        groups = self.subtrees.channels(node)
+        entries = sum(groups) * (rows * columns + sum(groups))
+        each_edge = 2 * entries + _EDGE_COST * len(groups)
+        return len(node.edges) * each_edge + 3 * entries + 24 * max(rows, columns) ** 2
+
+    def review(self, number: int, flow: Flow) -> Flow:
+        if number not in self.needed:
+            return flow
+        node = self.subtrees.nodes[number]
+        groups = self.values[number] = self.evaluate(node, *self.shape(number))
+        if not _may_gain(flow, self.ceilings[number]):
+            return flow
+        read = np.concatenate([groups[group] for group in self.subtrees.reads(node)])
+        return max(flow, self.measure(read), key=lambda each: each.worth)
+
+    def evaluate(self, node: Subtree, rows: int, columns: int) -> Rows:
+        algebra, network = self.algebra, self.network
+        if not node.level:
+            inputs = algebra.draw(node.dimension, rows, columns)
+            return [algebra.features(inputs, network.plan.features, network.shared_features)]
+        pooled: Rows = []
+        for child, row in node.edges:
+            groups = self.values[child]
+            for step in self.subtrees.link(node, child).steps:
+                (made,) = algebra.convolve(
+                    [[groups[g]] for g in step.reads], _at(step.weights, row)
+                )
+                groups = self.add([made, *(groups[g] for g in step.keeps)], step.addition, row)
+            for axis, length in ((1, rows), (2, columns)):
+                if groups[0].shape[axis] > 1:
+                    view = algebra.draw(length, groups[0].shape[axis])
+                    groups = [algebra.apply(view, g.swapaxes(0, axis)) for g in groups]
+                    groups = [group.swapaxes(0, axis) for group in groups]
+            pairs = zip(pooled, groups, strict=False)
+            pooled = [algebra.combine(pair, "product") for pair in pairs] or groups
+        return self.add(pooled, self.subtrees.level(node).addition, node.row)
+
+    def add(self, groups: Rows, addition: Addition | None, row: int) -> Rows:
+        if addition is None:
+            return groups
+        summands = [[groups[group]] for group in addition.groups]
+        total = self.algebra.merge(summands, _at(addition.weights, row))
+        return [*total, *(groups[group] for group in addition.keeps)]
+
+    def measure(self, value: Array) -> Flow:
+        algebra = self.algebra
+        rank = max(1, modular_rank(algebra.apply(algebra.draw(1, len(value)), value)[0]))
+        offers = [self.offer(value, rank), self.offer(value.swapaxes(1, 2), rank)]
+        return Flow(rank, (offers[0], 1) if offers[0] >= offers[1] else (1, offers[1]))
+
+    def offer(self, value: Array, rank: int) -> int:
+        """Count the combinations of channels whose column spaces are independent."""
+        algebra, (channels, rows, columns) = self.algebra, value.shape
+        count = min(channels, rows // rank)
+        if count < 2:
+            return 1
+        combined = algebra.apply(algebra.draw(count, channels), value)
+        narrowed = algebra.apply(algebra.draw(rank, columns), combined.swapaxes(0, 2))
+        vectors = narrowed.transpose(2, 0, 1).reshape(count * rank, rows)
+        while count > 1 and (found := modular_rank(vectors[: count * rank])) < count * rank:
+            count = found // rank
+        return max(1, count)
+
+
+def _at(weights: Weights, row: int) -> Weights:
+    return Weights(weights.block, weights.index[row : row + 1])
