@@ -18,6 +18,7 @@ _DIGITS = {
     mark: re.compile(rf"([0-9]*|[1-9][0-9]{{0,2}}(?:[{group}' ][0-9]{{3}})+)(?:[{mark}]([0-9]*))?")
     for mark, group in (".,", ",.")
 }
+_ACCOUNTANTS_MINUS = re.compile(r"\((.+)\)|(.*[0-9])-")
 _TYPOGRAPHY = str.maketrans("\N{MINUS SIGN}\N{RIGHT SINGLE QUOTATION MARK}", "-'")
 _LONGEST_NUMBER = 100
 
@@ -47,6 +48,8 @@ def readings(cell: str) -> dict[str, str]:
     ({',': '1234.5'}, {'.': '1234', ',': '1.234'}, {'.': '12e-2', ',': '12e-2'}, {})
     """
     text = unicodedata.normalize("NFKC", cell).translate(_TYPOGRAPHY)
+    if accounted := _ACCOUNTANTS_MINUS.fullmatch(text):
+        text = f"-{accounted[1] or accounted[2]}"
     if len(text) > _LONGEST_NUMBER or not (number := _NUMBER.fullmatch(text)):
         return {}
     power = int(number["power"] or 0) - 2 * (number["unit"] == "%")

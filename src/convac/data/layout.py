@@ -1,0 +1,194 @@
+"""Where a table starts among a file's first rows, and whether it has a header."""
+
+import itertools
+import logging
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import final
+
+from convac.data.cells import GAPS, fold, fold_name, readings
+from convac.data.delimited import usual_width
+from convac.data.reading import Reading, listed
+
+MAX_COLUMNS = 2**18
+_MAX_NOTES = 50
+# A number, a date, a time or a range: digits and punctuation.
+_FIGURE = re.compile(r"\W*+\d[\W\dTZeE]*+")
+
+_log = logging.getLogger(__name__)
+
+
+@final
+@dataclass(frozen=True)
+class Layout:
+    """The shape of the table in a file."""
+
+    start: int
+    """How many of the file's rows come before the first row of data."""
+    header: list[str] | None
+    width: int
+    least: int
+    """The fewest cells that a row may have: only unnamed, empty columns may be left off."""
+
+
+def positional_name(position: int) -> str:
+    """Name a column that has no name. `position` counts from 0, the name from 1."""
+    return f"column_{position + 1}"
+
+
+def find_layout(
+    rows: list[list[str]], reading: Reading, expected: Collection[str], path: Path, ragged: bool
+) -> Layout:
+    """Lay out a table from its first `rows`.
+
+    `expected` holds names that the header is likely to have. In a `ragged` source, such as a
+    workbook, a row ends at its last value.
+    """
+    filled = {
+        number: cells
+        for number, row in enumerate(rows)
+        if number >= (reading.skip_rows or 0) and any(cells := [cell.strip() for cell in row])
+    }
+    if not filled:
+        raise ValueError(f"'{path}' has no rows. Export or download it again.")
+    width = max(map(len, filled.values())) if ragged else usual_width(filled.values())[0]
+    if width > MAX_COLUMNS:
+        raise ValueError(f"'{path}' has {width:,} columns, past the limit of {MAX_COLUMNS:,}.")
+    if ragged:
+        filled = {number: row + [""] * (width - len(row)) for number, row in filled.items()}
+    numbers, table = list(filled), list(filled.values())
+    at, is_header = _first_row(table, width, reading, expected, path)
+    if at:
+        notes = listed([" ".join(filter(None, row)) for row in table[:at]], most=2)
+        _log.info(f"Skipped above the table in '{path}': {notes}.")
+    used = max((_extent(row) for row in table[at + is_header :] if len(row) == width), default=0)
+    if not is_header:
+        return Layout(numbers[at], None, width, 1 if ragged else used)
+    header = _fitted_header(rows[numbers[at]], table[at + 1 :], width, 0 if ragged else used)
+    least = 1 if ragged else _extent(header)
+    return Layout(numbers[at] + 1, header, len(header), least)
+
+
+def _extent(row: Sequence[str]) -> int:
+    """Count the cells up to the last that holds something."""
+    return next((len(row) - at for at, cell in enumerate(reversed(row)) if cell.strip()), 0)
+
+
+def _fitted_header(header: list[str], body: list[list[str]], width: int, used: int) -> list[str]:
+    if header[0].startswith("# "):  # as NumPy writes it
+        header = [header[0][2:], *header[1:]]
+    elif header[0] == "#" and len(header) == width + 1:
+        header = header[1:]
+    if len(header) >= used:
+        return header + [""] * (width - len(header))
+    if len(header) == width - 1 and len({row[0] for row in body}) == len(body) > 2:
+        return ["", *header]  # R gives its column of row names no place in the header
+    return header  # the first longer row will be reported
+
+
+def _first_row(
+    rows: list[list[str]], width: int, reading: Reading, expected: Collection[str], path: Path
+) -> tuple[int, bool]:
+    """Return the place of the table's first row, and whether that row is a header."""
+    top = rows[: 1 if reading.skip_rows is not None else _MAX_NOTES]
+    names = {fold_name(name) for name in expected if not _FIGURE.fullmatch(name)}
+    if names and reading.header is not False:
+        for at, row in enumerate(top):
+            known = names.intersection(fold_name(cell) for cell in set(row))
+            if 2 * len(known) > min(len(names), width):
+                return at, True
+    used = sum(map(any, zip(*(row for row in rows if len(row) == width), strict=True)))
+    at = next((at for at, row in enumerate(top) if not _is_note(row, used)), 0)
+    is_header = reading.header
+    if is_header is None:
+        unnamed = any(positional_name(place) in expected for place in (0, 1))
+        is_header = _is_header(rows[at], rows[at + 1 :], by_default=not unnamed)
+    if is_header is None:
+        raise ValueError(
+            f"The first row of '{path}' ({listed(rows[at], most=5)}) may be a header or data. "
+            "Say which with --header or --no-header."
+        )
+    if not is_header:  # a row with few values may be data, unless it cannot be a row of this table
+        titles = itertools.takewhile(lambda row: len(row) != width and _is_words(row), top[:at])
+        return len(list(titles)), False
+    while at + 1 < len(top) and _is_better_header(rows[at + 1], rows[at], rows[at + 2 :], width):
+        at += 1
+    return at, True
+
+
+def _is_note(row: list[str], used: int) -> bool:
+    """Whether a row is too bare to be the header of a table with `used` columns."""
+    count = sum(map(bool, row))
+    lone = count == 1 and bool(row[0]) and (used > 1 or row[0].startswith(("# ", "sep=")))
+    return lone or 2 * count < used
+
+
+def _is_words(row: list[str]) -> bool:
+    return any(character.isalpha() for character in row[0]) or row[0].startswith(("#", "```"))
+
+
+def _votes(row: list[str], body: list[list[str]]) -> Counter[str]:
+    """Compare each cell with the column under it.
+
+    Over a column of figures, a cell is a "word" or a "figure". Over a column of repeated values,
+    it is "seen" there or "unseen". Other columns cannot tell a name from a value.
+    """
+    votes: Counter[str] = Counter()
+    columns = zip(*(other for other in body if len(other) == len(row)), strict=True)
+    for cell, column in itertools.zip_longest(row, columns, fillvalue=()):
+        if not isinstance(cell, str) or cell in GAPS:
+            continue
+        values = [value for value in column if value not in GAPS]
+        probe = values[:: len(values) // 20 + 1]
+        figures = sum(bool(_FIGURE.fullmatch(value)) for value in probe)
+        if _FIGURE.fullmatch(cell) and (figures or not values):
+            votes["figure"] += 1
+        elif fold(cell) in map(fold, distinct := set(values)):
+            votes["seen"] += 1
+        elif 2 * figures > len(probe):
+            votes["word"] += 1
+        elif 0 < 2 * len(distinct) <= len(values):
+            votes["unseen"] += 1
+    return votes
+
+
+def _is_header(row: list[str], body: list[list[str]], by_default: bool) -> bool | None:
+    """Tell names from values; None if the row could be either."""
+    if all(cell in GAPS for cell in row):
+        return False
+    if len(row) != len(body[-1] if body else row) and not any(map(_FIGURE.fullmatch, row)):
+        return True
+    votes = _votes(row, [other for other in body if other != row])  # joined files repeat a header
+    if not votes["word"] and row in body:
+        votes = _votes(row, body)
+    for_header, for_data = votes["word"] + votes["unseen"], votes["figure"] + votes["seen"]
+    if not for_data:
+        return bool(votes["word"]) or by_default
+    if not votes["seen"] and _is_numbering(row, body):
+        return True if for_header or row[:3] in (["0", "1", "2"], ["", "0", "1"]) else None
+    if votes["word"]:
+        return True if for_header > for_data else None
+    return not votes["figure"] and for_header > for_data
+
+
+def _is_numbering(row: list[str], body: list[list[str]]) -> bool:
+    """Whether the numbers in a row rise evenly, as years or pandas' default names do."""
+    places = {at: float(value) for at, cell in enumerate(row) if (value := readings(cell).get("."))}
+    steps = {after - before for before, after in itertools.pairwise(places.values())}
+    if len(steps) != 1 or min(steps) <= 0 or (len(places) == 2 and row[:2] != ["0", "1"]):
+        return False
+    strangers = sum(all(other[at : at + 1] != [row[at]] for other in body) for at in places)
+    return len(places) >= 5 or (len(body) >= 5 and 2 * strangers >= len(places))
+
+
+def _is_better_header(row: list[str], above: list[str], body: list[list[str]], width: int) -> bool:
+    """Whether `row` holds the names, and the row `above` only groups them or describes the file."""
+    if len(row) != width or (len(above) == width and len(set(row) - GAPS) < len(set(above) - {""})):
+        return False
+    votes = _votes(row, body)
+    if votes["figure"] or votes["seen"]:
+        return False
+    return votes["word"] > 0 or (len(above) != width and votes["unseen"] == width)
