@@ -1,0 +1,72 @@
+"""The settings of one training run."""
+
+import math
+from dataclasses import dataclass
+from numbers import Real
+from typing import final
+
+from convac.structure.checks import one_of, whole
+
+_WARM_UP = 0.02
+
+
+def in_range(name: str, value: object, least: float = 0, below: float = math.inf) -> None:
+    """Refuse a `value` that is not a real number from `least` up to, but not at, `below`."""
+    if not isinstance(value, Real) or not least <= float(value) < below:
+        limit = "" if below == math.inf else f" and below {below:g}"
+        raise ValueError(f"{name} must be a number of at least {least:g}{limit}, not {value!r}")
+
+
+@final
+@dataclass(frozen=True)
+class Recipe:
+    """How long and how fast to run Adam.
+
+    Args:
+        steps: The number of minibatches.
+        batch_size: The samples in each.
+        rate: The highest learning rate.
+        betas: Adam's decay rates.
+        eps: Adam's smallest divisor.
+        schedule: "cosine" (after a short warm-up), "step" (a tenth from 80% on) or "constant".
+        weight_decay: Shrinks parameters by this times the rate at each step.
+        missing: Random marginalisation: each sample hides a share of its values, drawn evenly from
+            0 up to this.
+        checks: How many times to record the loss and validate.
+        patience: Stop after this many checks without a better validation loss.
+        time_budget: Seconds. The schedule shortens to fit, so the result depends on the machine.
+    """
+
+    steps: int = 1000
+    batch_size: int = 64
+    rate: float = 0.03
+    betas: tuple[float, float] = (0.9, 0.99)
+    eps: float = 1e-8
+    schedule: str = "cosine"
+    weight_decay: float = 0.0
+    missing: float = 0.0
+    checks: int = 10
+    patience: int | None = None
+    time_budget: float | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("steps", "batch_size", "checks"):
+            whole(name, getattr(self, name))
+        for name in ("rate", "eps", "weight_decay"):
+            in_range(name, getattr(self, name))
+        in_range("missing", self.missing, below=1)
+        one_of("schedule", self.schedule, ("cosine", "step", "constant"))
+        if self.patience is not None:
+            whole("patience", self.patience)
+        if self.time_budget is not None:
+            in_range("time_budget", self.time_budget)
+
+    def rate_at(self, done: float) -> float:
+        """Return the learning rate when a share `done` of the run lies behind.
+
+        >>> Recipe(rate=1.0, schedule="step").rate_at(0.9)
+        0.1
+        """
+        if self.schedule == "cosine":
+            return self.rate * min(1, 0.1 + done / _WARM_UP) * (1 + math.cos(math.pi * done)) / 2
+        return self.rate * (0.1 if self.schedule == "step" and done >= 0.8 else 1)
