@@ -28,6 +28,20 @@ def exact_scores(plan: Plan, parameters: Parameters, leaves: Leaves) -> tuple[Te
     return sign, scores
 
 
+def exact_gradients(
+    plan: Plan, parameters: Parameters, leaves: Leaves, incoming: Tensor
+) -> list[Tensor | None]:
+    """Return differentiable gradients for the weights, the bias and each of the leaves' tensors."""
+    tensors = parameters.vector, parameters.bias, *leaves
+    wanted = [each for each in tensors if each is not None and each.requires_grad]
+    scores = exact_scores(plan, parameters, leaves)[1]
+    found = torch.autograd.grad(
+        scores, wanted, incoming.to(scores), create_graph=True, allow_unused=True
+    )
+    by_identity = dict(zip(map(id, wanted), found, strict=True))
+    return [by_identity.get(id(each)) for each in tensors]
+
+
 def _chunks(plan: Plan, leaves: Leaves) -> list[Leaves]:
     """Cut the batch so that inference needs a bounded amount of memory."""
     batch, count, size = leaves.patches.shape

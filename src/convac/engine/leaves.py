@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from convac.engine.scaled import Scaled
+from convac.structure.plan import Plan
 
 
 class Gaussians(NamedTuple):
@@ -85,6 +86,27 @@ _NOT_FINITE = "the representation gave a feature that is not finite"
 
 def select_samples(leaves: Leaves, samples: Tensor | slice) -> Leaves:
     return leaves._replace(patches=leaves.patches[samples])
+
+
+def check_shapes(leaves: Leaves, plan: Plan) -> None:
+    """Refuse tensors that do not fit the plan: compiled kernels check no bounds."""
+    _, count, size = leaves.patches.shape
+    if isinstance(leaves, LogFeatures | Features):
+        fits = size == plan.features
+    else:
+        _, first, second = leaves
+        levels = first.shape[2:3] if isinstance(leaves, Tables) else ()
+        fits = len(first) in (1, count) and first.shape[1:] == (size, *levels, plan.features)
+        if isinstance(leaves, Gaussians):
+            fits &= second.shape == first.shape
+        else:
+            fits &= second.shape == (count,) and second.dtype == torch.int64
+            fits = fits and all(int(second.max()) <= most for most in levels)
+    if count != plan.leaves or not fits:
+        raise ValueError(
+            f"the representation's shapes, {[tuple(each.shape) for each in leaves]}, do not fit "
+            f"{plan.leaves} patches of {plan.features} features"
+        )
 
 
 def refuse(patches: Tensor, wrong: Tensor, remedy: str) -> None:

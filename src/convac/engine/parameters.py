@@ -32,5 +32,15 @@ class Parameters(NamedTuple):
         flat = torch.cat([block.flatten() for block in self.blocks(plan)])
         return flat if self.kind == "signed" else flat.exp()
 
+    def check_shapes(self, plan: Plan) -> None:
+        """Refuse tensors that do not fit the plan: compiled kernels check no bounds."""
+        biases = plan.bias_count if plan.activation == "relu" and not plan.multiplies else None
+        wanted = (plan.weight_count,), biases and (biases,)
+        given = tuple(
+            None if each is None else tuple(each.shape) for each in (self.vector, self.bias)
+        )
+        if given != wanted:
+            raise ValueError(f"expected weights and biases of shapes {wanted}, not {given}")
+
     def double(self) -> "Parameters":
         return self._replace(vector=self.vector.double())

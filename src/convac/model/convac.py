@@ -144,7 +144,11 @@ class ConvAC(nn.Module):
         patches = self.patches.cut(x if x.is_floating_point() else x.to(self.weight.dtype))
         if not self.architecture.is_multilinear:
             remedy = "missing values need a network with linear activation and product pooling"
-            refuse(patches, patches.isnan(), remedy)
+            if (
+                not torch.compiler.is_exporting() and not patches.sum().isfinite()
+            ):  # one quick pass where all is well
+                refuse(patches, patches.isnan(), remedy)
+                refuse(patches, patches.isinf(), "inputs must be finite")
         leaves: Leaves = self.representation(patches)
         return leaves
 

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from convac.engine.cpu.unchanged import WhileUnchanged, can_hash
 from convac.engine.leaves import Features, Gaussians, Indicators, Leaves, Tables, refuse
 from convac.structure.checks import MAX_WEIGHTS, MAX_WIDTH, whole
 from convac.structure.regions import Indices
@@ -107,6 +108,7 @@ class Categorical(Representation):
     def __init__(self, layout: Layout, generator: torch.Generator | None = None) -> None:
         super().__init__(layout)
         levels = layout.levels_by_leaf()
+        self.tables: WhileUnchanged[Tensor] = WhileUnchanged()
         self.is_ragged = bool(levels.min() < levels.max())
         self.register_buffer("levels", torch.from_numpy(levels), persistent=False)
         self.logits = nn.Parameter(torch.randn(layout.shape(levels.max()), generator=generator))
@@ -120,7 +122,10 @@ class Categorical(Representation):
         return logits.log_softmax(2)
 
     def forward(self, patches: Tensor) -> Leaves:
-        return Tables(patches, self.log_probability(), self.levels)
+        logits = self.logits
+        if torch.is_grad_enabled() or torch.compiler.is_compiling() or not can_hash(logits):
+            return Tables(patches, self.log_probability(), self.levels)
+        return Tables(patches, self.tables(logits, None, self.log_probability), self.levels)
 
     def gram(self) -> Tensor:
         probability = self.log_probability(torch.float64).exp()

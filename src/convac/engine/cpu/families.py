@@ -1,0 +1,173 @@
+"""The representation functions of one leaf, family by family, forward and backward.
+
+A `*_logs` kernel writes the features' base-2 logarithms. A `*_backward` kernel reads the gradient
+with respect to their natural logarithms.
+"""
+
+import math
+
+from convac.engine.cpu.arithmetic import LOG2_E, exp2
+from convac.engine.cpu.host import LANES
+from convac.engine.cpu.matrices import add_lane_sums, transpose
+from convac.engine.cpu.tile import Tile, Value, doubt
+from convac.engine.cpu.vectors import (
+    Pointer,
+    as_floats,
+    as_integers,
+    as_vectors,
+    ceiling,
+    inlined,
+    kernel,
+    load,
+    minimum,
+    splat,
+    store,
+    where,
+)
+
+_HALF_LOG_TAU = 0.5 * math.log(2 * math.pi)
+_ROOT_HALF_LOG2_E = math.sqrt(0.5 * LOG2_E)
+
+
+@inlined
+def rows_of(address: int, tile: Tile, patch: int) -> Pointer:
+    """Return a patch's rows in the inputs, or in their gradients."""
+    job = tile.job
+    return as_vectors(address) + (tile.number * job.columns + patch * job.patch_size) * tile.width
+
+
+@inlined
+def _parameter_row(tile: Tile, patch: int, d: int) -> int:
+    row: int = d if tile.job.shared_leaves else patch * tile.job.patch_size + d
+    return row
+
+
+@inlined
+def _gradients(tile: Tile) -> Pointer:
+    return as_floats(tile.job.leaf_gradients) + tile.share * tile.job.leaf_stride
+
+
+@inlined
+def _invert_scales(inverse: Pointer, log_scale: Pointer, count: int, factor: float) -> None:
+    for k in range(0, count, LANES):
+        logs = load(log_scale + k, count - k, 0) * -LOG2_E
+        inverse[k // LANES] = exp2(minimum(128, logs)) * factor
+
+
+@kernel
+def gaussian_logs(out: Value, tile: Tile, patch: int) -> None:
+    width, count, inputs = tile.width, out.channels, rows_of(tile.job.inputs, tile, patch)
+    inverse, peak = as_floats(tile.scratch), as_floats(tile.scratch + (count // LANES + 1))
+    for d in range(tile.job.patch_size):
+        start = _parameter_row(tile, patch, d) * count
+        mean = as_floats(tile.job.leaf_first) + start
+        log_scale = as_floats(tile.job.leaf_second) + start
+        _invert_scales(as_vectors(inverse), log_scale, count, _ROOT_HALF_LOG2_E)
+        for k in range(0, count, LANES):
+            as_vectors(peak + k)[0] = (load(log_scale + k, count - k, 0) + _HALF_LOG_TAU) * -LOG2_E
+        for t in range(width):
+            x = inputs[d * width + t]
+            for k in range(count):
+                distance = (x - mean[k]) * inverse[k]
+                term = where(x == x, peak[k] - distance * distance, 0)
+                out.mantissa[k * width + t] = term + out.mantissa[k * width + t] if d else term
+
+
+@kernel
+def gaussian_backward(out: Value, tile: Tile, patch: int) -> None:
+    job, width, count = tile.job, tile.width, out.channels
+    inputs = rows_of(job.inputs, tile, patch)
+    input_gradients, wants_inputs = rows_of(job.input_gradients, tile, patch), job.input_gradients
+    by_mean, by_scale = tile.scratch, tile.scratch + count
+    inverse = as_floats(tile.scratch + 2 * count)
+    for d in range(job.patch_size):
+        start = _parameter_row(tile, patch, d) * count
+        mean = as_floats(job.leaf_first) + start
+        _invert_scales(as_vectors(inverse), as_floats(job.leaf_second) + start, count, 1.0)
+        for k in range(count):
+            first, second, centre, precision = splat(0), splat(0), mean[k], inverse[k]
+            for t in range(width):
+                x = inputs[d * width + t]
+                flow = where(x == x, out.gradient[k * width + t], 0)
+                distance = where(x == x, (x - centre) * precision, 0)
+                pull = flow * distance
+                first += pull
+                second += pull * distance - flow
+                if wants_inputs:
+                    input_gradients[d * width + t] -= pull * precision
+            by_mean[k], by_scale[k] = first * precision, second
+        if job.leaf_gradients:
+            add_lane_sums(_gradients(tile) + start, by_mean, count)
+            add_lane_sums(_gradients(tile) + (job.leaf_parameters // 2 + start), by_scale, count)
+
+
+@inlined
+def _check_codes(tile: Tile, patch: int) -> int:
+    """Doubt every sample whose categories are out of range, and return the number of levels."""
+    levels: int = as_integers(tile.job.leaf_second)[patch]
+    inputs = rows_of(tile.job.inputs, tile, patch)
+    for d in range(tile.job.patch_size):
+        for t in range(tile.width):
+            x = inputs[d * tile.width + t]
+            doubt(tile, t, where(x < 0, 1, where(x >= levels, 1, ceiling(x) - x)) > 0)
+    return levels
+
+
+@kernel
+def table_logs(out: Value, tile: Tile, patch: int) -> None:
+    """Gather a row of the table for each sample, then turn the samples into lanes."""
+    job, count, samples = tile.job, out.channels, tile.width * LANES
+    levels, across = _check_codes(tile, patch), -(-count // LANES)
+    codes, by_sample = as_floats(rows_of(job.inputs, tile, patch)), tile.scratch
+    for d in range(job.patch_size):
+        table = (
+            as_floats(job.leaf_first) + _parameter_row(tile, patch, d) * job.table_levels * count
+        )
+        for sample in range(samples):
+            code = codes[d * samples + sample]
+            seen = (code >= 0) & (code < levels)
+            row, present = table + int(code if seen else 0) * count, count * seen
+            for j in range(across):
+                logs, i = (
+                    load(row + j * LANES, present - j * LANES, 0) * LOG2_E,
+                    sample * across + j,
+                )
+                by_sample[i] = logs + by_sample[i] if d else logs
+    transpose(
+        as_floats(out.mantissa), samples, as_floats(by_sample), across * LANES, samples, count
+    )
+
+
+@kernel
+def table_backward(out: Value, tile: Tile, patch: int) -> None:
+    job, count, samples = tile.job, out.channels, tile.width * LANES
+    levels, across = as_integers(job.leaf_second)[patch], -(-count // LANES)
+    codes, by_sample = as_floats(rows_of(job.inputs, tile, patch)), tile.scratch
+    transpose(
+        as_floats(by_sample), across * LANES, as_floats(out.gradient), samples, count, samples
+    )
+    for d in range(job.patch_size):
+        table = _gradients(tile) + _parameter_row(tile, patch, d) * job.table_levels * count
+        for sample in range(samples):
+            code = codes[d * samples + sample]
+            if 0 <= code < levels:
+                for j in range(across):
+                    cells, left = table + (int(code) * count + j * LANES), count - j * LANES
+                    store(cells, left, load(cells, left, 0) + by_sample[sample * across + j])
+
+
+@kernel
+def indicators(out: Value, tile: Tile, patch: int) -> None:
+    """Write the features themselves, each 0 or 1."""
+    width, inputs = tile.width, rows_of(tile.job.inputs, tile, patch)
+    _check_codes(tile, patch)
+    for d in range(tile.job.patch_size):
+        pattern = as_floats(tile.job.leaf_first) + _parameter_row(tile, patch, d) * out.channels
+        for t in range(width):
+            x = inputs[d * width + t]
+            missing = where(x == x, 0, 1)
+            for k in range(out.channels):
+                matches = where(x == pattern[k], 1, missing)
+                out.mantissa[k * width + t] = (
+                    matches * out.mantissa[k * width + t] if d else matches
+                )

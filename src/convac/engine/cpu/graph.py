@@ -1,0 +1,135 @@
+"""Trace the walk into a graph of operations on single regions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import final
+
+from convac.engine.cpu import records as r
+from convac.structure.plan import Plan, Weights
+from convac.structure.regions import Indices, starts
+from convac.structure.walk import walk
+
+_FAN_IN = 4
+_PLAIN_POOLS = {"max": r.MAXIMUM, "average": r.SUM, "product": r.PLAIN_PRODUCT}
+POOLING = frozenset({r.POOL, r.MULTIPLY, *_PLAIN_POOLS.values()})
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Node:
+    kind: int
+    channels: int
+    operands: Sequence["Node"] = ()
+    argument: int = 0
+    wide: bool = False
+    repeated: bool = False
+    weights: int = 0
+    readers: list["Node"] = field(default_factory=list)
+
+    @property
+    def rows(self) -> int:
+        return 2 * self.channels if self.wide else self.channels + 1
+
+
+def trace(plan: Plan) -> list[Node]:
+    """Return the operations that the outputs need, depth first, so that values are used hot."""
+    tracer = _Tracer(plan)
+    skipped = plan.multiplies and bool(plan.levels[0].links[0].steps[0].keeps)
+    leaves = [Node(r.LEAF, plan.features, (), patch, skipped) for patch in range(plan.leaves)]
+    (root,) = walk(plan, tracer, leaves)
+    order, stack = [], [(root, iter(root.operands))]
+    while stack:
+        node, pending = stack[-1]
+        if (operand := next(pending, None)) is None:
+            order.append(stack.pop()[0])
+        else:
+            if not operand.readers:
+                stack.append((operand, iter(operand.operands)))
+            operand.readers.append(node)
+    return order
+
+
+@final
+class _Tracer:
+    def __init__(self, plan: Plan) -> None:
+        self.plain = not plan.multiplies
+        self.rectifies = plan.activation == "relu"
+        self.first_matrix = starts([block.matrices for block in plan.blocks]).tolist()
+        self.joined: dict[tuple[Node, ...], Node] = {}
+        self.patches_read: set[int] = set()
+
+    def take(self, value: list[Node], selections: Sequence[Indices]) -> list[list[Node]]:
+        return [[self._own(value[row]) for row in rows.tolist()] for rows in selections]
+
+    def _own(self, node: Node) -> Node:
+        """A blend reads each leaf several times, and computing it again beats storing it."""
+        if node.kind != r.LEAF:
+            return node
+        repeated = node.argument in self.patches_read
+        self.patches_read.add(node.argument)
+        return Node(r.LEAF, node.channels, (), node.argument, node.wide, repeated)
+
+    def join(self, values: Sequence[list[Node]]) -> list[Node]:
+        return [node for value in values for node in value]
+
+    def convolve(self, groups: Sequence[list[Node]], weights: Weights) -> list[Node]:
+        block, results = weights.block, []
+        for index, inputs in zip(weights.index.tolist(), zip(*groups, strict=True), strict=True):
+            if block.role == "output" and not self.plain:
+                return [Node(r.OUTPUT, block.rows, inputs)]
+            matrix = self.first_matrix[block.number] + index
+            node = Node(r.CONVOLVE, block.rows, (self._concatenated(inputs),), matrix)
+            node.weights = block.rows * block.columns
+            bias = block.bias_offset + index * block.rows
+            if block.role == "output":
+                node = Node(r.PLAIN_OUTPUT, block.rows, (node,), bias)
+            elif self.rectifies:
+                node = Node(r.RECTIFY, block.rows, (node,), bias)
+            results.append(node)
+        return results
+
+    def _concatenated(self, inputs: tuple[Node, ...]) -> Node:
+        """Return the inputs as the one value, under one exponent, that a convolution reads."""
+        first, channels = inputs[0], sum(node.channels for node in inputs)
+        if len(inputs) == 1 and (self.plain or (first.kind == r.LEAF and not first.wide)):
+            return first
+        if inputs not in self.joined:
+            if self.plain:
+                node = Node(r.CONCATENATE, channels, inputs)
+            elif (
+                len(inputs) == 1 and first.kind == r.MULTIPLY and _are_convolutions(first.operands)
+            ):
+                node = Node(r.POOL, channels, first.operands)
+            else:
+                node = Node(r.ALIGN, channels, self._widened(inputs))
+            self.joined[inputs] = node
+        return self.joined[inputs]
+
+    def _widened(self, nodes: Sequence[Node]) -> list[Node]:
+        return [n if n.wide else Node(r.MULTIPLY, n.channels, (n,), wide=True) for n in nodes]
+
+    def pool(self, value: list[Node], windows: Indices, kind: str) -> list[Node]:
+        return [self._pooled([value[row] for row in rows], kind) for rows in windows.tolist()]
+
+    def _pooled(self, members: list[Node], kind: str) -> Node:
+        """Pool a few members at a time, so that a wide window stays in cache and spans threads."""
+        code = _PLAIN_POOLS[kind] if self.plain else r.MULTIPLY
+        divisor = len(members) if kind == "average" else 1
+        while len(members) > _FAN_IN:
+            runs = (members[i : i + _FAN_IN] for i in range(0, len(members), _FAN_IN))
+            members = [Node(code, run[0].channels, run, 1, not self.plain) for run in runs]
+        return Node(code, members[0].channels, members, divisor, not self.plain)
+
+    def merge(self, summands: Sequence[list[Node]], weights: Weights) -> list[Node]:
+        block, first = weights.block, self.first_matrix[weights.block.number]
+        return [
+            Node(r.PLAIN_MERGE, block.rows, inputs, first + index)
+            if self.plain
+            else Node(r.MERGE, block.rows, self._widened(inputs), first + index, wide=True)
+            for index, inputs in zip(
+                weights.index.tolist(), zip(*summands, strict=True), strict=True
+            )
+        ]
+
+
+def _are_convolutions(nodes: Sequence[Node]) -> bool:
+    return all(node.kind == r.CONVOLVE for node in nodes)

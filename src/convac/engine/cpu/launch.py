@@ -1,0 +1,102 @@
+"""Compile the kernels once, and run them on torch's own threads.
+
+A second pool would fight torch's spinning threads for the cores between small steps. So the entry
+point is a C callback, which torch's OpenMP runtime calls on each of its threads.
+"""
+
+import ctypes
+import functools
+import hashlib
+import logging
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, final
+
+import numba
+import numpy as np
+import torch
+from numba.core import event
+from numpy.typing import NDArray
+from torch import Tensor
+
+from convac.engine.cpu.interpreter import work
+from convac.engine.cpu.records import JOB
+from convac.engine.cpu.vectors import RecordPointer
+from convac.structure.regions import Indices
+
+_runtime = ctypes.CDLL(torch._C.__file__)
+_in_parallel = getattr(_runtime, "GOMP_parallel", None)
+if _in_parallel:
+    _in_parallel.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint
+    _in_parallel.restype = None
+if hasattr(_runtime, "omp_pause_resource_all") and hasattr(os, "register_at_fork"):
+    # A forked child would wait for ever on threads that it lacks; this retires them beforehand.
+    os.register_at_fork(before=lambda: _runtime.omp_pause_resource_all(1))
+_CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+
+
+class _Record(ctypes.Structure):
+    __slots__ = ()
+    _fields_ = tuple((name, ctypes.c_int64) for name in JOB.names or ())
+
+
+class _Announcer(event.Listener):  # type: ignore[misc]
+    announced = False
+
+    def on_start(self, _: Any) -> None:
+        if not self.announced:
+            self.announced = True
+            logging.getLogger(__name__).warning("Compiling convac's kernels (once, about 20 s).")
+
+    def on_end(self, _: Any) -> None:
+        pass
+
+
+@functools.cache
+def _entry_point() -> Any:
+    # Numba watches only this file for changes, but also keys its cache on closure variables.
+    sources = sorted(Path(__file__).parent.glob("*.py"))
+    version = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).digest()[0:7]
+    number = int.from_bytes(version)
+
+    def enter(job: Any) -> None:
+        if number:
+            work(job)
+
+    signature = numba.void(RecordPointer.of(JOB))
+    with event.install_listener("numba:compile", _Announcer()):
+        try:
+            return numba.cfunc(signature, cache=True)(enter)
+        except RuntimeError:  # neither the package's folder nor the user's cache can be written
+            return numba.cfunc(signature)(enter)
+
+
+@final
+class Job:
+    """The record that the kernels read (see `records.JOB`). It keeps its buffers alive."""
+
+    def __init__(self, **fields: int | Tensor | NDArray[Any]) -> None:
+        self.record = _Record()
+        self.fields: dict[str, Any] = {}
+        self.set(**fields)
+
+    def set(self, **fields: int | Tensor | NDArray[Any]) -> None:
+        """Set sizes, and addresses from contiguous tensors and arrays."""
+        self.fields.update(fields)
+        for name, value in fields.items():
+            if isinstance(value, np.ndarray):
+                value = ctypes.addressof(ctypes.c_char.from_buffer(value))
+            elif not isinstance(value, int):
+                value = value.data_ptr()
+            setattr(self.record, name, value)
+
+    def run(self, task: int, ranges: Indices) -> None:
+        """Run a task whose shares cover the given (shares, 4) ranges, and wait for it."""
+        self.set(next_share=0, shares=len(ranges), task=task, ranges=ranges)
+        entry, address = _entry_point().address, ctypes.addressof(self.record)
+        if _in_parallel:
+            _in_parallel(entry, address, len(ranges), 0)
+        else:
+            with ThreadPoolExecutor(len(ranges)) as pool:
+                list(pool.map(_CALLBACK(entry), [address] * len(ranges)))

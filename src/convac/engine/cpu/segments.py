@@ -1,0 +1,86 @@
+"""Cut the graph into segments that fit in a core's cache, in waves of independent ones.
+
+A segment runs over all tiles before the next one starts, so its weights are read from memory
+once. Only the values that cross from one segment to another are stored.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+from convac.engine.cpu import records as r
+from convac.engine.cpu.graph import POOLING, Node
+
+Segment = list[Node]
+_FOLLOW_READERS = (r.LEAF, r.CONVOLVE, r.RECTIFY)
+
+
+def cut_into_waves(
+    nodes: list[Node], size: Callable[[Node], int], budget: int
+) -> list[list[Segment]]:
+    """Return the segments, wave by wave. A wave reads only what earlier waves made."""
+    layers: dict[int, list[Node]] = defaultdict(list)
+    for node, height in _heights(nodes).items():
+        layers[height].append(node)
+
+    wave_of: dict[Node, int] = {}
+    wave, pieces = 0, _Pieces(size)
+    for _, layer in sorted(layers.items()):
+        started = bool(pieces.parent)
+        if pieces.add(layer) > budget and started:
+            wave, pieces = wave + 1, _Pieces(size)
+            pieces.add(layer)
+        wave_of.update(dict.fromkeys(layer, wave))
+
+    members: list[list[Node]] = [[] for _ in range(wave + 1)]
+    for node in nodes:
+        members[wave_of[node]].append(node)
+    return [_connected(each, size) for each in members]
+
+
+def _heights(nodes: list[Node]) -> dict[Node, int]:
+    """Count the poolings up to each node; what feeds a pooling belongs with it."""
+    heights: dict[Node, int] = {}
+    for node in nodes:
+        below = max([heights[operand] for operand in node.operands], default=0)
+        heights[node] = below + (node.kind in POOLING)
+    for node in reversed(nodes):
+        if node.kind in _FOLLOW_READERS or not heights[node]:
+            heights[node] = min(heights[reader] for reader in node.readers)
+    return heights
+
+
+def _connected(nodes: list[Node], size: Callable[[Node], int]) -> list[Segment]:
+    pieces = _Pieces(size)
+    pieces.add(nodes)
+    segments: dict[Node, Segment] = defaultdict(list)
+    for node in nodes:
+        segments[pieces.find(node)].append(node)
+    return list(segments.values())
+
+
+class _Pieces:
+    """The connected pieces of a growing set of nodes, by union-find."""
+
+    def __init__(self, size: Callable[[Node], int]) -> None:
+        self.size_of = size
+        self.parent: dict[Node, Node] = {}
+        self.size: dict[Node, int] = {}
+
+    def find(self, node: Node) -> Node:
+        while (parent := self.parent[node]) is not node:
+            self.parent[node] = self.parent[parent]
+            node = parent
+        return node
+
+    def add(self, nodes: Iterable[Node]) -> int:
+        """Add nodes, operands first, and return the size of the largest piece that they join."""
+        largest = 0
+        for node in nodes:
+            self.parent[node], total = node, self.size_of(node)
+            for operand in node.operands:
+                if operand in self.parent and (root := self.find(operand)) is not node:
+                    self.parent[root] = node
+                    total += self.size.pop(root)
+            self.size[node] = total
+            largest = max(largest, total)
+        return largest

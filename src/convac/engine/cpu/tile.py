@@ -1,0 +1,156 @@
+"""How a kernel finds the values of the tile that it is working on."""
+
+import math
+from typing import Any, NamedTuple, TypeAlias
+
+import numba
+
+from convac.engine.cpu import records
+from convac.engine.cpu.host import LANES
+from convac.engine.cpu.vectors import (
+    Mask,
+    Pointer,
+    RecordPointer,
+    Vector,
+    any_lane,
+    as_doubles,
+    as_floats,
+    as_vectors,
+    inlined,
+    kernel,
+    lane,
+    pointer_to,
+    where,
+)
+
+Job: TypeAlias = Any
+Operation: TypeAlias = Any
+
+_as_operation = pointer_to(RecordPointer.of(records.OPERATION))
+_as_operand = pointer_to(RecordPointer.of(records.OPERAND))
+_as_matrix = pointer_to(RecordPointer.of(records.MATRIX))
+_OPERATION_BYTES = records.OPERATION.itemsize
+_OPERAND_BYTES = records.OPERAND.itemsize
+_MATRIX_BYTES = records.MATRIX.itemsize
+
+
+class Tile(NamedTuple):
+    job: Job
+    share: int
+    number: int
+    width: int
+    scratch: Pointer
+    keeps: bool
+    """Whether every value of the segment has a place of its own, for the backward pass."""
+
+
+class Value(NamedTuple):
+    """Channel k of vector t is `mantissa[k * width + t] * 2^exponent[k * exponent_step + t]`."""
+
+    mantissa: Pointer
+    exponent: Pointer
+    exponent_step: int
+    channels: int
+    gradient: Pointer
+    accumulates: bool
+
+
+@inlined
+def make_tile(job: Job, share: int, number: int, keeps: bool) -> Tile:
+    scratch = as_vectors(job.workspace) + share * job.workspace_rows * job.width
+    return Tile(job, share, number, job.width, scratch, keeps)
+
+
+@inlined
+def operation_at(job: Job, number: int) -> Operation:
+    return _as_operation(job.operations + number * _OPERATION_BYTES)
+
+
+@inlined
+def matrix_at(job: Job, number: int) -> Any:
+    return _as_matrix(job.matrices + number * _MATRIX_BYTES)
+
+
+@inlined
+def _locate(tile: Tile, operation: Operation, accumulates: bool) -> Value:
+    job, width = tile.job, tile.width
+    if operation.stored:
+        start = (tile.number * job.store_rows + operation.row) * width
+        mantissa = as_vectors(job.store) + start
+        gradient = as_vectors(job.store_gradients) + start
+    else:
+        local = tile.scratch + job.scratch_rows * width
+        mantissa = local + (operation.kept_row if tile.keeps else operation.row) * width
+        gradient = local + (job.local_rows + operation.row) * width
+    channels = numba.int64(operation.channels)
+    exponent = mantissa + channels * width
+    return Value(mantissa, exponent, operation.wide * width, channels, gradient, accumulates)
+
+
+@inlined
+def result(tile: Tile, operation: Operation) -> Value:
+    return _locate(tile, operation, False)
+
+
+@inlined
+def _reference(tile: Tile, operation: Operation, position: int) -> Any:
+    return _as_operand(tile.job.operands + (operation.first_operand + position) * _OPERAND_BYTES)
+
+
+@inlined
+def source(tile: Tile, operation: Operation, position: int) -> Operation:
+    return operation_at(tile.job, _reference(tile, operation, position).operation)
+
+
+@inlined
+def operand(tile: Tile, operation: Operation, position: int) -> Value:
+    accumulates = _reference(tile, operation, position).accumulates != 0
+    return _locate(tile, source(tile, operation, position), accumulates)
+
+
+@inlined
+def send_gradient(value: Value, index: int, gradient: Vector) -> None:
+    value.gradient[index] = gradient + value.gradient[index] if value.accumulates else gradient
+
+
+@inlined
+def weights_of(tile: Tile, operation: Operation) -> Pointer:
+    return as_floats(tile.job.weights) + matrix_at(tile.job, operation.argument).offset
+
+
+@inlined
+def weight_gradients_of(tile: Tile, operation: Operation) -> Pointer:
+    offset = tile.share * tile.job.weight_stride + matrix_at(tile.job, operation.argument).offset
+    return as_floats(tile.job.weight_gradients) + offset
+
+
+@inlined
+def matrix_exponent(tile: Tile, operation: Operation) -> float:
+    exponent: float = as_floats(tile.job.matrix_exponents)[operation.argument]
+    return exponent
+
+
+@inlined
+def shifts_of(tile: Tile, share: int) -> Pointer:
+    return as_doubles(tile.job.shifts) + (share * tile.job.tiles + tile.number) * tile.width * LANES
+
+
+@inlined
+def samples_in(tile: Tile) -> int:
+    """How many lanes hold a sample; the rest repeat the last one."""
+    samples: int = min(tile.width * LANES, tile.job.batch - tile.number * tile.width * LANES)
+    return samples
+
+
+@inlined
+def doubt(tile: Tile, t: int, lanes: Mask) -> None:
+    """Send some of the samples of vector `t` to the exact walk."""
+    if any_lane(lanes):
+        _mark(tile, t, where(lanes, math.nan, 0))
+
+
+@kernel
+def _mark(tile: Tile, t: int, marks: Vector) -> None:
+    shifts = shifts_of(tile, tile.share) + t * LANES
+    for i in range(LANES):
+        shifts[i] += lane(marks, i)

@@ -1,0 +1,49 @@
+"""Keep what inference derives from a parameter, for as long as the parameter stays the same."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar, final
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from convac.engine.cpu import records as r
+from convac.engine.cpu.launch import Job
+from convac.engine.cpu.schedule import even_bounds, ranges
+from convac.structure.regions import Indices
+
+Result = TypeVar("Result")
+_WORDS_PER_THREAD = 2**15
+
+
+def can_hash(tensor: Tensor) -> bool:
+    return tensor.is_cpu and tensor.dtype == torch.float32
+
+
+@final
+class WhileUnchanged(Generic[Result]):
+    """Calls `compute` again only if the tensor or the key has changed.
+
+    It hashes the contents, since torch's version counter misses writes through `.data` or NumPy.
+    """
+
+    def __init__(self) -> None:
+        self.kept: tuple[object, Result] | None = None
+
+    def __call__(self, tensor: Tensor, key: object, compute: Callable[[], Result]) -> Result:
+        shares = _hash_shares(tensor.numel(), torch.get_num_threads())
+        sums = np.empty(len(shares), dtype=np.int64)
+        Job(parameters=tensor.contiguous(), checksums=sums).run(r.CHECKSUM, shares)
+        kept, key = self.kept, (key, sums.tobytes())
+        if kept is None or kept[0] != key:
+            kept = self.kept = key, compute()
+        return kept[1]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return WhileUnchanged, ()
+
+
+@functools.lru_cache(maxsize=64)
+def _hash_shares(words: int, threads: int) -> Indices:
+    return ranges(even_bounds(words, min(threads, 1 + words // _WORDS_PER_THREAD)))

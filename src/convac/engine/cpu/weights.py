@@ -1,0 +1,132 @@
+"""Turn parameters into weights before a pass, and weight gradients into theirs after it."""
+
+import math
+
+import numpy as np
+from numba import types
+
+from convac.engine.cpu.arithmetic import LOG2_E, exp2, power_of_two
+from convac.engine.cpu.host import LANES
+from convac.engine.cpu.records import NORMALIZED, POSITIVE, SIGNED
+from convac.engine.cpu.tile import Job, matrix_at
+from convac.engine.cpu.vectors import (
+    Pointer,
+    Vector,
+    absolute,
+    as_floats,
+    as_integers,
+    ceiling,
+    exponent_of,
+    inlined,
+    kernel,
+    lane,
+    load,
+    maximum,
+    maximum_of_lanes,
+    minimum,
+    pointer_to,
+    splat,
+    store,
+    sum_of_lanes,
+)
+
+_as_words = pointer_to(types.uint32)
+_MIXER = 0x9E3779B1
+
+
+@kernel
+def prepare(job: Job, number: int) -> None:
+    """Write one matrix's weights, over a power of two that leaves no row a sum above 1 in size."""
+    matrix = matrix_at(job, number)
+    given, weights = (
+        as_floats(job.parameters) + matrix.offset,
+        as_floats(job.weights) + matrix.offset,
+    )
+    columns, size = np.int64(matrix.columns), matrix.rows * matrix.columns
+    exponent = splat(0)
+    if job.weight_kind == NORMALIZED:
+        for start in range(0, size, columns):
+            _softmax(weights + start, given + start, columns)
+    elif job.weight_kind == POSITIVE:
+        if not job.plain:
+            exponent = ceiling(_largest(given, size) * LOG2_E) + exponent_of(columns)
+        for i in range(0, size, LANES):
+            logs = load(given + i, size - i, 0) * LOG2_E - exponent
+            store(weights + i, size - i, exp2(minimum(128, logs)))
+    else:
+        if not job.plain:
+            exponent = exponent_of(_largest_size(given, size)) + exponent_of(columns)
+        for i in range(0, size, LANES):
+            store(weights + i, size - i, load(given + i, size - i, 0) * power_of_two(0 - exponent))
+    as_floats(job.matrix_exponents)[number] = lane(exponent, 0)
+
+
+@inlined
+def _largest(values: Pointer, count: int) -> Vector:
+    top = splat(-math.inf)
+    for i in range(0, count, LANES):
+        top = maximum(top, load(values + i, count - i, -math.inf))
+    return maximum_of_lanes(top)
+
+
+@inlined
+def _largest_size(values: Pointer, count: int) -> Vector:
+    top = splat(0)
+    for i in range(0, count, LANES):
+        top = maximum(top, absolute(load(values + i, count - i, 0)))
+    return maximum_of_lanes(top)
+
+
+@inlined
+def _softmax(weights: Pointer, logits: Pointer, count: int) -> None:
+    top, total = _largest(logits, count), splat(0)
+    for i in range(0, count, LANES):
+        powers = exp2((load(logits + i, count - i, -math.inf) - top) * LOG2_E)
+        store(weights + i, count - i, powers)
+        total += powers
+    scale = 1 / sum_of_lanes(total)
+    for i in range(0, count, LANES):
+        store(weights + i, count - i, load(weights + i, count - i, 0) * scale)
+
+
+@kernel
+def finish(job: Job, number: int) -> None:
+    """Sum the shares' copies of one matrix's gradient into the first, and undo `prepare`."""
+    matrix = matrix_at(job, number)
+    weights = as_floats(job.weights) + matrix.offset
+    gradients = as_floats(job.weight_gradients) + matrix.offset
+    columns, size = np.int64(matrix.columns), matrix.rows * matrix.columns
+    for copy in range(1, job.gradient_copies):
+        other = gradients + copy * job.weight_stride
+        for i in range(0, size, LANES):
+            total = load(gradients + i, size - i, 0) + load(other + i, size - i, 0)
+            store(gradients + i, size - i, total)
+    if job.weight_kind == NORMALIZED:
+        for start in range(0, size, columns):
+            _softmax_backward(gradients + start, weights + start, columns)
+    else:
+        scale = power_of_two(splat(-as_floats(job.matrix_exponents)[number]))
+        for i in range(0, size, LANES):
+            factor = scale if job.weight_kind == SIGNED else load(weights + i, size - i, 0)
+            store(gradients + i, size - i, load(gradients + i, size - i, 0) * factor)
+
+
+@inlined
+def _softmax_backward(gradients: Pointer, weights: Pointer, count: int) -> None:
+    total = splat(0)
+    for i in range(0, count, LANES):
+        total += load(gradients + i, count - i, 0) * load(weights + i, count - i, 0)
+    mean = sum_of_lanes(total)
+    for i in range(0, count, LANES):
+        centred = load(gradients + i, count - i, 0) - mean
+        store(gradients + i, count - i, centred * load(weights + i, count - i, 0))
+
+
+@kernel
+def checksum(job: Job, share: int, first: int, last: int) -> None:
+    """Hash some of the parameters' bits, each with a multiplier that depends on its position."""
+    words = _as_words(job.parameters)
+    total = np.uint64(0)
+    for i in range(first, last):
+        total += np.uint64(words[i]) * np.uint64(np.uint32(i * _MIXER) | np.uint32(1))
+    as_integers(job.checksums)[share] = total

@@ -1,0 +1,132 @@
+"""The fused kernels against the float64 walk, in values and in gradients."""
+
+import copy
+import os
+import platform
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from convac import Architecture, ConvAC, Geometry
+from convac.engine.cpu import program
+from tests.networks import random_inputs, random_model
+
+BATCHES = (0, 1, 3, 16, 33, 65, 130)
+
+
+def scores_and_gradients(model, x):
+    x = x.clone().requires_grad_()
+    scores = model(x)
+    factors = torch.randn(scores.shape, generator=torch.Generator().manual_seed(0))
+    tensors = [x, *model.parameters()]
+    gradients = torch.autograd.grad((scores * factors).sum(), tensors, materialize_grads=True)
+    return scores.detach().double(), [gradient.double() for gradient in gradients]
+
+
+def assert_matches_walk(model, x, tolerance=2e-4, fused=True):
+    scores, gradients = scores_and_gradients(model, x)
+    expected, expected_gradients = scores_and_gradients(copy.deepcopy(model).double(), x.double())
+    torch.testing.assert_close(scores, expected, rtol=2e-6, atol=tolerance)
+    for found, wanted in zip(gradients, expected_gradients, strict=True):
+        size = float(wanted.abs().max()) if wanted.numel() else 0.0
+        torch.testing.assert_close(found, wanted, rtol=0, atol=tolerance * max(size, 1))
+    with torch.no_grad():
+        torch.testing.assert_close(model(x).double(), expected, rtol=2e-6, atol=tolerance)
+    if fused:
+        assert model.engine.exact_samples == 0
+
+
+@pytest.fixture
+def rng(seed, monkeypatch):
+    """A generator, which also picks a thread count and a cache small enough to force segments."""
+    rng = np.random.default_rng(seed)
+    monkeypatch.setattr(program, "_CACHE_BYTES", int(rng.choice([1, 2**16, 2**19])))
+    threads = int(rng.integers(1, 4))
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    return rng
+
+
+@pytest.mark.parametrize("seed", range(120))
+def test_random_product_networks(rng):
+    model = random_model(rng, widest=int(rng.choice([6, 20, 70])))
+    assert_matches_walk(model, random_inputs(rng, model, rng.choice(BATCHES)))
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_random_rectifier_networks(rng):
+    model = random_model(
+        rng,
+        weights=str(rng.choice(["signed", "signed", "normalized"])),
+        activation=str(rng.choice(["relu", "relu", "linear"])),
+        pool=str(rng.choice(["max", "average"])),
+        skip_pool=str(rng.choice(["max", "average", "product"])),
+        longest=5,
+    )
+    assert_matches_walk(model, random_inputs(rng, model, rng.choice(BATCHES)))
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_signs_of_signed_networks(rng):
+    model = random_model(rng, "gaussian", "signed", longest=3)
+    with torch.no_grad():
+        model.weight.normal_()
+        x = random_inputs(rng, model, 40)
+        sign, logs = model.slog(x)
+        expected_sign, expected = model.double().slog(x)
+    assert torch.equal(sign, expected_sign)
+    assert (logs - expected).abs().median() < 1e-4
+
+
+def test_second_derivatives_match_the_walk():
+    model = ConvAC(Architecture(Geometry.square((3, 3)), 3, 4, 2))
+    penalties = []
+    for each in model, copy.deepcopy(model).double():
+        x = torch.linspace(-1, 1, 18).reshape(2, 9).requires_grad_()
+        (slope,) = torch.autograd.grad(each(x).sum(), x, create_graph=True)
+        penalties.append(torch.autograd.grad(slope.square().sum(), each.weight)[0].double())
+    torch.testing.assert_close(*penalties, rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.parametrize("representation", ["gaussian", "categorical"])
+def test_inference_sees_every_kind_of_write(representation):
+    rng = np.random.default_rng(1)
+    model = random_model(rng, representation, "normalized")
+    x = random_inputs(rng, model, 5, missing=0)
+    with torch.no_grad():
+        for parameter in model.parameters():
+            model(x)
+            parameter.data.copy_(parameter.data.flatten().roll(2).view_as(parameter))
+            torch.testing.assert_close(model(x), model.exact(x), rtol=1e-5, atol=1e-4)
+
+
+def test_a_large_batch_is_scored_in_chunks():
+    model = ConvAC(Architecture(Geometry.square((64, 64)), 2, 2))
+    x = torch.randn(1100, 64, 64)
+    with torch.no_grad():
+        torch.testing.assert_close(model(x)[::137], model.exact(x[::137]), rtol=1e-6, atol=1e-3)
+
+
+def test_tensors_that_do_not_fit_never_reach_a_kernel():
+    model = ConvAC(Architecture(Geometry.square((4, 4))))
+    model.representation.mean.data = torch.zeros(3, 1, 2)
+    with pytest.raises(ValueError, match="do not fit 16 patches"):
+        model(torch.zeros(1, 16))
+    model.weight.data = torch.zeros(5)
+    with pytest.raises(ValueError, match="expected weights"):
+        model(torch.zeros(1, 16))
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="AVX2 is an x86 extension")
+def test_compiled_for_avx2():
+    features = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"}
+    script = (
+        "import sys, pytest; from convac.engine.cpu.host import LANES; assert LANES == 8; "
+        f"sys.exit(pytest.main([{__file__!r}, '-q', '-x', '-k', 'random']))"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", script], env=os.environ | features, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
