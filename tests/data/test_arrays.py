@@ -10,8 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from convac.data import arrays
-from convac.data.arrays import Archive, StoredArray
-from convac.data.reading import kind_of
+from convac.data.arrays import Archive, open_array
 
 IMAGES = np.arange(7 * 6 * 8).reshape(7, 6, 8) % 120
 
@@ -33,9 +32,7 @@ def npz(**members):
 
 def stored(path, content):
     path.write_bytes(content)
-    if kind_of(path) == "npz":
-        return Archive.open(path, None, "train").samples()
-    return StoredArray.open(path)
+    return open_array(path)
 
 
 FILES = {

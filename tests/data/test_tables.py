@@ -167,7 +167,7 @@ def test_odd_headers_are_found(read, content, names):
         ("a,400,415,470\n" + "1,2,3,4\n" * 5, "--header or --no-header", {"header": True}, 4),
         (
             "a,b\nx,-\n" + "".join(f"x,{n}.5\n" for n in range(20)),
-            r"'-' in row 2, column 'b'.*--gap",
+            r"'-' in row 2, column 'b'.*\n.*--gap",
             {"gap": ["-"]},
             np.nan,
         ),
@@ -241,7 +241,7 @@ def test_parquet(read):
     frame = CLEAN.astype({"kind": "category"}).assign(day=pd.Timestamp("2020-01-02"))
     table = read(frame.set_axis([5, 3, 9, 1, 0, 7]).to_parquet(), "t.parquet")
     pd.testing.assert_frame_equal(table, frame)
-    with pytest.raises(ValueError, match="'a' .* --ignore"):
+    with pytest.raises(ValueError, match=r"'a' .* --ignore"):
         read(pd.DataFrame({"a": [[1], [2]]}).to_parquet(), "t.parquet")
 
 
@@ -288,14 +288,14 @@ def test_workbook(read):
     book = workbook([["Read me"]], [["Survey"], [], HEADER, *rows[:2], [], *rows[2:]], [["a"], [1]])
     pd.testing.assert_frame_equal(read(content_of(book), "t.xlsx"), CLEAN)
     assert read(content_of(book), "t.xlsx", sheet="sheet 2")["a"].tolist() == [1]
-    with pytest.raises(ValueError, match="no sheet 'x' .*'Sheet 1'"):
+    with pytest.raises(ValueError, match=r"no sheet 'x' .*'Sheet 1'"):
         read(content_of(book), "t.xlsx", sheet="x")
 
 
 def test_workbook_cells_read_as_they_are_shown(read):
     book = workbook([["code", "day", "sum"], [123, datetime.datetime(2020, 1, 2), "=1+2"]])
     book.worksheets[0]["A2"].number_format = "00000"
-    with pytest.raises(ValueError, match="C2 .* formula without a saved result"):
+    with pytest.raises(ValueError, match=r"C2 .* formula without a saved result"):
         read(content_of(book), "t.xlsx")
     source, calculated = zipfile.ZipFile(io.BytesIO(content_of(book))), io.BytesIO()
     with zipfile.ZipFile(calculated, "w") as archive:

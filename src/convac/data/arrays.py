@@ -15,11 +15,10 @@ import numpy as np
 import numpy.typing as npt
 from numpy.lib import format as npy
 
-from convac.data.reading import damaged, kind_of, listed, open_bytes
+from convac.data.reading import MAX_SAMPLE_VALUES, damaged, kind_of, listed, open_bytes
 
 Array = npt.NDArray[Any]
 
-MAX_SAMPLE_VALUES = 2**26
 CHUNK_VALUES = 2**21
 _PIECE = 2**24
 _IDX_TYPES = {0x08: ">u1", 0x09: ">i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
@@ -105,7 +104,8 @@ def _open(path: Path, member: str | None) -> Iterator[IO[bytes]]:
             yield stream
             return
         try:
-            inner = zipfile.ZipFile(stream).open(f"{member}.npy")
+            archive = zipfile.ZipFile(stream)
+            inner = archive.open(f"{member}.npy")
         except (RuntimeError, OSError) as error:  # encrypted, or packed in an unknown way
             raise damaged(path, error) from None
         with inner:
@@ -140,11 +140,10 @@ class Archive:
 
     @classmethod
     def open(cls, path: Path, split: str | None, usual: str) -> "Archive":
-        """Choose the `split` that the user named, or else the `usual` one if the file has splits."""
+        """Choose the `split` that the user named, or else the `usual` one if there are splits."""
         with open_bytes(path) as stream:
-            names = [
-                name[:-4] for name in zipfile.ZipFile(stream).namelist() if name[-4:] == ".npy"
-            ]
+            stored = zipfile.ZipFile(stream).namelist()
+        names = [name.removesuffix(".npy") for name in stored if name.endswith(".npy")]
         splits: dict[str | None, dict[str, str]] = {}
         for name in names:
             words = re.split(r"[\W_]+", name.lower())
@@ -198,8 +197,9 @@ def choose_split(present: list[str], wanted: str | None, usual: str, path: Path)
     return chosen
 
 
-def read_array(path: Path) -> Array:
-    """Return the samples in an IDX, NPY or NPZ file."""
+def open_array(path: Path, split: str | None = None, usual: str = "train") -> StoredArray:
+    """Open the samples in an IDX, NPY or NPZ file."""
     if kind_of(path) == "npz":
-        return Archive.open(path, None, "train").samples().read()
-    return StoredArray.open(path).read()
+        return Archive.open(path, split, usual).samples()
+    choose_split([], split, usual, path)
+    return StoredArray.open(path)

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from convac.data.reading import PICTURE_ENDINGS
+
 StrPath = str | os.PathLike[str]
 
 
@@ -39,11 +41,30 @@ def check_output(path: StrPath, inputs: Iterable[StrPath | None] = ()) -> None:
         return
     if Path(path).exists():
         for source in inputs:
-            if source is not None and Path(source).exists() and Path(path).samefile(source):
+            if source is not None and _is_read_from(Path(path), Path(source)):
                 raise ValueError(
                     f"'{path}' is also an input, and would be overwritten. Choose another name."
                 )
     _scratch_beside(path).unlink()
+
+
+def check_outputs(
+    paths: Iterable[Path | None], inputs: Iterable[Path | None], folder: bool = False
+) -> None:
+    """`check_output` for all that a command writes. With `folder`, an empty folder passes too."""
+    written = [path for path in paths if path is not None]
+    read = [path for path in inputs if path is not None]
+    if len({path.resolve() for path in written}) < len(written):
+        raise ValueError(f"'{written[0]}' is named for two outputs. Give each a name of its own.")
+    for path in written:
+        if not (folder and path.is_dir() and not any(path.iterdir())):
+            check_output(path, read)
+
+
+def _is_read_from(path: Path, source: Path) -> bool:
+    if source.is_dir():
+        return path.suffix.lower() in PICTURE_ENDINGS and source.resolve() in path.resolve().parents
+    return source.exists() and path.samefile(source)
 
 
 def _is_stream(path: Path) -> bool:

@@ -1,4 +1,4 @@
-"""What typed text means: gaps, numbers in their local spellings, and when two words are the same."""
+"""What typed text means: gaps, numbers in their local spellings, and when two words are one."""
 
 import re
 import unicodedata

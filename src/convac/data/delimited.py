@@ -116,5 +116,5 @@ def _find_separator(lines: list[str]) -> str:
     width, rows = usual_width(line.split() for line in bare)
     last = bare[-1].split()[:100]
     numbers = sum(bool(readings(cell)) for cell in last)
-    many = width > 1 and (2 * numbers >= len(last) or (width > 2 and rows == len(bare)))
-    return " " if many else ","
+    regular = rows == len(bare) and (width > 2 or numbers > 0)
+    return " " if width > 1 and (regular or 2 * numbers > len(last)) else ","

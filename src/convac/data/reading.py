@@ -1,6 +1,7 @@
 """Opening a user's file: the options that say how to read it, and what kind of file it is."""
 
 import gzip
+import math
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
@@ -14,6 +15,7 @@ from convac.structure.checks import one_of, whole
 PICTURE_ENDINGS = frozenset(
     {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm", ".pbm"}
 )
+MAX_SAMPLE_VALUES = 2**26
 TABLE_KINDS = ("text", "arff", "xlsx", "parquet")
 
 _DAMAGE = (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile, NotImplementedError)
@@ -46,6 +48,9 @@ class Reading:
             whole("skip_rows", self.skip_rows, least=0)
         if self.decimal is not None:
             one_of("decimal", self.decimal, (".", ","))
+        if self.resize is not None and (len(self.resize) != 2 or min(self.resize) < 1):
+            raise ValueError(f"resize takes a height and a width, such as 28x28, not {self.resize}")
+        whole("the number of pixels", math.prod(self.resize or ()), most=MAX_SAMPLE_VALUES)
         one_of("transparent", self.transparent, ("missing", "white", "black"))
 
 
@@ -54,7 +59,11 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
     """Open a file, gzipped or not. Damage found while reading it becomes a ValueError."""
     with path.open("rb") as raw:
         try:
-            yield cast(IO[bytes], gzip.open(raw)) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
+            yield (
+                cast(IO[bytes], gzip.GzipFile(fileobj=raw))
+                if raw.peek(2)[:2] == b"\x1f\x8b"
+                else raw
+            )
         except _DAMAGE as error:
             raise damaged(path, error) from None
 

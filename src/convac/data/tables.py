@@ -17,11 +17,12 @@ import pyarrow.compute as pc
 
 from convac.data.arff import Arff
 from convac.data.atomic import StrPath
-from convac.data.cells import GAPS, Spelling, fold_name
+from convac.data.cells import GAPS, Spelling
 from convac.data.delimited import Delimited
 from convac.data.layout import Layout, find_layout, positional_name
 from convac.data.reading import TABLE_KINDS, Reading, damaged, kind_of, listed, open_bytes
 from convac.data.records import Record, records, without_total
+from convac.data.schema_table import find_columns
 from convac.data.tidy import ESCAPED_FORMULA, Column, Tidier, is_text
 
 _CHUNK_CELLS = 2**19
@@ -82,20 +83,8 @@ class Table:
 
     def match(self, name: str) -> str | None:
         """Return the column with this name, letter case and spacing apart, if there is one."""
-        found = self._by_folded_name.get(fold_name(name), [])
-        found = [other for other in found if other == name] or found
-        if len(found) > 1:
-            raise ValueError(
-                f"'{self.path}' has {len(found)} columns {name!r}. Rename all but one."
-            )
-        return found[0] if found else None
-
-    @functools.cached_property
-    def _by_folded_name(self) -> dict[str, list[str]]:
-        groups: dict[str, list[str]] = {}
-        for name in self.names:
-            groups.setdefault(fold_name(name), []).append(name)
-        return groups
+        (place,) = find_columns([name], self.names)
+        return self.names[place] if place >= 0 else None
 
     @functools.cached_property
     def places(self) -> dict[str, int]:
@@ -127,7 +116,7 @@ class Table:
         """Read the named columns to the end, leaving out any with neither a name nor a value."""
         for name, count in Counter(names).items():
             if count > 1:
-                self.match(name)
+                raise ValueError(f"'{self.path}' has {count} columns {name!r}. Rename all but one.")
         chunks = list(self.chunks)
         pieces = zip(*(chunk.columns for chunk in chunks), strict=True)
         whole = Chunk(

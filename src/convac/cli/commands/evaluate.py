@@ -1,0 +1,73 @@
+"""`convac evaluate`."""
+
+import json
+import math
+from typing import Annotated, Any
+
+import typer
+
+from convac.cli.file_options import (
+    DataArgument,
+    DeviceOption,
+    LabelsOption,
+    MissingColumnsOption,
+    ModelArgument,
+    SeedOption,
+    TargetOption,
+    reads_files,
+)
+from convac.cli.options import JsonOption
+
+
+@reads_files
+def evaluate(
+    model: ModelArgument,
+    data: DataArgument,
+    target: TargetOption = None,
+    labels: LabelsOption = None,
+    missing: Annotated[
+        str, typer.Option(metavar="SHARES", help="The shares of values to hide, such as 0,0.5.")
+    ] = "0",
+    pattern: Annotated[
+        str, typer.Option(metavar="KIND", help="Hide values at random, or one rectangle an image.")
+    ] = "random",
+    as_json: JsonOption = False,
+    allow_missing_columns: MissingColumnsOption = False,
+    seed: SeedOption = 0,
+    device: DeviceOption = None,
+    *,
+    reading: Any,
+) -> None:
+    """Measure a model's accuracy, or log-likelihood, as values go missing.
+
+    \b
+    convac evaluate model.safetensors test.csv --missing 0,0.25,0.5
+    convac evaluate model.safetensors x.npy --labels y.npy --missing 0.25 --pattern rectangle
+    """
+    shares = [_share(text) for text in missing.split(",")]
+
+    from convac.data.model_inputs import Request
+    from convac.estimators.on_files.evaluation import evaluate_file
+    from convac.estimators.on_files.fitted import load_fitted
+
+    request = Request(data, reading, allow_missing_columns, labels=labels, target=target)
+    result = evaluate_file(load_fitted(model, device), request, shares, pattern, seed)
+    measures = {name: means for name, means in result.items() if isinstance(means, dict)}
+    if as_json:  # JSON has no infinity
+        for means in measures.values():
+            means.update({share: None for share, mean in means.items() if math.isinf(mean)})
+        print(json.dumps(result))
+        return
+    print("missing", *(f"{name.replace('_', '-'):>14}" for name in measures))
+    for share in dict.fromkeys(shares):
+        print(f"{share:7g}", *(f"{means[str(share)]:14.4f}" for means in measures.values()))
+
+
+def _share(text: str) -> float:
+    try:
+        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        share = math.nan
+    if not 0 <= share <= 1:
+        raise ValueError(f"--missing takes shares from 0 to 1, such as 0,0.5, not {text!r}")
+    return share

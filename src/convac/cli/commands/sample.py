@@ -1,0 +1,30 @@
+"""`convac sample`."""
+
+from typing import Annotated
+
+import typer
+
+from convac.cli.file_options import DeviceOption, ModelArgument, OutputOption, SeedOption
+
+
+def sample(
+    model: ModelArgument,
+    count: Annotated[int, typer.Option("--count", "-n", min=1, help="How many samples.")],
+    output: OutputOption = None,
+    seed: SeedOption = 0,
+    device: DeviceOption = None,
+) -> None:
+    """Draw new rows or images from a density model.
+
+    \b
+    convac sample density.safetensors -n 1000 -o rows.csv
+    convac sample density.safetensors -n 64 -o images.png
+    """
+    from convac.data.atomic import check_outputs
+
+    check_outputs([output], inputs=[model], folder=True)
+
+    from convac.estimators.on_files.fitted import load_fitted
+    from convac.estimators.on_files.generation import sample_file
+
+    sample_file(load_fitted(model, device), count, output, seed)

@@ -1,0 +1,104 @@
+"""The arguments and options that the commands on data files share."""
+
+import functools
+import inspect
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from convac.cli.options import parse_numbers
+
+
+def option(name: str, metavar: str, description: str) -> Any:
+    """Describe an option that takes a value."""
+    return typer.Option(*name.split(), metavar=metavar, help=description, show_default=False)
+
+
+ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="A file from `convac fit`.")]
+DataArgument = Annotated[
+    Path,
+    typer.Argument(
+        metavar="DATA",
+        help="A table (CSV, TSV, Parquet, ARFF, xlsx), arrays (IDX, NPY, NPZ), or pictures.",
+    ),
+]
+OutputOption = Annotated[
+    Path | None,
+    option("--output -o", "FILE", "Its ending sets the format. Without it: CSV, on the screen."),
+]
+TargetOption = Annotated[
+    str | None,
+    option(
+        "--target",
+        "COLUMN",
+        "The labels: a column's name, its number from 1, 'last', a range of one-hot columns such "
+        "as 257-266, or an array of an NPZ file.",
+    ),
+]
+LabelsOption = Annotated[Path | None, option("--labels", "FILE", "A file of labels.")]
+MissingColumnsOption = Annotated[
+    bool,
+    typer.Option("--allow-missing-columns", help="Treat columns that DATA lacks as missing."),
+]
+SeedOption = Annotated[int, typer.Option("--seed", min=0, max=2**32 - 1, help="The random seed.")]
+DeviceOption = Annotated[str | None, option("--device", "NAME", "cpu, cuda or cuda:1.")]
+
+_Text, _Texts = str | None, list[str] | None
+_READING = {
+    "separator": (_Text, option("--separator", "MARK", "Between cells: , ; | tab or space.")),
+    "header": (
+        bool | None,
+        typer.Option("--header/--no-header", help="Whether the table has one.", show_default=False),
+    ),
+    "skip_rows": (int | None, option("--skip-rows", "COUNT", "Rows above the table.")),
+    "encoding": (_Text, option("--encoding", "NAME", "If not UTF-8: cp1252, utf-16 ...")),
+    "decimal": (_Text, option("--decimal", "MARK", "The decimal mark: . or ,")),
+    "gap": (_Texts, option("--gap", "TEXT", "A further mark of a gap, such as -999. Repeatable.")),
+    "not_gap": (_Texts, option("--not-gap", "TEXT", "A usual mark, such as NA, that is a value.")),
+    "sheet": (_Text, option("--sheet", "NAME", "The sheet of a workbook.")),
+    "split": (_Text, option("--split", "NAME", "train, val or test, in an NPZ file or a folder.")),
+    "transparent": (
+        _Text,
+        option("--transparent", "KIND", "Transparent pixels are missing, white or black."),
+    ),
+    "resize": (_Text, option("--resize", "HxW", "Scale every picture to this size.")),
+}
+
+
+def reads_files(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the options that say how to read a file. It gets them as `reading`."""
+
+    @functools.wraps(command)
+    def with_reading(**given: Any) -> None:
+        from convac.data.reading import Reading
+
+        chosen = {name: value for name in _READING if (value := given.pop(name)) is not None}
+        if mark := chosen.get("separator"):
+            chosen["separator"] = {"tab": "\t", "\\t": "\t", "space": " "}.get(mark, mark)
+        if "resize" in chosen:
+            chosen["resize"] = parse_numbers("--resize", chosen["resize"], "28x28")
+        command(**given, reading=Reading(**chosen))
+
+    own = inspect.signature(command).parameters
+    parameters = [parameter for name, parameter in own.items() if name != "reading"] + [
+        inspect.Parameter(
+            name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=None,
+            annotation=Annotated[kind, described],
+        )
+        for name, (kind, described) in _READING.items()
+    ]
+    with_reading.__annotations__ = {
+        parameter.name: parameter.annotation for parameter in parameters
+    }
+    vars(with_reading)["__signature__"] = inspect.Signature(parameters)
+    return with_reading
+
+
+def is_first_process() -> bool:
+    """Under `torchrun`, only the first of the processes writes."""
+    return "WORLD_SIZE" not in os.environ or os.environ.get("RANK", "0") == "0"

@@ -1,0 +1,145 @@
+"""Class labels: from a column, from one-hot columns, or from a file of their own."""
+
+import logging
+import re
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from convac.data.arrays import Archive, Array, StoredArray
+from convac.data.cells import fold, readings
+from convac.data.reading import Reading, kind_of, listed
+from convac.data.tables import Table, open_table
+
+Labels = Array
+"""One object a row; None where a row has no label."""
+
+UNLABELLED, UNKNOWN = -1, -2
+
+_log = logging.getLogger(__name__)
+
+
+def label_key(label: object) -> str | float:
+    """Return what is left of a label when its spelling does not count.
+
+    >>> label_key(">50K.") == label_key(" >50k"), label_key("1.0") == label_key(1)
+    (True, True)
+    """
+    text = fold(str(label))
+    numbers = set(readings(text).values()) if re.fullmatch(r"[0-9.,+-]{1,15}", text) else set()
+    return float(numbers.pop()) if len(numbers) == 1 else text.removesuffix(".")
+
+
+def labels_in(columns: pd.DataFrame, where: str) -> Labels:
+    """Return the labels in one column, or in one column per class that holds 0 or 1."""
+    if columns.shape[1] == 1:
+        return columns.iloc[:, 0].astype(object).to_numpy(na_value=None, copy=True)
+    marks = np.column_stack([_marks(column) for _, column in columns.items()])
+    wrong = ~np.isin(marks, (0, 1)).all(axis=1) | (marks.sum(axis=1) > 1)
+    if wrong.any():
+        raise ValueError(
+            f"Labels in several columns must be one 1 and otherwise 0, and {where} has a row "
+            f"{listed(columns.iloc[wrong.argmax()].tolist())}. Give one label a row."
+        )
+    unnamed = all(re.fullmatch(r"(column_)?\d+", str(name)) for name in columns)
+    classes = np.array(range(marks.shape[1]) if unnamed else columns.columns, dtype=object)
+    return np.where(marks.any(axis=1), classes[marks.argmax(axis=1)], np.array(None))
+
+
+def _marks(column: "pd.Series[Any]") -> Array:
+    codes, values = pd.factorize(column)
+    meanings = {0: 0, 1: 1, "false": 0, "true": 1}
+    return np.array([*(meanings.get(label_key(value), -1) for value in values), 0])[codes]
+
+
+def read_labels(
+    path: Path, target: str | None, reading: Reading, split: str | None, names: list[str] | None
+) -> Labels:
+    """Read a file of labels. If the samples are pictures with these `names`, match rows by name."""
+    kind = kind_of(path)
+    if kind in ("idx", "npy", "npz"):
+        if kind == "npz":
+            array = Archive.open(path, None, split or "train").labels(target)
+        else:
+            array = StoredArray.open(path)
+        if len(array.shape) > 2:
+            raise ValueError(f"{array} has the shape {array.shape}: it holds images, not labels.")
+        values = array.read().reshape(array.shape[0], -1)
+        columns = pd.DataFrame(values.astype(str) if values.dtype.kind == "S" else values)
+        return labels_in(columns, str(array))
+    options = Reading(encoding=reading.encoding, gap=reading.gap, not_gap=reading.not_gap)
+    table = open_table(path, options)
+    columns = table.read(table.names, categorical=table.names)
+    if names is not None and len(columns.columns) > 1:
+        columns = _by_picture(columns, names, path)
+    if target is None and len(columns.columns) > 1:
+        raise ValueError(
+            f"'{path}' has the columns {listed(list(columns))}. Name the labels' with --target."
+        )
+    return labels_in(columns if target is None else columns[targets(table, target)], f"'{path}'")
+
+
+def _by_picture(columns: pd.DataFrame, names: list[str], path: Path) -> pd.DataFrame:
+    """Put rows in the order of the pictures, by the column that names their files."""
+    files = [PurePosixPath(name) for name in names]
+    for spelled in (names, [file.name for file in files], [file.stem for file in files]):
+        for name, column in columns.items():
+            enough = 2 * column.isin(spelled).sum() > min(len(column), len(names))
+            if enough and column.is_unique and len(set(spelled)) == len(spelled):
+                return columns.astype({name: str}).set_index(name).reindex(spelled)
+    raise ValueError(f"No column of '{path}' names each picture once, such as {names[0]!r}.")
+
+
+def targets(table: Table, target: str) -> list[str]:
+    """Return the column that `target` means, or the one-hot columns in a range such as 257-266."""
+    ends = re.fullmatch(r"([0-9]+)-([0-9]+)", target)
+    if not ends or table.match(target):
+        return [table.find(target)]
+    first, last = map(int, ends.groups())
+    if not 1 <= first < last <= len(table.names):
+        raise ValueError(f"'{table.path}' has the columns 1-{len(table.names)}, not {target}.")
+    return table.names[first - 1 : last]
+
+
+def classes_of(labels: Labels, where: str, merge: bool) -> Array:
+    """Return labels without gaps as integers or text, to train on.
+
+    With `merge`, as for typed labels, spellings of one label become its commonest.
+    """
+    codes, values = pd.factorize(labels)
+    counts = np.bincount(codes)
+    keys = [label_key(value) for value in values]
+    fractions = any(isinstance(key, float) and not key.is_integer() for key in keys)
+    if len(values) > (20 if fractions else max(50, len(labels) // 2)):
+        raise ValueError(
+            f"{where} has {len(values):,} different labels, such as {listed(values[:3].tolist())}: "
+            "measurements or IDs, not classes. Choose other labels, or group these."
+        )
+    padded = any(re.fullmatch("0[0-9]+", str(value)) for value in values)
+    if all(isinstance(key, float) for key in keys) and not (fractions or padded):
+        return np.array(keys, np.int64)[codes]
+    if all(isinstance(value, bool) for value in values):
+        return labels.astype(bool)
+    names = [str(value) for value in values]
+    commonest: dict[str | float, int] = {}
+    for code in np.argsort(-counts, kind="stable") if merge else ():
+        usual = commonest.setdefault(keys[code], code)
+        # "a" and "A", or "Aa" and "aa", can be classes of their own unless one is a rare slip.
+        if usual != code and (len(names[code]) > 2 or 10 * counts[code] <= counts[usual]):
+            _log.info(f"Labels {names[code]!r} read as {names[usual]!r}: {counts[code]:,}.")
+            names[code] = names[usual]
+    return np.array(names, dtype=object)[codes]
+
+
+def class_numbers(labels: Labels, classes: Sequence[object]) -> Array:
+    """Return each label's place among a model's `classes`, or UNLABELLED or UNKNOWN."""
+    exact = {str(name): number for number, name in enumerate(classes)}
+    keyed: dict[str | float, int] = {}
+    for number, key in enumerate(map(label_key, classes)):
+        keyed[key] = UNKNOWN if key in keyed else number
+    codes, values = pd.factorize(labels)
+    found = [exact.get(str(value), keyed.get(label_key(value), UNKNOWN)) for value in values]
+    return np.array([*found, UNLABELLED])[codes]

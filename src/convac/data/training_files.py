@@ -1,0 +1,168 @@
+"""From the files that `fit` is given to samples, labels, and what the model must remember."""
+
+import dataclasses
+import logging
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, final
+
+import numpy as np
+import pandas as pd
+
+from convac.data.arrays import Archive, Array, open_array
+from convac.data.labels import Labels, classes_of, labels_in, read_labels, targets
+from convac.data.reading import TABLE_KINDS, Reading, kind_of, listed
+from convac.data.tables import open_table
+
+_log = logging.getLogger(__name__)
+
+
+@final
+@dataclass(frozen=True)
+class Source:
+    """What a model remembers of its training file, so that later files read the same way."""
+
+    columns: list[str] = field(default_factory=list)
+    """All of the table's columns, in order."""
+    target: list[str] = field(default_factory=list)
+    """The columns, or the array, that held the labels."""
+    numbers: list[str] = field(default_factory=list)
+    """The columns that held only numbers."""
+    ignored: list[str] = field(default_factory=list)
+    gap: list[str] = field(default_factory=list)
+    not_gap: list[str] = field(default_factory=list)
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> "Source":
+        """Rebuild what a model file holds."""
+        lists = {part.name: stored.get(part.name, []) for part in dataclasses.fields(cls)}
+        for name, value in lists.items():
+            if not (isinstance(value, list) and all(isinstance(item, str) for item in value)):
+                raise ValueError(f"The model file is damaged: its {name!r} is not a list of text.")
+        return cls(**lists)
+
+
+@final
+@dataclass(frozen=True)
+class Selection:
+    """Which parts of the files are labels and which are samples."""
+
+    target: str | None = None
+    labels: Path | None = None
+    ignore: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+    shape: tuple[int, ...] | None = None
+    """The shape of the image that each row spells out."""
+    unlabelled: bool = False
+    """Whether to disregard the names of picture folders."""
+
+
+@final
+@dataclass(frozen=True)
+class Samples:
+    """Samples with their labels, if they have any."""
+
+    X: pd.DataFrame | Array
+    y: Labels | None
+    source: Source
+    categorical: Sequence[str] = ()
+    """The columns that the user declared to be categories."""
+
+
+def read_training(path: Path, selection: Selection, reading: Reading) -> Samples:
+    """Read all samples. Rows without a label are counted, reported and left out."""
+    kind = kind_of(path)
+    if kind in TABLE_KINDS:
+        samples = _table(path, selection, reading)
+    elif selection.ignore or selection.categorical:
+        raise ValueError(f"--ignore and --categorical name columns, and '{path}' is no table.")
+    else:
+        samples = (_pictures if kind == "pictures" else _arrays)(path, selection, reading)
+    X, y = samples.X, samples.y
+    if selection.shape is not None:
+        X = _as_images(X, selection.shape, path)
+    if y is None:
+        return dataclasses.replace(samples, X=X)
+    where = selection.labels or path
+    check_label_count(len(y), len(X), where, path)
+    labelled = ~pd.isna(y)
+    if not labelled.any():
+        raise ValueError(f"No row of '{where}' has a label. Choose another column with --target.")
+    if not labelled.all():
+        _log.info(f"Rows without a label, left out: {len(y) - labelled.sum():,} of {len(y):,}.")
+        X, y = X[labelled], y[labelled]
+    typed = kind_of(where) in TABLE_KINDS
+    return dataclasses.replace(samples, X=X, y=classes_of(y, f"'{where}'", merge=typed))
+
+
+def check_label_count(labels: int, samples: int, labels_path: Path, path: Path) -> None:
+    """Refuse labels that belong to other samples."""
+    if labels != samples:
+        raise ValueError(
+            f"'{labels_path}' has {labels:,} labels, and '{path}' has {samples:,} samples. "
+            "Give the labels that belong to it."
+        )
+
+
+def _table(path: Path, selection: Selection, reading: Reading) -> Samples:
+    table = open_table(path, reading)
+    inside = selection.target is not None and selection.labels is None
+    target = targets(table, selection.target or "") if inside else []
+    ignored = [table.find(name) for name in selection.ignore]
+    categorical = {table.find(name) for name in selection.categorical}
+    if inside and target != [selection.target]:
+        _log.info(f"The labels are in {listed(target, most=2)}.")
+    names = [name for name in table.names if name in target or name not in ignored]
+    frame = table.read(names, categorical.union(target))
+    X = frame.drop(columns=target, errors="ignore")
+    if X.columns.empty:
+        raise ValueError(f"'{path}' has no columns to learn from. Is --separator needed?")
+    y = labels_in(frame.reindex(columns=target), f"'{path}'") if inside else None
+    if selection.labels is not None:
+        y = read_labels(selection.labels, selection.target, reading, None, None)
+    numbers = list(X.select_dtypes("number").columns)
+    gaps = list(reading.gap), list(reading.not_gap)
+    declared = sorted(categorical.intersection(X.columns))
+    return Samples(X, y, Source(table.names, target, numbers, ignored, *gaps), declared)
+
+
+def _arrays(path: Path, selection: Selection, reading: Reading) -> Samples:
+    array = open_array(path, reading.split)
+    archive = Archive.open(path, reading.split, "train") if array.member else None
+    labels = selection.labels or (path if archive and selection.target is not None else None)
+    if labels is None and selection.target is not None:
+        raise ValueError(f"'{path}' has no columns for --target. Give a file with --labels.")
+    if labels is None and archive and archive.has_labels:
+        name = archive.labels(None).member
+        _log.info(f"Fitting a density model. For a classifier, add --target {name}.")
+    split = archive.split if archive else None
+    y = labels and read_labels(labels, selection.target, reading, split, None)
+    target = [selection.target] if selection.target is not None else []
+    return Samples(array.read(), y, Source(target=target))
+
+
+def _pictures(path: Path, selection: Selection, reading: Reading) -> Samples:
+    from convac.data.pictures import Pictures
+
+    pictures = Pictures.open(path, reading, "train")
+    y = None
+    if selection.labels not in (None, path):
+        y = read_labels(selection.labels or path, selection.target, reading, None, pictures.names)
+    elif any(pictures.folders) and not selection.unlabelled:
+        y = np.array(pictures.folders, dtype=object)
+    elif selection.target is not None or selection.labels is not None:
+        raise ValueError(f"'{path}' has no folder per class. Give a file with --labels.")
+    return Samples(pictures.read(), y, Source())
+
+
+def _as_images(X: pd.DataFrame | Array, shape: tuple[int, ...], path: Path) -> Array:
+    if isinstance(X, pd.DataFrame) and len(others := X.select_dtypes(exclude="number").columns):
+        raise ValueError(f"Column {others[0]!r} of '{path}' holds no pixels. Give it to --ignore.")
+    if (values := math.prod(X.shape[1:])) != math.prod(shape):
+        raise ValueError(
+            f"--shape {'x'.join(map(str, shape))} needs {math.prod(shape):,} values a row, and "
+            f"'{path}' has {values:,}."
+        )
+    return np.asarray(X).reshape(len(X), *shape)

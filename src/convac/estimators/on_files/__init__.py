@@ -1,0 +1,1 @@
+"""Estimators applied to files, a batch at a time: what the commands call."""

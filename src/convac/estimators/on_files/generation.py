@@ -1,0 +1,165 @@
+"""Values that a model makes up: for the gaps in a file, or as new samples."""
+
+import itertools
+import logging
+import math
+from collections import Counter
+from collections.abc import Iterator
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from convac.data.array_output import check_array_output, write_arrays
+from convac.data.arrays import CHUNK_VALUES, Array
+from convac.data.model_inputs import Batch, Input, Request, sample_shape
+from convac.data.reading import listed
+from convac.data.schema import Schema
+from convac.data.schema_images import ImageSchema
+from convac.data.schema_numbers import Numbers
+from convac.data.table_output import as_text, write_table
+from convac.data.tables import Table
+from convac.data.tidy import Column, is_text
+from convac.estimators.on_files.fitted import Fitted, input_for
+
+_log = logging.getLogger(__name__)
+
+
+def impute_file(
+    model: Fitted, request: Request, output: Path | None, method: str, seed: int, uncertainty: bool
+) -> None:
+    """Write a file with its gaps filled. Every other cell stays as it was typed."""
+    _require(model, "impute")
+    opened = input_for(model, request, whole=True)
+    filled = (
+        (batch, model.impute(batch.X, method=method, random_state=state))
+        for batch, state in zip(opened.batches, _seeds(seed), strict=False)
+    )
+    if table := opened.table:
+        rows = _completed_rows(model, opened, table, filled, uncertainty)
+        separator = table.separator if table.separator in ";|" else ","
+        write_table(output, rows, table.header is not None, separator)
+        return
+    if uncertainty:
+        raise ValueError("--uncertainty adds columns to a table. For arrays, use Python.")
+    count = opened.count or 0
+    check_array_output(output, sample_shape(model.schema_), count)
+    # Bytes cannot hold a gap, so one folder may give batches of bytes and batches of floats.
+    arrays = (values.astype(np.float32) if opened.names else values for _, values in filled)
+    write_arrays(output, arrays, count, _black_and_white(model.schema_), opened.names)
+
+
+def sample_file(model: Fitted, count: int, output: Path | None, seed: int) -> None:
+    """Write `count` new samples."""
+    _require(model, "sample")
+    schema, shape = model.schema_, sample_shape(model.schema_)
+    step = max(1, CHUNK_VALUES // max(math.prod(shape), 64))
+    drawn = (
+        model.sample(min(step, count - start), random_state=state)
+        for start, state in zip(range(0, count, step), _seeds(seed), strict=False)
+    )
+    if isinstance(schema, ImageSchema) or not schema.named:
+        check_array_output(output, shape, count)
+        write_arrays(output, drawn, count, _black_and_white(schema))
+        return
+    decimals = _decimals(schema)
+    tables = (
+        pa.table({name: _rounded(cells, decimals.get(name)) for name, cells in frame.items()})
+        for frame in drawn
+    )
+    write_table(output, tables)
+
+
+def _require(model: Fitted, ability: str) -> None:
+    if not hasattr(model, ability):
+        raise ValueError(
+            f"A {type(model).__name__} cannot {ability}. Fit a density model: "
+            "`convac fit DATA -o MODEL`, without --target or --labels."
+        )
+
+
+def _seeds(seed: int) -> Iterator[int]:
+    """Yield a seed for each batch. A small file's result is what Python gives for `seed`."""
+    rng = np.random.default_rng(seed)
+    return itertools.chain([seed], iter(lambda: int(rng.integers(2**32)), None))
+
+
+def _black_and_white(schema: Schema) -> tuple[float, float]:
+    if not isinstance(schema, ImageSchema) or (schema.low >= 0 and 32 < schema.high <= 255):
+        return 0, 255
+    return schema.low, schema.high
+
+
+def _decimals(schema: Schema) -> dict[str, int]:
+    """Return how many decimals each column of numbers had in training."""
+    return {
+        column.name: max(-int(Decimal(repr(edge)).as_tuple().exponent) for edge in column.highs)
+        for column in (() if isinstance(schema, ImageSchema) else schema.columns)
+        if isinstance(column, Numbers) and column.kind == "number"
+    }
+
+
+def _rounded(cells: "pd.Series[Any]", decimals: int | None) -> Column:
+    if cells.dtype.kind == "f" and decimals is not None and 0 < decimals < 15:
+        cells = cells.round(decimals) + 0.0  # adding zero turns -0.0 into 0.0
+    column = pa.array(cells, from_pandas=True)
+    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+
+
+def _completed_rows(
+    model: Fitted,
+    opened: Input,
+    table: Table,
+    filled: Iterator[tuple[Batch, pd.DataFrame | Array]],
+    uncertainty: bool,
+) -> Iterator[pa.Table]:
+    def as_frame(X: pd.DataFrame | Array) -> pd.DataFrame:
+        flat = X if isinstance(X, pd.DataFrame) else X.reshape(len(X), -1)
+        return pd.DataFrame(flat, columns=list(opened.columns))
+
+    decimals, comma = _decimals(model.schema_), table.tidier.spelling.decimal == ","
+    done, left = 0, Counter[str]()
+    for batch, values in filled:
+        assert batch.chunk is not None
+        names, columns = list(table.header or table.names), list(batch.chunk.columns)
+        given, complete = as_frame(batch.X), as_frame(values)
+        for name, found in opened.columns.items():
+            gaps = given[name].isna().to_numpy()
+            known = gaps & complete[name].notna().to_numpy() if gaps.any() else gaps
+            done, left[name] = done + known.sum(), left[name] + (gaps & ~known).sum()
+            if found is None:
+                names.append(name)
+                columns.append(pa.nulls(len(gaps), pa.large_string()))
+            if known.any():
+                place = -1 if found is None else table.places[found]
+                fills = _rounded(complete[name][known], decimals.get(name))
+                columns[place] = _with_fills(columns[place], known, fills, comma)
+        for name, doubt in as_frame(model.uncertainty(batch.X)).items() if uncertainty else ():
+            names.append(f"uncertainty({name})")
+            text = as_text(pa.array(doubt.to_numpy(np.float32), from_pandas=True))
+            columns.append(pc.replace_substring(text, ".", ",") if comma else text)
+        yield pa.table(columns, names=names)
+    _log.info(f"Gaps filled: {done:,}.")
+    if left.total():
+        _log.info(
+            f"Gaps left in {listed(list(+left))}, whose values are not modelled: {left.total():,}."
+        )
+
+
+def _with_fills(typed: Column, places: Array, fills: Column, comma: bool) -> Column:
+    """Put `fills` into a column, spelled as its other cells are."""
+    is_fraction = pa.types.is_floating(fills.type)
+    if pa.types.is_null(typed.type):
+        typed = typed.cast(pa.large_string())
+    if is_text(typed):
+        fills = as_text(fills)
+        fills = pc.replace_substring(fills, ".", ",") if comma and is_fraction else fills
+    elif is_fraction and pa.types.is_integer(typed.type):
+        fills = pc.round(fills)
+    elif is_text(fills) and pa.types.is_temporal(typed.type):
+        fills = pa.array(pd.to_datetime(fills.to_pandas()))
+    return pc.replace_with_mask(typed, pa.array(places), fills.cast(typed.type))
