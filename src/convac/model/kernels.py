@@ -164,8 +164,8 @@ class SineCosine(Representation):
 
     def _norms(self) -> Tensor:
         sines = self.sines.double()
-        below = (sines + 1).lgamma() + (self.degree - sines + 1).lgamma()
-        return ((math.lgamma(self.degree + 1) - below) / 2).sum(1).exp()
+        below: Tensor = (sines + 1).lgamma() + (self.degree - sines + 1).lgamma()
+        return ((below - math.lgamma(self.degree + 1)) * -0.5).sum(1).exp()
 
 
 @final

@@ -10,7 +10,17 @@ from convac.structure.regions import Indices
 Value = TypeVar("Value")
 
 
-class Algebra(Protocol[Value]):
+class BlockAlgebra(Protocol[Value]):
+    """The part of an `Algebra` that acts on each row alone."""
+
+    def convolve(self, groups: Sequence[Value], weights: Weights) -> Value:
+        """Multiply each row's concatenated groups by its matrix, and apply any activation."""
+
+    def merge(self, summands: Sequence[Value], weights: Weights) -> Value:
+        """Add the summands channel by channel, each weighted by a column of the row's matrix."""
+
+
+class Algebra(BlockAlgebra[Value], Protocol[Value]):
     """A number system. A `Value` holds one channel group of several regions, a row for each."""
 
     def take(self, value: Value, selections: Sequence[Indices]) -> list[Value]:
@@ -19,14 +29,8 @@ class Algebra(Protocol[Value]):
     def join(self, values: Sequence[Value]) -> Value:
         """Put the rows of several values one after another."""
 
-    def convolve(self, groups: Sequence[Value], weights: Weights) -> Value:
-        """Multiply each row's concatenated groups by its matrix, and apply any activation."""
-
     def pool(self, value: Value, windows: Indices, kind: str) -> Value:
         """Pool the rows of each of the (windows, size), channel by channel."""
-
-    def merge(self, summands: Sequence[Value], weights: Weights) -> Value:
-        """Add the summands channel by channel, each weighted by a column of the row's matrix."""
 
 
 def walk(plan: Plan, algebra: Algebra[Value], leaves: Value) -> Value:
@@ -50,17 +54,20 @@ def walk_levels(plan: Plan, algebra: Algebra[Value], leaves: Value) -> Iterator[
         taken = [algebra.take(group, list(readers[number].values())) for group in groups]
         for reader, parts in zip(readers[number], zip(*taken, strict=True), strict=True):
             waiting[number, reader] = parts
-        edges = [_block(algebra, link, waiting.pop((link.source, number))) for link in level.links]
+        edges = [
+            run_block(algebra, link, waiting.pop((link.source, number))) for link in level.links
+        ]
         groups = _pool(algebra, level, [algebra.join(parts) for parts in zip(*edges, strict=True)])
-        groups = _add(algebra, level.addition, _blend(algebra, level, groups))
+        groups = add_skips(algebra, level.addition, _blend(algebra, level, groups))
         yield groups
 
 
-def _block(algebra: Algebra[Value], link: Link, groups: Sequence[Value]) -> Sequence[Value]:
+def run_block(algebra: BlockAlgebra[Value], link: Link, groups: Sequence[Value]) -> Sequence[Value]:
+    """Return the groups that leave a link's convolutions, from those that enter them."""
     for step in link.steps:
         convolved = algebra.convolve([groups[position] for position in step.reads], step.weights)
         groups = [convolved, *(groups[position] for position in step.keeps)]
-        groups = _add(algebra, step.addition, groups)
+        groups = add_skips(algebra, step.addition, groups)
     return groups
 
 
@@ -82,7 +89,10 @@ def _blend(algebra: Algebra[Value], level: Level, groups: list[Value]) -> list[V
     return [algebra.join(list(blended(position))) for position in range(len(groups))]
 
 
-def _add(algebra: Algebra[Value], addition: Addition | None, groups: list[Value]) -> list[Value]:
+def add_skips(
+    algebra: BlockAlgebra[Value], addition: Addition | None, groups: list[Value]
+) -> list[Value]:
+    """Return the groups after an addition, if there is one."""
     if addition is None:
         return groups
     total = algebra.merge([groups[position] for position in addition.groups], addition.weights)
