@@ -1,0 +1,126 @@
+import itertools
+import math
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+from convac import Architecture, ConvAC, Geometry, dense_gain
+from convac.theory.gain import parameter_ratio
+from convac.theory.printed import printed_values
+from tests.theory.oracle import true_rank
+
+
+def standard(architecture, first):
+    widths = [math.ceil(Fraction(first * w, architecture.widths[0])) for w in architecture.widths]
+    return Architecture(
+        architecture.geometry, architecture.features, widths, sharing=architecture.sharing
+    )
+
+
+def least_width(architecture):
+    """The least first width whose rank is as high across every partition."""
+    count, first = architecture.geometry.patch_count, 1
+    for size in range(count - 1):
+        for others in itertools.combinations(range(1, count), size):
+            rank = true_rank(architecture, [0, *others])
+            while true_rank(standard(architecture, first), [0, *others]) < rank:
+                first += 1
+    return first
+
+
+def random_network(seed):
+    rng = np.random.default_rng(seed)
+    geometry = [
+        Geometry.sequence(4),
+        Geometry.sequence(4),
+        Geometry.sequence(5),
+        Geometry.sequence(6, 3),
+        Geometry.shallow(4),
+        Geometry.blend(Geometry.square(4), Geometry.mirror(4)),
+    ][seed % 6]
+    features = int(rng.integers(2, 5 if geometry.patch_count == 4 else 4))
+    options = {
+        "widths": rng.integers(1, 5, geometry.depth).tolist(),
+        "growth": int(rng.integers(1, 4)),
+        "sharing": str(rng.choice(["none", "none", "full", "window"])),
+        "block_size": int(rng.choice([1, 1, 1, 2])),
+    }
+    if rng.random() < 0.15:
+        options |= {"widths": features, "skip_merge": "add"}
+    return Architecture(geometry, features, **options)
+
+
+@pytest.mark.parametrize("seed", range(48))
+def test_bounds_contain_the_width_that_brute_force_demands(seed):
+    architecture = random_network(seed)
+    gain = dense_gain(architecture)
+    assert gain.width_lower <= least_width(architecture) <= gain.width_upper
+    if gain.width_lower > 1:
+        narrower = standard(architecture, gain.width_lower - 1)
+        reached, allowed = gain.witness_ranks
+        assert true_rank(architecture, gain.witness) >= reached > allowed
+        assert allowed >= true_rank(narrower, gain.witness)
+
+
+@pytest.mark.parametrize(("features", "width", "lower", "upper"), [(4, 1, 4, 5), (2, 2, 2, 2)])
+def test_two_levels_with_one_skip(features, width, lower, upper):
+    gain = dense_gain(Architecture.from_decay(2, width, growth=1, features=features))
+    assert gain.weak == gain.strong == (gain.lower, gain.upper) == (lower, upper)
+    assert isinstance(gain.lower, Fraction)
+
+
+@pytest.mark.parametrize("growth", [0, 1, 2])
+def test_real_size(growth):
+    gain = dense_gain(Architecture.from_decay(10, 64, growth=growth))
+    assert gain.exact and gain.lower == 1 + growth
+    assert (gain.parameter_ratio is None) == (growth == 0)
+
+
+def test_a_model_gains_only_from_independent_features():
+    architecture = Architecture.from_decay(2, 1, growth=1, features=4)
+    assert dense_gain(ConvAC(architecture, "categorical", levels=2)).lower == 2
+
+
+def test_parameter_ratio_counts_real_weights():
+    architecture = Architecture.from_decay(3, 4, 0.5, 2, features=3, outputs=5)
+    plain = 8 * 3 * 4 + 4 * 4 * 2 + 2 * 2 * 1 + 1 * 5
+    wide = 8 * 3 * 6 + 4 * 6 * 3 + 2 * 3 * 2 + 2 * 5
+    added = 4 * 2 * 3 + 2 * 1 * (4 + 3) + 5 * (2 + 4)
+    assert parameter_ratio(architecture, Fraction(3, 2)) == Fraction(wide - plain, added)
+
+
+def test_printed_values_name_their_unmet_conditions():
+    printed = printed_values(Architecture.from_decay(3, 4, 2, 2), Fraction(2))
+    assert printed["Equation 13"].value == 4**4 * 8**2 * 16
+    assert printed["Theorem 5.1"].unmet == ("r <= M", "lambda <= 1")
+    assert "k = 1" in printed["Theorem 5.2"].unmet
+    uneven = Architecture(Geometry.square((8, 8)), widths=(1, 2, 3), growth=1)
+    assert all(said.value is None for said in dense_gain(uneven).printed.values())
+
+
+def test_a_printed_value_is_never_the_answer():
+    gain = dense_gain(Architecture.from_decay(2, 1, growth=1, features=4))
+    answer, printed = str(gain).split("As printed in the paper")
+    assert "4 to 5" in answer and "Theorem" not in answer
+    assert "Theorem 5.3: strong gain 2 (conditions met)" in printed
+
+
+def test_decays_that_give_whole_widths():
+    assert Architecture.from_decay(3, 9, 1 / 3).widths == (9, 3, 1)
+    assert Architecture.from_decay(3, 4, Fraction(3, 2)).widths == (4, 6, 9)
+
+
+@pytest.mark.parametrize(
+    ("attempt", "message"),
+    [
+        (lambda: Architecture.from_decay(3, 6, 0.5), "gives 1.5 channels at level 2"),
+        (lambda: Architecture.from_decay(3, 1.5), "width must be a whole number"),
+        (lambda: Architecture.from_decay(3, 4, math.nan), "decay must be a positive number"),
+        (lambda: Architecture.from_decay(2, 4, 1, 1, skip_merge="add"), "cannot be added"),
+        (lambda: dense_gain(Architecture.from_decay(2, 1, 1, 1, skip_pool="max")), "skip_pool"),
+    ],
+)
+def test_refusals(attempt, message):
+    with pytest.raises(ValueError, match=message):
+        attempt()
