@@ -1,0 +1,244 @@
+"""Choose a geometry, widths and growth for a budget, by certified separation rank."""
+
+import functools
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, final
+
+import numpy as np
+
+from convac.structure.architecture import Architecture
+from convac.structure.checks import grid_shape, whole
+from convac.structure.geometry import Geometry, Shape
+from convac.structure.partition import Mask, Part, partition
+from convac.theory.rank import Rank, readable
+from convac.theory.separation import separation_rank
+from convac.theory.widths import filled, improved, narrowest, trimmed
+
+GEOMETRIES = ("square", "mirror", "dilated", "shallow", "square+mirror")
+PARTITIONS = ("checkerboard", "left-right", "centre")
+_DECAYS = (1, 2**0.5, 2, 0.5)
+_GROWTHS = (0, 1, 2)
+_QUERIES = 700
+"""The effort of one search for widths. A move costs a query per partition, and two for its size."""
+
+
+@final
+@dataclass(frozen=True, repr=False)
+class Candidate:
+    """An architecture within the budget, and its rank across each partition."""
+
+    architecture: Architecture
+    ranks: dict[str, Rank]
+
+    @property
+    def parameters(self) -> int:
+        """Its weights, those that blend geometries included."""
+        return self.architecture.plan.weight_count
+
+    def __repr__(self) -> str:
+        return f"Candidate({self.architecture!r}, {self.parameters:,} parameters)"
+
+
+@final
+@dataclass(frozen=True, repr=False)
+class Advice:
+    """Candidates, best first, and the answer in a sentence. `print` shows both."""
+
+    candidates: tuple[Candidate, ...]
+    sentence: str
+
+    @property
+    def best(self) -> Architecture:
+        return self.candidates[0].architecture
+
+    def table(self, count: int = 8) -> str:
+        """Lay out the first candidates as text."""
+        rows = [["geometry", "widths", "growth", "parameters", *self.candidates[0].ranks]]
+        for each in self.candidates[:count]:
+            network = each.architecture
+            described = [network.geometry.name, _widths(network), str(network.growth)]
+            rows.append([*described, f"{each.parameters:,}", *map(str, each.ranks.values())])
+        sizes = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        return "\n".join("  ".join(map(str.ljust, row, sizes)).rstrip() for row in rows)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Describe the advice in JSON's types."""
+        candidates = [
+            {
+                "architecture": each.architecture.to_dict(),
+                "parameters": each.parameters,
+                "ranks": {
+                    name: {key: value for key, value in rank.to_dict().items() if key != "cut"}
+                    for name, rank in each.ranks.items()
+                },
+            }
+            for each in self.candidates
+        ]
+        return {"advice": self.sentence, "candidates": candidates}
+
+    def __str__(self) -> str:
+        return f"{self.table()}\n\n{self.sentence}"
+
+    def __repr__(self) -> str:
+        return f"Advice({self.best!r}, best of {len(self.candidates)})"
+
+
+def advise(
+    shape: Shape,
+    budget: int,
+    partitions: Part | Sequence[Part] | Mapping[str, Part] = PARTITIONS,
+    *,
+    features: int = 2,
+    outputs: int = 1,
+    sharing: str = "none",
+    geometries: str | Geometry | Iterable[str | Geometry] = GEOMETRIES,
+) -> Advice:
+    """Rank geometries, widths and growth rates by the separation ranks that a budget buys.
+
+    Each candidate is scored on each partition by the log of its certified rank, as a share of the
+    best one's. The highest worst share wins, then the highest mean, then the fewest parameters.
+    Widths come from a local search, so better ones may exist.
+
+    Args:
+        shape: The grid of patches.
+        budget: The most weights that the network may have, apart from its representation's.
+        partitions: Those whose sides must interact: one, a list, or a mapping from labels.
+        features: M, as in `Architecture`; likewise `outputs` and `sharing`.
+        geometries: The names or geometries to try.
+
+    >>> advise((4, 4), 1000, "left-right").best.geometry.name
+    'mirror'
+    """
+    budget = whole("budget", budget)
+    masks = _masks(shape, partitions)
+    kinds = [
+        narrowest(Architecture(geometry, features, 1, outputs, sharing, growth))
+        for geometry in _geometries(shape, geometries)
+        for growth in (_GROWTHS[: geometry.depth + 1] if geometry.is_layered else (0,))
+    ]
+    least = min(kind.plan.weight_count for kind in kinds)
+    if budget < least:
+        raise ValueError(f"a budget of {budget:,} is too small: the least network has {least:,}")
+    judge = _Judge(masks)
+    found = _search([kind for kind in kinds if kind.plan.weight_count <= budget], budget, judge)
+    found.sort(key=lambda each: (judge.score(each), -each.plan.weight_count), reverse=True)
+
+    best = found[0]
+    rivals = [each for each in found if bool(each.growth) != bool(best.growth)]
+    is_open = any(judge.score(rival, "upper") > judge.score(best) for rival in rivals)
+    sentence = _sentence(judge.assess(best), judge.assess(rivals[0]) if rivals else None, is_open)
+    return Advice(tuple(map(judge.assess, found)), sentence)
+
+
+@final
+class _Judge:
+    """Scores architectures against the highest rank that some others reach on each partition."""
+
+    def __init__(self, masks: dict[str, Mask]) -> None:
+        self.masks = masks
+        self.peaks = dict.fromkeys(masks, 1)
+        self.assess = functools.cache(self._assess)
+
+    def _assess(self, network: Architecture) -> Candidate:
+        ranks = {
+            name: separation_rank(network, mask, effort=0) for name, mask in self.masks.items()
+        }
+        return Candidate(network, ranks)
+
+    def calibrate(self, networks: Sequence[Architecture]) -> None:
+        for name in self.masks:
+            self.peaks[name] = max(self.assess(each).ranks[name].lower for each in networks)
+
+    def score(self, network: Architecture, bound: str = "lower") -> tuple[float, float]:
+        shares = [
+            math.log(2 * getattr(rank, bound), 2 * self.peaks[name])  # doubled: 1 is no base
+            for name, rank in self.assess(network).ranks.items()
+        ]
+        return min(shares), sum(shares)
+
+
+def _search(kinds: list[Architecture], budget: int, judge: _Judge) -> list[Architecture]:
+    """Return good widths for each kind of network, with equal effort for dense and standard."""
+    tried = [
+        [filled(kind, _profile(kind.geometry.depth, decay), budget) for decay in _DECAYS]
+        for kind in kinds
+    ]
+    judge.calibrate([each for networks in tried for each in networks])
+    found = [max(networks, key=judge.score) for networks in tried]
+
+    def leaders() -> list[Architecture]:
+        sides = ([each for each in found if bool(each.growth) == dense] for dense in (False, True))
+        return [max(side, key=judge.score) for side in sides if side]
+
+    moves = _QUERIES // (len(judge.masks) + 2)
+    for leader in leaders():
+        widths = improved(leader, budget, judge.score, moves).widths
+        for number, kind in enumerate(kinds):
+            if len(kind.widths) == len(widths):
+                found[number] = max(found[number], filled(kind, widths, budget), key=judge.score)
+    judge.calibrate(found)
+    leading = list(map(judge.score, leaders()))
+    return [trimmed(each, judge.score) if judge.score(each) in leading else each for each in found]
+
+
+def _profile(depth: int, decay: float) -> list[float]:
+    return [decay ** min(level, 32) for level in range(depth)]
+
+
+def _masks(shape: Shape, partitions: Any) -> dict[str, Mask]:
+    if not isinstance(partitions, Mapping):
+        is_list = isinstance(partitions, list | tuple)
+        is_one = not is_list or any(isinstance(each, Integral | np.bool_) for each in partitions)
+        partitions = {
+            part if isinstance(part, str) else f"partition {number}": part
+            for number, part in enumerate([partitions] if is_one else partitions, start=1)
+        }
+    if not partitions:
+        raise ValueError("give at least one partition, such as 'left-right'")
+    return {name: partition(shape, part) for name, part in partitions.items()}
+
+
+def _geometries(shape: Shape, given: str | Geometry | Iterable[str | Geometry]) -> list[Geometry]:
+    listed = [given] if isinstance(given, str | Geometry) else given
+    geometries = [Geometry.named(each, shape) if isinstance(each, str) else each for each in listed]
+    if not geometries:
+        raise ValueError("give at least one geometry, such as 'square'")
+    for geometry in geometries:
+        if geometry.shape != grid_shape(shape):
+            raise ValueError(f"{geometry!r} does not have the shape {shape!r}")
+    return list(dict.fromkeys(geometries))
+
+
+def _widths(architecture: Architecture) -> str:
+    widths = architecture.widths
+    return ",".join(map(str, widths[:1] if len(set(widths)) == 1 else widths))
+
+
+def _sentence(best: Candidate, rival: Candidate | None, is_open: bool) -> str:
+    network = best.architecture
+    choice = f"{network.geometry.name} pooling with widths {_widths(network)}"
+    if network.growth:
+        opening, others = f"Connect densely: {choice} and growth {network.growth}", "without"
+    else:
+        opening, others = f"Widen: {choice} and no skips", "with"
+    if rival is None:
+        return f"{opening} is the best that fits, and no candidate with skips does."
+    name = max(
+        best.ranks, key=lambda n: math.log(best.ranks[n].lower) - math.log(rival.ranks[n].lower)
+    )
+    ours, theirs = best.ranks[name].lower, rival.ranks[name].lower
+    if ours > theirs:
+        reason = (
+            f"is certain of rank {readable(ours)} across {name}, against {readable(theirs)} for "
+            f"the best candidate {others} skips"
+        )
+    else:
+        reason = (
+            f"reaches the same ranks as the best candidate {others} skips, with "
+            f"{best.parameters:,} parameters against {rival.parameters:,}"
+        )
+    caveat = f", though the bounds leave room for one {others} skips to do better" * is_open
+    return f"{opening} {reason}{caveat}."

@@ -1,0 +1,74 @@
+"""Search for the widths that make the most of a budget of weights."""
+
+import bisect
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from convac.structure.architecture import Architecture
+from convac.structure.checks import MAX_WIDTH
+from convac.theory.equivalence import useful_widths
+
+Score: TypeAlias = Callable[[Architecture], tuple[float, float]]
+
+_STEPS = (4, 2, 1.4, 1.15)
+
+
+def narrowest(architecture: Architecture) -> Architecture:
+    """Return the architecture at the least widths that keep its outputs independent."""
+    above = reversed(range(architecture.geometry.depth))
+    least = [math.ceil(architecture.outputs ** (0.5**levels)) for levels in above]
+    return architecture.replace(widths=useful_widths(architecture, least))
+
+
+def filled(least: Architecture, profile: Sequence[float], budget: int) -> Architecture:
+    """Return the widest network within the budget whose widths are in the given proportions.
+
+    No level is narrower than in `least`, which must fit, or wider than it can make use of.
+    """
+
+    def scaled(widest: int) -> Architecture:
+        widths = [math.ceil(widest * (share / max(profile))) for share in profile]
+        return least.replace(widths=useful_widths(least, list(map(max, widths, least.widths))))
+
+    scales = range(1, min(budget, MAX_WIDTH) + 1)
+    return scaled(bisect.bisect(scales, budget, key=lambda s: scaled(s).plan.weight_count))
+
+
+def improved(start: Architecture, budget: int, score: Score, moves: int) -> Architecture:
+    """Climb: change one level's share of the budget at a time, for at most `moves` tries."""
+    best, least = start, narrowest(start)
+    for step in _STEPS:
+        before = None
+        while before != score(best):
+            before = score(best)
+            for level in reversed(range(len(best.widths))):
+                for factor in step, 1 / step:
+                    if (moves := moves - 1) < 0:
+                        return best
+                    profile = [w * factor ** (at == level) for at, w in enumerate(best.widths)]
+                    other = filled(least, profile, budget)
+                    # Narrowing at no loss is progress too: it frees weights for later moves.
+                    if score(other) > score(best) or (factor < 1 and score(other) == score(best)):
+                        best = other
+                        break
+    return best
+
+
+def trimmed(architecture: Architecture, score: Score) -> Architecture:
+    """Narrow each level in turn, for as long as the score holds."""
+    widths, wanted = list(architecture.widths), score(architecture)
+
+    def suffices(level: int, width: int) -> bool:
+        trial = [*widths[:level], width, *widths[level + 1 :]]
+        return score(architecture.replace(widths=trial)) >= wanted
+
+    for level, least in reversed(list(enumerate(narrowest(architecture).widths))):
+        holds = functools.partial(suffices, level)
+        if widths[level] > least and holds(widths[level] - 1):
+            narrower = range(widths[level])
+            widths[level] = (
+                least if holds(least) else bisect.bisect(narrower, False, least, key=holds)
+            )
+    return architecture.replace(widths=widths)
