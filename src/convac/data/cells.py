@@ -20,6 +20,8 @@ _DIGITS = {
 }
 _ACCOUNTANTS_MINUS = re.compile(r"\((.+)\)|(.*[0-9])-")
 _TYPOGRAPHY = str.maketrans("\N{MINUS SIGN}\N{RIGHT SINGLE QUOTATION MARK}", "-'")
+_LEADING_ZERO = re.compile(r"0(?<![0-9.,]0)(?=[.,])")
+_ONES = str.maketrans("023456789", "1" * 9)
 _LONGEST_NUMBER = 100
 
 
@@ -77,8 +79,10 @@ class Spelling:
         """Infer the spelling from the distinct values of each column in a file's first rows."""
         marks: set[str] = set()
         for values in columns:
-            marked = [value for value in values if "." in value or "," in value][:50]
-            if all(options := [readings(value) for value in marked]):
+            # Which digits a number has does not matter, and a column has few other differences.
+            shapes = _LEADING_ZERO.sub("", "\n".join(values)).translate(_ONES).split("\n")
+            marked = (shape for shape in set(shapes) if "." in shape or "," in shape)
+            if all(options := [readings(shape) for shape in marked]):
                 marks.update(*(option for option in options if len(option) == 1))
         # In a comma-separated file, "1,2" in quotes may as well be a list: it settles nothing.
         if marks == {"."} or (marks == {","} and separator != ","):

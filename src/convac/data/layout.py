@@ -146,10 +146,10 @@ def _votes(row: list[str], body: list[list[str]]) -> Counter[str]:
         figures = sum(bool(_FIGURE.fullmatch(value)) for value in probe)
         if _FIGURE.fullmatch(cell) and (figures or not values):
             votes["figure"] += 1
+        elif 2 * figures > len(probe) and cell not in values:
+            votes["word"] += 1
         elif fold(cell) in map(fold, distinct := set(values)):
             votes["seen"] += 1
-        elif 2 * figures > len(probe):
-            votes["word"] += 1
         elif 0 < 2 * len(distinct) <= len(values):
             votes["unseen"] += 1
     return votes

@@ -22,11 +22,14 @@ def records(
 
     A row of bare separators between rows of data is a row of gaps, for that is how programs write
     one, and dropping it would shift every later result. Below the data it is a spreadsheet's
-    leftover. A blank line is no row, unless `blank_is_gap`, as in a table of one column.
+    leftover. A blank line is no row, unless `blank_is_gap`, as in a table of one column. A last
+    row of totals is no data either.
     """
     width = layout.width
     named = width > 1 and any(name[:1].isalpha() for name in layout.header or ())
     header = layout.header if named else None
+    total: Record | None = None
+    totals = _TOTALS if width > 1 else set()
     held = given = kept = 0  # held: empty rows that no data has followed yet
     for number, row in itertools.islice(enumerate(rows, 1), layout.start, None):
         if not (row and (row[0].strip() or "".join(row).strip())):
@@ -39,30 +42,28 @@ def records(
         if row == header:
             _log.info(f"Skipped row {number:,} of '{path}', which repeats the header.")
             continue
+        if total:
+            yield total
+            total, totals = None, set()  # not the last row, so "Total" is a mere value here
         if held:
             yield from ((number - before, [""] * width) for before in range(held, 0, -1))
             kept, held = kept + held, 0
         given += 1
-        yield number, row
+        if row[0] not in totals:
+            yield number, row
+        elif given > 3:
+            total = number, row
+        else:
+            totals = set()
+            yield number, row
+    if total:
+        _log.info(f"Skipped row {total[0]:,} of '{path}', which holds totals.")
     if not given:
         raise ValueError(f"'{path}' has a header but no rows of data.")
     if kept:
         _log.info(f"Empty rows amid the data of '{path}', read as rows of gaps: {kept:,}.")
     if held and not blank_is_gap:
         _log.info(f"Empty rows below the data of '{path}', skipped: {held:,}.")
-
-
-def without_total(found: Iterator[Record], path: Path) -> Iterator[Record]:
-    """Leave out a last row of sums. "Total" in any earlier row shows it to be a mere value."""
-    for place, (number, row) in enumerate(found):
-        if row[0] in _TOTALS:
-            following = list(itertools.islice(found, 1))
-            if not following and place > 2 and len(row) > 1:
-                _log.info(f"Skipped row {number:,} of '{path}', which holds totals.")
-                return
-            yield from itertools.chain([(number, row)], following, found)
-        else:
-            yield number, row
 
 
 def _resized(row: list[str], number: int, layout: Layout, path: Path) -> list[str]:

@@ -21,7 +21,7 @@ from convac.data.cells import GAPS, Spelling
 from convac.data.delimited import Delimited
 from convac.data.layout import Layout, find_layout, positional_name
 from convac.data.reading import TABLE_KINDS, Reading, damaged, kind_of, listed, open_bytes
-from convac.data.records import Record, records, without_total
+from convac.data.records import Record, records
 from convac.data.schema_table import find_columns
 from convac.data.tidy import ESCAPED_FORMULA, Column, Tidier, is_text
 
@@ -167,7 +167,7 @@ def open_table(path: Path, reading: Reading, expected: Collection[str] = ()) -> 
         distinct = ({cell.strip() for cell in set(column)} for column in columns)
         tidier = Tidier(gaps, Spelling.of(distinct, separator))
     found = records(itertools.chain(sample, rows), layout, path, blank_is_gap=layout.width == 1)
-    chunks = _chunks(without_total(found, path), layout.width)
+    chunks = _chunks(found, layout.width)
     return Table(path, layout.header, _names(layout), chunks, tidier, separator)
 
 

@@ -14,8 +14,9 @@ Column = Any  # an Arrow array or chunked array
 Place = Callable[[Column, str], str]
 """Says where in the file a column first holds a value."""
 
+_BLANKS = " \t\r\n\0\xa0\u2009\u200b\u202f\u3000\ufeff"
 _MANY = 10  # with more distinct numbers than this, a column holds measurements
-_CODE = r"^0[0-9]+$|^[0-9]{16,}$"  # as a number it would lose its zeros or its last digits
+_CODE = r"^0[0-9]+$|^[+-]?[0-9]{16,}$"  # as a number it would lose its zeros or its last digits
 _WITH_UNIT = r"^[+-]?[0-9][0-9.,]* ?(\pL[\pL/]*|°\pL?)$"
 ESCAPED_FORMULA = r"^'([=+@-])"
 
@@ -35,7 +36,7 @@ class Tidier:
 
     def text(self, column: Column) -> Column:
         """Trim each cell, undo the escape of formulas, and make the marks of a gap null."""
-        column = pc.utf8_trim(pc.utf8_trim_whitespace(column), "\0\ufeff\u200b")
+        column = pc.utf8_trim(column, _BLANKS)
         if pc.any(pc.starts_with(column, "'")).as_py():
             column = pc.replace_substring_regex(column, ESCAPED_FORMULA, r"\1")
         is_gap = pc.is_in(column, pa.array(self.gaps, column.type))
@@ -46,28 +47,37 @@ class Tidier:
 
         If some cell is no number, return text instead, with the numbers spelled plainly.
         """
-        plain = self._plain(text, place)
+        if (numbers := self._at_once(text)) is not None:
+            return numbers
+        plain = self._respelled(text, place)
         numbers = _cast(plain, pa.float64())
         return plain if numbers is None else numbers
 
     def inferred(self, text: Column, place: Place) -> Column:
         """Return a whole column as integers, floats or text, whichever all of it is."""
-        distinct = pc.unique(text).drop_null()
+        numbers = self._at_once(text)
+        if numbers is None and not _all_numbers(text, place):
+            return text
+        numbers = self.numbers(text, place) if numbers is None else numbers
+        if (
+            is_text(numbers)
+            or not pc.all(pc.equal(pc.floor(numbers), numbers), min_count=0).as_py()
+        ):
+            return numbers
+        distinct = pc.unique(text)
         if pc.any(pc.match_substring_regex(distinct, _CODE)).as_py():
             return text
-        if _cast(distinct, pa.float64()) is None and not _all_numbers(text, distinct, place):
-            return text
-        plain = self._plain(text, place)
-        whole = not plain.null_count and not pc.any(pc.match_substring(distinct, "x")).as_py()
-        integers = _cast(plain, pa.int64()) if whole else None
-        return plain.cast(pa.float64()) if integers is None else integers
+        is_whole = _cast(distinct, pa.int64()) is not None and not text.null_count
+        return numbers.cast(pa.int64()) if is_whole else numbers
 
-    def _plain(self, text: Column, place: Place) -> Column:
-        if self.spelling.reads_points or not pc.any(pc.match_substring(text, ".")).as_py():
-            commas = self.spelling.decimal == ","
-            swapped = pc.replace_substring(text, ",", ".") if commas else text
-            if _cast(swapped, pa.float64()) is not None:
-                return swapped
+    def _at_once(self, text: Column) -> Column | None:
+        """Convert a column whose numbers need no more than their decimal mark changed."""
+        if not self.spelling.reads_points and pc.any(pc.match_substring(text, ".")).as_py():
+            return None
+        commas = self.spelling.decimal == ","
+        return _cast(pc.replace_substring(text, ",", ".") if commas else text, pa.float64())
+
+    def _respelled(self, text: Column, place: Place) -> Column:
         distinct = pc.unique(text).drop_null()
         spelled = []
         for cell in distinct.to_pylist():
@@ -89,8 +99,9 @@ def _cast(text: Column, kind: pa.DataType) -> Column | None:
         return None
 
 
-def _all_numbers(text: Column, distinct: Column, place: Place) -> bool:
+def _all_numbers(text: Column, place: Place) -> bool:
     """Whether every value is a number. Measurements must not become categories by a slip."""
+    distinct = pc.unique(text).drop_null()
     spelled = pc.match_substring_regex(distinct, r"(?i)^[^\pL]*\pN[^\pL]*(e[^\pL]+)?$")
     words = distinct.filter(pc.invert(spelled))
     few = max(3, len(distinct) // 20)
