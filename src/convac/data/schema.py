@@ -26,7 +26,7 @@ def infer_schema(
         in_order: Make every column a leaf, in the order given. By default the leaves are the
             columns that vary, sorted by name, so that a fit does not depend on their order.
 
-    >>> table = pd.DataFrame({"size": [1.5, 9.0, None], "colour": ["Red", "blue", " red"]})
+    >>> table = pd.DataFrame({"size": [1.5, 9.0, None], "colour": ["Red", "blue", " Red"]})
     >>> infer_schema(table).encode(table).tolist()
     [[0.0, 0.0], [1.0, 1.0], [0.0, nan]]
     """

@@ -16,6 +16,8 @@ from convac.data.cells import fold
 
 Scalar = str | int | float | bool
 UNSEEN = -1
+_MANY, _RARE = 32, 3
+"""Past so many categories, those that occur fewer times than this share one level."""
 _DECIMAL = re.compile(r"-?\d+\.\d*")
 
 
@@ -64,7 +66,9 @@ class Categories:
                 same = " and ".join(repr(each) for each in list(found)[:3])
                 warnings.warn(f"Column {name!r}: {same} count as one category.", stacklevel=2)
         categories = tuple(entry[-1] for entry in sorted(ranked))
-        return cls(name, "category", dtype, categories, min(len(categories), most))
+        common = sum(-entry[0] >= _RARE for entry in ranked)
+        levels = min(len(categories), most, max(common + 1, _MANY))
+        return cls(name, "category", dtype, categories, levels)
 
     @cached_property
     def _exact(self) -> dict[Scalar, int]:

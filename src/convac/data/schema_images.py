@@ -59,7 +59,7 @@ class ImageSchema:
         sample = X[:: 1 + X.size // _SAMPLED_VALUES].astype(np.float64)
         sample = np.append(sample[~np.isnan(sample)], [low, high])
         binary = low < high and not ((sample > low) & (sample < high)).any()
-        binary = binary and not ((X > low) & (X < high)).any()
+        binary = binary and not ((low < X) & (high > X)).any()
         return cls(
             image=X.shape[1:3],
             channels=math.prod(X.shape[3:]),

@@ -1,0 +1,45 @@
+"""Random changes to training batches, which teach a classifier what not to depend on."""
+
+from dataclasses import dataclass
+from typing import final
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from convac.learning.hiding import Values, hide
+
+
+@final
+@dataclass(frozen=True)
+class Augmentation:
+    """Shifts and flips images, and hides values.
+
+    A share `whole` of the samples keeps all its values; each of the others loses a share drawn
+    evenly from 0 up to `missing`.
+    """
+
+    missing: float
+    whole: float
+    shift: int = 0
+    flip: bool = False
+
+    def __call__(self, x: Values, random: np.random.Generator) -> Values:
+        if self.flip:
+            x = x.copy()
+            x[::2] = x[::2, :, ::-1]  # the batch is in a random order
+        if self.shift:
+            x = _shifted(x, self.shift, random)
+        shares = (random.random(len(x)) - self.whole).clip(min=0) / (1 - self.whole)
+        return hide(x, self.missing * shares, random) if self.missing else x
+
+
+def _shifted(images: Values, most: int, random: np.random.Generator) -> Values:
+    """Move each of (n, h, w, channels) images by up to `most` pixels; what is bared is missing."""
+    count, height, width, channels = images.shape
+    padded = np.full((count, height + 2 * most, width + 2 * most, channels), np.nan, np.float32)
+    padded[:, most:-most, most:-most] = images
+    rows = padded.reshape(count, height + 2 * most, -1)
+    crops = sliding_window_view(rows, (height, width * channels), axis=(1, 2))  # type: ignore[call-overload]
+    down, right = random.integers(2 * most + 1, size=(2, count))
+    shifted: Values = crops[np.arange(count), down, right * channels].reshape(images.shape)
+    return shifted

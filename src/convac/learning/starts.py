@@ -1,0 +1,84 @@
+"""Start a classifier's features and first weights from the data, so that few steps are needed."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from convac.model.convac import ConvAC
+from convac.model.representations import Categorical, Gaussian
+
+_CLUSTERED_VALUES = 2**17
+_ROUNDS = 8
+
+
+@torch.no_grad()
+def start_gaussians(
+    features: Gaussian, patches: Tensor, scale: float, generator: torch.Generator
+) -> None:
+    """Put the Gaussians at the k-means of (n, N, D) standardised patches."""
+    size, count = patches.shape[2], features.layout.features
+    points = patches.reshape(-1, size)
+    most = max(_CLUSTERED_VALUES // size, 20 * count)
+    points = points[torch.randperm(len(points), generator=generator)[:most]]
+    # Gaps take the mean of their patch; each distinct patch counts once, so blanks do not crowd.
+    points = torch.where(points.isnan(), points.nanmean(1, True).nan_to_num(), points).unique(dim=0)
+    chosen = torch.randperm(max(len(points), count), generator=generator)[:count] % len(points)
+    centres = points[chosen]
+    for _ in range(_ROUNDS):
+        nearest = torch.cdist(points, centres).argmin(1)
+        sizes = torch.bincount(nearest, minlength=count)[:, None]
+        centres = centres.index_add(0, nearest, points) / (sizes + 1)
+    features.mean.copy_(centres.T + 0.01 * features.mean)
+    features.log_scale.fill_(scale).log_()
+
+
+@torch.no_grad()
+def start_tables(features: Categorical, codes: Tensor, ordered: Sequence[int]) -> None:
+    """Make each feature of a column favour a few of its levels, in proportion to their counts.
+
+    The first `ordered[leaf]` levels of a leaf are bins in order; features cover them in
+    overlapping bumps, so that neighbouring bins start alike.
+    """
+    leaves, _, most, count = features.logits.shape
+    index = codes.nan_to_num(most).long() + (most + 1) * torch.arange(leaves)
+    counts = torch.bincount(index.ravel(), minlength=leaves * (most + 1)).view(leaves, -1)[:, :-1]
+    level, feature = torch.arange(most)[:, None], torch.arange(count)
+    period = features.levels.clamp(max=count)[:, None, None]
+    favoured = (level % period == feature % period).float()
+    bins = torch.tensor(ordered)[:, None, None]
+    place = level * (count - 1) / (bins - 1).clamp(min=1)
+    bumps = torch.where(level < bins, (-(place - feature).square()).exp(), 1 / count)
+    closeness = torch.where(bins > count, bumps, favoured)
+    logits = ((closeness + 0.02) * (counts[..., None] + 1)).log()
+    features.logits.mul_(0.1).add_(logits[:, None])
+
+
+@torch.no_grad()
+def start_mixture(
+    model: ConvAC, x: Tensor, labels: Tensor, own: float, generator: torch.Generator
+) -> None:
+    """Make channel k a naive Bayes model of class k modulo their number, leaning to one sample.
+
+    Higher levels start near the identity, so the network starts as a mixture of such models. A
+    share `own` of each channel comes from its sample.
+    """
+    if model.architecture.sharing != "none":
+        return
+    classes = model.architecture.outputs
+    shares = model.leaves(x).exact().slog()[1].softmax(1).float()  # (N, M, n)
+    members = functional.one_hot(labels, classes).float()
+    means = (shares @ members + shares.mean(2, keepdim=True)) / (members.sum(0) + 1)
+    links = (link for level in model.plan.levels for link in level.links if link.source == 0)
+    channels = torch.arange(max(model.architecture.widths)) % classes
+    samples = torch.multinomial(members.T[channels] + 1e-9, 1, generator=generator)[:, 0]
+    rows = ((1 - own) * means[..., channels] + own * shares[..., samples]).mT + 0.01 / shares.shape[
+        1
+    ]
+    for link in links:
+        block, index = link.steps[0].weights
+        chosen = rows[torch.tensor(link.rows), : block.rows]
+        block.of(model.weight)[torch.tensor(index)] = (
+            chosen if model.weight_kind == "signed" else chosen.log()
+        )
