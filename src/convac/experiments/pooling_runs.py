@@ -1,0 +1,53 @@
+"""One training run on the blob benchmark, with Cohen and Shashua's settings."""
+
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+
+from convac.data.blobs import SIDE
+from convac.learning.recipe import Recipe
+from convac.model.convac import ConvAC
+from convac.structure.architecture import Architecture
+from convac.structure.checks import one_of
+from convac.structure.geometry import Geometry
+
+NETWORKS = {
+    "ConvAC": {"activation": "linear", "pool": "product"},
+    "ReLU-max": {"activation": "relu", "pool": "max"},
+    "ReLU-average": {"activation": "relu", "pool": "average"},
+}
+STEPS = 15_000
+
+
+def authors_architecture(network: str, geometry: str, width: int = 16, **more: Any) -> Architecture:
+    """Return five levels over one-hot pixels, with one matrix to a level."""
+    one_of("network", network, list(NETWORKS))
+    options: dict[str, Any] = {"outputs": 2, "sharing": "full", **NETWORKS[network], **more}
+    return Architecture(Geometry.named(geometry, (SIDE, SIDE)), 2, width, **options)
+
+
+def authors_network(
+    network: str, geometry: str, width: int = 16, seed: int = 0, **more: Any
+) -> ConvAC:
+    """Return an untrained model. `more` goes to the architecture."""
+    architecture = authors_architecture(network, geometry, width, **more)
+    generator = torch.Generator().manual_seed(seed)
+    if architecture.has_bias:
+        return ConvAC(architecture, "one-hot", "signed", generator=generator)
+    model = ConvAC(architecture, "one-hot", "positive")
+    torch.nn.init.uniform_(model.weight, -1, 1, generator)
+    return model
+
+
+def authors_recipe(network: str, steps: int = STEPS) -> Recipe:
+    """Return Adam's settings: batches of 64, and a tenth of the rate for the last fifth."""
+    if network == "ConvAC":
+        return Recipe(steps, rate=0.003, betas=(0.9, 0.9), eps=1e-16, schedule="step")
+    return Recipe(steps, rate=0.001, betas=(0.9, 0.999), weight_decay=1e-4, schedule="step")
+
+
+@torch.no_grad()
+def accuracy(model: ConvAC, images: NDArray[Any], labels: NDArray[Any]) -> float:
+    """Return the share of images whose highest score is their label's."""
+    return float((model(images).argmax(1).numpy() == labels).mean())
