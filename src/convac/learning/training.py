@@ -1,4 +1,4 @@
-"""The one gradient training loop."""
+"""The one training loop."""
 
 import dataclasses
 import logging
@@ -12,7 +12,6 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
-from torch.optim.adam import adam
 
 from convac.data.atomic import StrPath
 from convac.learning.checkpoint import Checkpoint, fingerprint
@@ -20,9 +19,11 @@ from convac.learning.hiding import hide
 from convac.learning.history import History
 from convac.learning.losses import HybridLoss, Loss
 from convac.learning.recipe import Recipe
+from convac.learning.rules import Adam, Rule
 from convac.progress import progress
 
 Augment = Callable[[NDArray[Any], np.random.Generator], NDArray[Any]]
+Validate = Callable[[], tuple[float, float | None]]
 SECONDS_BETWEEN_CHECKPOINTS = 10.0
 _logger = logging.getLogger(__name__)
 
@@ -34,9 +35,10 @@ def train(
     recipe: Recipe | None = None,
     *,
     loss: Loss | None = None,
+    rule: Rule | None = None,
     sample_weight: ArrayLike | None = None,
     augment: Augment | None = None,
-    validate: Callable[[], tuple[float, float]] | None = None,
+    validate: Validate | None = None,
     before_step: Callable[[float], None] | None = None,
     seed: int = 0,
     checkpoint: StrPath | None = None,
@@ -50,6 +52,7 @@ def train(
         y: Class numbers from 0. Without them, the first output's likelihood is maximised.
         recipe: The length and pace of the run.
         loss: Cross-entropy by default.
+        rule: Another way to update the model than by Adam on `loss`, such as EM.
         sample_weight: How much each sample counts. Further axes reach the loss as they are.
         augment: Changes a batch, before `recipe.missing` hides some of it.
         validate: Returns a held-out loss and accuracy. The model ends as it was at its lowest loss.
@@ -67,7 +70,9 @@ def train(
     """
     data = _checked(x, y, sample_weight)
     loss = loss or HybridLoss(generative=float(y is None))
-    trainer = Trainer(model, data, recipe or Recipe(), loss, augment, validate, before_step, seed)
+    recipe = recipe or Recipe()
+    rule = rule or Adam(model, loss, recipe)
+    trainer = Trainer(model, data, recipe, rule, augment, validate, before_step, seed)
     return trainer.run(checkpoint, show_progress)
 
 
@@ -101,18 +106,15 @@ class Trainer:
     model: nn.Module
     data: Samples
     recipe: Recipe
-    loss: Loss
+    rule: Rule
     augment: Augment | None
-    validate: Callable[[], tuple[float, float]] | None
+    validate: Validate | None
     before_step: Callable[[float], None] | None
     seed: int
 
     def __post_init__(self) -> None:
         self.parameters: list[Tensor] = [p for p in self.model.parameters() if p.requires_grad]
         self.device = self.parameters[0].device
-        self.means = [torch.zeros_like(each) for each in self.parameters]
-        self.squares = [torch.zeros_like(each) for each in self.parameters]
-        self.counts = [torch.zeros((), device=self.device) for _ in self.parameters]
         self.best = [each.detach().clone() for each in self.parameters if self.validate]
         self.losses: list[Tensor] = []
         self.history = History()
@@ -157,18 +159,7 @@ class Trainer:
         if self.device.type == "cpu" and not math.isfinite(loss):  # a GPU is not made to wait
             self._diverged()
         with torch.no_grad():
-            adam(
-                *(self.parameters, gradients, self.means, self.squares, [], self.counts),
-                fused=True,
-                decoupled_weight_decay=True,
-                amsgrad=False,
-                beta1=self.recipe.betas[0],
-                beta2=self.recipe.betas[1],
-                lr=self.recipe.rate_at(done),
-                weight_decay=self.recipe.weight_decay,
-                eps=self.recipe.eps,
-                maximize=False,
-            )
+            self.rule.update(gradients, self.recipe.rate_at(done))
 
     def _batch(self) -> Samples:
         rows = self._rows()
@@ -193,11 +184,9 @@ class Trainer:
         return self.order[1][at * size : (at + 1) * size]
 
     def _gradients(self, batch: Samples) -> tuple[Tensor, list[Tensor]]:
-        """Return the batch's loss, and its gradient in each parameter."""
+        """Return the batch's loss, and its gradient in each parameter (for EM, its counts)."""
         x, labels, weights = (torch.from_numpy(part).to(self.device) for part in batch)
-        loss = self.loss(self.model(x), labels, weights)
-        gradients = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
-        return loss.detach(), [gradient.contiguous() for gradient in gradients]
+        return self.rule.measure(x, labels, weights)
 
     def _check(self) -> None:
         loss = float(torch.stack(self.losses).mean())
@@ -212,7 +201,8 @@ class Trainer:
             with torch.no_grad():
                 held_out_loss, accuracy = self.validate()
             self.history.validation_loss.append(float(held_out_loss))
-            self.history.validation_accuracy.append(float(accuracy))
+            if accuracy is not None:
+                self.history.validation_accuracy.append(float(accuracy))
             if not self.history.checks_since_best:
                 _copy(self.best, self.parameters)
 
@@ -223,10 +213,10 @@ class Trainer:
         )
 
     def _fingerprint(self) -> str:
-        return fingerprint(*self.data, *self.parameters, self.recipe, self.seed)
+        return fingerprint(*self.data, *self.parameters, self.recipe, self.rule, self.seed)
 
     def _tensors(self) -> dict[str, Tensor]:
-        state = [*self.parameters, *self.means, *self.squares, *self.counts, *self.best]
+        state = [*self.parameters, *self.rule.state, *self.best]
         return {str(number): tensor for number, tensor in enumerate(state)}
 
     def _save(self, checkpoint: Checkpoint) -> None:

@@ -1,4 +1,4 @@
-"""What every probabilistic query starts from: density networks, their inputs and their posteriors."""
+"""What every probabilistic query starts from: densities, their inputs and their posteriors."""
 
 import math
 from collections.abc import Iterator, Sequence
