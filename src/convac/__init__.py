@@ -17,8 +17,10 @@ if TYPE_CHECKING:
     from convac.structure.geometry import Geometry as Geometry
     from convac.structure.partition import partition as partition
     from convac.theory.advice import advise as advise
+    from convac.theory.analysis import analyze as analyze
     from convac.theory.cp import cp_rank as cp_rank
     from convac.theory.entanglement import entanglement as entanglement
+    from convac.theory.entanglement import region_entanglement as region_entanglement
     from convac.theory.gain import dense_gain as dense_gain
     from convac.theory.separation import separation_rank as separation_rank
     from convac.theory.tensors import coefficient_tensor as coefficient_tensor
@@ -34,6 +36,7 @@ _HOMES = {
     "ConvACImputer": "estimators.imputer",
     "Geometry": "structure.geometry",
     "advise": "theory.advice",
+    "analyze": "theory.analysis",
     "coefficient_tensor": "theory.tensors",
     "cp_rank": "theory.cp",
     "dense_gain": "theory.gain",
@@ -43,6 +46,7 @@ _HOMES = {
     "make_blobs": "data.blobs",
     "partition": "structure.partition",
     "read_table": "data.tables",
+    "region_entanglement": "theory.entanglement",
     "save": "estimators.model_file",
     "separation_rank": "theory.separation",
 }

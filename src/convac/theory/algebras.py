@@ -1,4 +1,4 @@
-"""Number systems for the walk that keep one array per region: real, and modulo a prime.
+"""Number systems for the walk that keep one array per region, such as integers modulo a prime.
 
 A row is an array (channels, *batch). Batch axes broadcast, so a region pays only for the axes
 that its own patches vary along.
@@ -7,7 +7,7 @@ that its own patches vary along.
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias, final
+from typing import Any, Generic, TypeAlias, TypeVar, final
 
 import flint
 import numpy as np
@@ -15,14 +15,33 @@ from numpy.typing import NDArray
 
 from convac.structure.plan import Block, Weights
 from convac.structure.regions import Indices
+from convac.theory.network import Network
 
 PRIME = 2**31 - 1
 
 Array: TypeAlias = NDArray[Any]
 Rows: TypeAlias = list[Array]
+Row = TypeVar("Row")
 
 
-class RowAlgebra(ABC):
+class ListOfRows(ABC, Generic[Row]):
+    """An algebra whose values are lists, with an item for each region."""
+
+    def take(self, value: list[Row], selections: Sequence[Indices]) -> list[list[Row]]:
+        return [[value[row] for row in rows.tolist()] for rows in selections]
+
+    def join(self, values: Sequence[list[Row]]) -> list[Row]:
+        return [row for value in values for row in value]
+
+    def pool(self, value: list[Row], windows: Indices, kind: str) -> list[Row]:
+        return [self.combine((value[row] for row in rows), kind) for rows in windows.tolist()]
+
+    @abstractmethod
+    def combine(self, rows: Iterable[Row], kind: str) -> Row:
+        """Pool some rows into one."""
+
+
+class RowAlgebra(ListOfRows[Array]):
     """A linear network's operations, row by row. Average pooling sums: a scale changes no rank."""
 
     @abstractmethod
@@ -37,20 +56,11 @@ class RowAlgebra(ABC):
     def matmul(self, left: Array, right: Array) -> Array:
         """Multiply two matrices."""
 
-    def take(self, value: Rows, selections: Sequence[Indices]) -> list[Rows]:
-        return [[value[row] for row in rows.tolist()] for rows in selections]
-
-    def join(self, values: Sequence[Rows]) -> Rows:
-        return [row for value in values for row in value]
-
     def convolve(self, groups: Sequence[Rows], weights: Weights) -> Rows:
         return [
             self.apply(self.matrix(weights.block, number), np.concatenate(parts))
             for number, *parts in zip(weights.index.tolist(), *groups, strict=True)
         ]
-
-    def pool(self, value: Rows, windows: Indices, kind: str) -> Rows:
-        return [self.combine((value[row] for row in rows), kind) for rows in windows.tolist()]
 
     def merge(self, summands: Sequence[Rows], weights: Weights) -> Rows:
         merged = []
@@ -65,28 +75,10 @@ class RowAlgebra(ABC):
         return self.matmul(matrix, row.reshape(len(row), -1)).reshape(-1, *row.shape[1:])
 
     def combine(self, rows: Iterable[Array], kind: str) -> Array:
-        """Pool some rows into one."""
         operation = {"product": np.multiply, "average": np.add}[kind]
         # Rows of one shape meet first, so that broadcasting comes as late as it can.
         ordered = sorted(rows, key=lambda row: (row.size, row.shape))
         return functools.reduce(lambda a, b: self.reduce(operation(a, b)), ordered)
-
-
-@final
-class RealAlgebra(RowAlgebra):
-    """Floating-point numbers, with the given weight vector."""
-
-    def __init__(self, weights: NDArray[np.float64]) -> None:
-        self.weights = weights
-
-    def matrix(self, block: Block, number: int) -> Array:
-        return np.asarray(block.of(self.weights)[number])
-
-    def reduce(self, array: Array) -> Array:
-        return array
-
-    def matmul(self, left: Array, right: Array) -> Array:
-        return np.asarray(left @ right)
 
 
 @final
@@ -102,12 +94,12 @@ class ModularAlgebra(RowAlgebra):
         """Return uniformly random residues."""
         return self.random.integers(0, PRIME, shape)
 
-    def features(self, inputs: Array, count: int, shared: bool) -> Array:
-        """Return `count` features that are combinations of the (dimension, *batch) inputs."""
-        dimension = len(inputs)
-        if dimension == count:
-            return inputs
-        if not shared:
+    def features(self, inputs: Array, network: Network) -> Array:
+        """Return a leaf's features, given a basis of their span as (dimension, *batch)."""
+        dimension, count = len(inputs), network.plan.features
+        if dimension == count or network.repeats_features:
+            return inputs[np.arange(count) % dimension]
+        if not network.shared_features:
             return self.apply(self.draw(count, dimension), inputs)
         self.common_features += [self.draw(count) for _ in inputs[len(self.common_features) :]]
         return self.apply(np.stack(self.common_features[:dimension], axis=1), inputs)
@@ -122,15 +114,16 @@ class ModularAlgebra(RowAlgebra):
 
     def matmul(self, left: Array, right: Array) -> Array:
         # Halves of 16 bits times residues of 31, summed 64 at a time, are exact in float64.
-        halves = np.concatenate([left >> 16, left & 0xFFFF]).astype(np.float64)
+        halves = np.stack([left >> 16, left & 0xFFFF]).astype(np.float64)
         total: Any = 0
         for first in range(0, len(right), 64):
             chunk = slice(first, first + 64)
-            both = (halves[:, chunk] @ right[chunk].astype(np.float64)).astype(np.int64)
-            total = self.reduce((self.reduce(both[: len(left)]) << 16) + both[len(left) :] + total)
+            products = halves[..., chunk] @ right[chunk].astype(np.float64)
+            high, low = products.astype(np.int64)
+            total = self.reduce((self.reduce(high) << 16) + low + total)
         return np.asarray(total)
 
 
 def modular_rank(matrix: Array) -> int:
     """Return a matrix's rank modulo `PRIME`, which is at most its rank over the rationals."""
-    return int(flint.nmod_mat(*matrix.shape, matrix.ravel().tolist(), PRIME).rank())
+    return int(flint.nmod_mat(flint.fmpz_mat(*matrix.shape, matrix.ravel().tolist()), PRIME).rank())

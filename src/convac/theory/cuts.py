@@ -7,11 +7,13 @@ the product of its children's, and at most the sum of its single channels' ranks
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 from convac.structure.plan import Addition, Link
 from convac.structure.regions import Regions
+from convac.theory.network import sizes_after
 from convac.theory.rank import Cut
 from convac.theory.subtrees import SIDES, Subtree, Subtrees, Window
 
@@ -127,7 +129,7 @@ def _window(
             for side in SIDES:
                 alone[side][group] += edge.alone[side][group] * count
 
-    sizes = _sizes_after(link, subtrees.channels(below))
+    sizes = sizes_after(link, subtrees.channels(below))
     cuts = [size * rank for size, rank in zip(sizes, channel, strict=True)]
     is_cut = tuple(cuts[0] <= alone[side][0] and node.side != side for side in SIDES)
     for side in SIDES:
@@ -144,15 +146,6 @@ def _window(
 
 def _symmetric_power(dimension: int, count: int) -> int:
     return math.comb(dimension + count - 1, count)
-
-
-def _sizes_after(link: Link, sizes: Sequence[int]) -> Sequence[int]:
-    """Return the sizes of the groups that leave a link, from those that enter it."""
-    for step in link.steps:
-        sizes = [step.weights.block.rows, *(sizes[group] for group in step.keeps)]
-        if step.addition:
-            sizes = [sizes[group] for group in (0, *step.addition.keeps)]
-    return sizes
 
 
 def _convolved(ranks: _Ranks, link: Link) -> _Ranks:
@@ -214,8 +207,18 @@ def _within(ranks: _Ranks, spaces: list[int]) -> _Ranks:
     return _Ranks(capped(ranks.newest), capped(ranks.alone), channel)
 
 
-def limiting_cut(subtrees: Subtrees, ceilings: list[Ceiling], regions: Regions) -> Cut:
-    """Follow the choices of `min_cut` down from the root, along the newest groups."""
+def limiting_cut(subtrees: Subtrees, upper: int, ceilings: list[Ceiling], regions: Regions) -> Cut:
+    """Follow the choices of `min_cut` down from the root, along the newest groups.
+
+    In a blend this gathers the cuts of all its trees, unless one side's features are the limit.
+    """
+    leaves = [subtrees.nodes[number] for number in subtrees.of_region[: regions.leaves]]
+    for side in SIDES:
+        dimensions = {
+            patch: leaf.dimension for patch, leaf in enumerate(leaves) if leaf.side == side
+        }
+        if upper == math.prod(d**count for d, count in Counter(dimensions.values()).items()):
+            return Cut(tuple(dimensions), (0,) * len(dimensions), tuple(dimensions.values()))
     child = regions.child.tolist()
     edge_start = regions.edge_start[regions.split_start].tolist()
     pending = [(len(regions) - 1, ceilings[-1].side)]

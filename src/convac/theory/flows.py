@@ -37,6 +37,8 @@ class _Makers(NamedTuple):
     tied: bool
     offers: Counter[tuple[int, int]]
     """How many regions there are of each (side, offer)."""
+    channels: int
+    """How many of the group's channels are generic. Features that repeat are not."""
 
 
 def max_flow(subtrees: Subtrees, review: Callable[[int, Flow], Flow] | None = None) -> int:
@@ -100,11 +102,12 @@ def _makers(
     subtrees: Subtrees, node: Subtree, flows: dict[int, Flow], makers: dict[int, list[_Makers]]
 ) -> list[_Makers]:
     if not node.level:
-        return [_Makers(True, Counter([(node.side, node.dimension)]))]
+        independent = int(subtrees.plan.leaf_dimensions.min())
+        return [_Makers(True, Counter([(node.side, node.dimension)]), independent)]
     (step,) = subtrees.level(node).links[0].steps
     block, index = step.weights
-    groups = [_Makers(block.matrices < len(index), Counter())]
-    groups += [_Makers(makers[node.edges[0][0]][kept].tied, Counter()) for kept in step.keeps]
+    groups = [_Makers(block.matrices < len(index), Counter(), block.rows)]
+    groups += [makers[node.edges[0][0]][kept]._replace(offers=Counter()) for kept in step.keeps]
     for child, count in node.splits[0]:
         side = subtrees.nodes[child].side
         groups[0].offers[side, flows[child].offers[side]] += count
@@ -119,12 +122,12 @@ def _with_skips(subtrees: Subtrees, node: Subtree, makers: list[_Makers]) -> Flo
     Every channel there has rank one. Taken oldest first, each is drawn after all before it, and
     so is independent of them on a side until they span as much as its makers can.
     """
-    sizes, count = subtrees.channels(node), 0
+    count = 0
     for group in reversed(subtrees.reads(node)):
-        tied, offers = makers[group]
+        tied, offers, channels = makers[group]
         independent = _tied_products if tied else _free_products
         room = min(
-            independent([(a, n) for (s, a), n in offers.items() if s == side], count + sizes[group])
+            independent([(a, n) for (s, a), n in offers.items() if s == side], count + channels)
             for side in SIDES
             if node.side in (side, MIXED)
         )
@@ -145,7 +148,7 @@ def _free_products(offers: list[tuple[int, int]], width: int) -> int:
 def _tied_products(offers: list[tuple[int, int]], width: int) -> int:
     """Count the independent channels when all children share one matrix.
 
-    With offers a_1 <= ... <= a_t, this is the number of sequences i_1 <= ... <= i_t with i_k <= a_k.
+    With offers a_1 <= ... <= a_t, this counts the sequences i_1 <= ... <= i_t with i_k <= a_k.
     By induction: put some rows of the matrix in a subspace of a_t - 1 dimensions, which child t
     can send to zero, and let the other children tell the remaining rows apart.
     """

@@ -96,7 +96,7 @@ def _grid(
         inputs = algebra.draw(dimension, size)
         if affine:
             inputs[0] = (1 - inputs[1:].sum(axis=0)) % PRIME
-        features.append(algebra.features(inputs, plan.features, network.shared_features))
+        features.append(algebra.features(inputs, network))
 
     def rows(chosen: slice) -> Array:
         sides = zip(features, mask.ravel().tolist(), strict=True)

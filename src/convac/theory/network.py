@@ -1,9 +1,10 @@
 """What the theory needs to know of an architecture or a model."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 from convac.structure.architecture import Architecture
-from convac.structure.plan import Plan
+from convac.structure.plan import Addition, Link, Plan, Weights
 from convac.theory.snapshot import HasSnapshot, Snapshot
 
 Model: TypeAlias = Snapshot | HasSnapshot
@@ -14,8 +15,9 @@ class Network(NamedTuple):
 
     architecture: Architecture
     plan: Plan
-    shared_features: bool
-    is_model: bool
+    is_model: bool = False
+    shared_features: bool = False
+    repeats_features: bool = False
 
 
 def snapshot_of(model: Model) -> Snapshot:
@@ -31,11 +33,12 @@ def snapshot_of(model: Model) -> Snapshot:
 def network_of(subject: Architecture | Model) -> Network:
     """Describe an architecture, whose features are independent and generic, or a model."""
     if isinstance(subject, Architecture):
-        return Network(subject, subject.plan, shared_features=False, is_model=False)
+        return Network(subject, subject.plan)
     if not isinstance(subject, Snapshot | HasSnapshot):
         raise TypeError(f"expected an Architecture or a model, not {subject!r:.60}")
     snapshot = snapshot_of(subject)
-    return Network(snapshot.architecture, snapshot.plan, snapshot.shared_features, is_model=True)
+    features = snapshot.shared_features, getattr(snapshot, "repeats_features", False)
+    return Network(snapshot.architecture, snapshot.plan, True, *features)
 
 
 def require_products(architecture: Architecture, what: str, average_skips: bool = False) -> None:
@@ -49,3 +52,37 @@ def require_products(architecture: Architecture, what: str, average_skips: bool 
                 f"{what} needs linear activation and product pooling, and this network has "
                 f"{name}={getattr(architecture, name)!r}: use {name}={allowed[0]!r}"
             )
+
+
+def sizes_after(link: Link, sizes: Sequence[int]) -> Sequence[int]:
+    """Return the sizes of the groups that leave a link, from those that enter it."""
+    for step in link.steps:
+        sizes = [step.weights.block.rows, *(sizes[group] for group in step.keeps)]
+        if step.addition:
+            sizes = [sizes[group] for group in (0, *step.addition.keeps)]
+    return sizes
+
+
+def pooled_widths(plan: Plan) -> list[int]:
+    """Return for each level, from the leaves up, the channels that leave one of its windows."""
+    sizes = [(plan.features,), *(level.channels for level in plan.levels)]
+    links = (level.links[0] for level in plan.levels)
+    return [plan.features, *(sum(sizes_after(link, sizes[link.source])) for link in links)]
+
+
+def link_at(link: Link, row: int) -> Link:
+    """Return a link's convolutions for one of its edges."""
+    steps = (
+        step._replace(weights=_at(step.weights, row), addition=addition_at(step.addition, row))
+        for step in link.steps
+    )
+    return link._replace(steps=tuple(steps))
+
+
+def addition_at(addition: Addition | None, row: int) -> Addition | None:
+    """Return an addition for one of its rows."""
+    return addition and addition._replace(weights=_at(addition.weights, row))
+
+
+def _at(weights: Weights, row: int) -> Weights:
+    return Weights(weights.block, weights.index[row : row + 1])

@@ -5,11 +5,11 @@ from typing import final
 
 import numpy as np
 
-from convac.structure.plan import Addition, Weights
+from convac.structure.walk import add_skips, run_block
 from convac.theory.algebras import Array, ModularAlgebra, Rows, modular_rank
 from convac.theory.cuts import Ceiling
 from convac.theory.flows import Flow, max_flow
-from convac.theory.network import Network
+from convac.theory.network import Network, addition_at, link_at
 from convac.theory.subtrees import Subtree, Subtrees
 
 _SIZES = (4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
@@ -95,18 +95,14 @@ class _Probes:
         return max(flow, self.measure(read), key=lambda each: each.worth)
 
     def evaluate(self, node: Subtree, rows: int, columns: int) -> Rows:
-        algebra, network = self.algebra, self.network
+        algebra = self.algebra
         if not node.level:
             inputs = algebra.draw(node.dimension, rows, columns)
-            return [algebra.features(inputs, network.plan.features, network.shared_features)]
+            return [algebra.features(inputs, self.network)]
         pooled: Rows = []
         for child, row in node.edges:
-            groups = self.values[child]
-            for step in self.subtrees.link(node, child).steps:
-                (made,) = algebra.convolve(
-                    [[groups[g]] for g in step.reads], _at(step.weights, row)
-                )
-                groups = self.add([made, *(groups[g] for g in step.keeps)], step.addition, row)
+            link = link_at(self.subtrees.link(node, child), row)
+            groups = [g for (g,) in run_block(algebra, link, [[g] for g in self.values[child]])]
             for axis, length in ((1, rows), (2, columns)):
                 if groups[0].shape[axis] > 1:
                     view = algebra.draw(length, groups[0].shape[axis])
@@ -114,14 +110,8 @@ class _Probes:
                     groups = [group.swapaxes(0, axis) for group in groups]
             pairs = zip(pooled, groups, strict=False)
             pooled = [algebra.combine(pair, "product") for pair in pairs] or groups
-        return self.add(pooled, self.subtrees.level(node).addition, node.row)
-
-    def add(self, groups: Rows, addition: Addition | None, row: int) -> Rows:
-        if addition is None:
-            return groups
-        summands = [[groups[group]] for group in addition.groups]
-        total = self.algebra.merge(summands, _at(addition.weights, row))
-        return [*total, *(groups[group] for group in addition.keeps)]
+        addition = addition_at(self.subtrees.level(node).addition, node.row)
+        return [group for (group,) in add_skips(algebra, addition, [[g] for g in pooled])]
 
     def measure(self, value: Array) -> Flow:
         algebra = self.algebra
@@ -141,7 +131,3 @@ class _Probes:
         while count > 1 and (found := modular_rank(vectors[: count * rank])) < count * rank:
             count = found // rank
         return max(1, count)
-
-
-def _at(weights: Weights, row: int) -> Weights:
-    return Weights(weights.block, weights.index[row : row + 1])

@@ -39,9 +39,10 @@ class Cut:
     """How many channels each has."""
 
     def __str__(self) -> str:
+        """Say how many regions there are of each width, the features' M among them."""
         counts = Counter(self.levels)
         names = [
-            f"{count:,} at {f'width {level - 1}' if level else 'the features'}"
+            f"{count:,} of r_{level - 1}" if level else f"{count:,} of M"
             for level, count in counts.most_common(3)
         ]
         rest = len(self.levels) - sum(count for _, count in counts.most_common(3))

@@ -4,78 +4,90 @@ A cut writes the matricisation as a product of two maps, from the cut's channels
 of I and to those of J. The rank equals the cut exactly when both are injective. Each map is a tree
 of windows, where a subtree has *inputs* (cut channels) and *outputs* (its side's features).
 
-A subtree that stays injective with d of its own channels as further inputs can be replaced by one
-output of size d; one that becomes injective with x of them as outputs, by one input of size x.
-Such rounding is proved by counting if all of the window's children are already rounded. It loses
-up to a half, so where the cut is tight a few windows are kept together as a *block*, and their
-rounding is proved by a rank modulo a prime. The search picks the cheapest blocks that suffice.
+A subtree that stays injective with d of its own channels as further inputs can be *rounded* to an
+output leg of size d; one that becomes injective with x of them as outputs, to an input leg of size
+x. Counting proves this for a window whose children are all rounded. But rounding loses up to a
+half, so where the cut is tight a few windows stay together as a block, and a rank modulo a prime
+proves their rounding. The search only proposes: it picks the cheapest blocks that should suffice.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple, final
 
 import numpy as np
 
-from convac.theory.algebras import Array, ModularAlgebra, modular_rank
+from convac.theory.blocks import SLACK, Block, is_injective, least_cost
 from convac.theory.cuts import Ceiling
 from convac.theory.subtrees import SIDES, Subtrees
 
-_MOST_OPTIONS = 8
-_MOST_ROUNDS = 8
-
-
-class Piece(NamedTuple):
-    """A block of windows with generic weights; without parts, a rounded subtree."""
-
-    outputs: int
-    inputs: int
-    width: int = 0
-    parts: tuple["Piece", ...] = ()
-
-
-class Check(NamedTuple):
-    """The claim that a block rounds to a piece without parts."""
-
-    block: Piece
-    rounded: Piece
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        block, rounded = self
-        return block.outputs * rounded.inputs, block.inputs * rounded.outputs
-
-    @property
-    def cost(self) -> int:
-        rows, columns = self.shape
-        return 20_000 + rows * columns * (8 + columns // 48)
+_MOST_OPTIONS = 24
+_MOST_ROUNDS = 16
+_MOST_DEPTH = 12
+_CHEAP = 200
+"""After one check fails, those with at most this many columns still run: they may inform."""
+_SEARCH_COST = 4_000
 
 
 class _Option(NamedTuple):
-    """One way to present a subtree to its parent, and the checks that this rests on."""
+    """What some children of a window can be replaced by, and the checks that this rests on."""
 
-    piece: Piece
-    surplus: float
-    """Outputs per input, counting only what the windows' widths let through."""
-    cost: int = 0
-    checks: frozenset[Check] = frozenset()
+    outputs: tuple[int, ...] = ()
+    inputs: tuple[int, ...] = ()
+    blocks: tuple[Block, ...] = ()
+    supply: float = 1
+    """The product of outputs per input, over the children that have more outputs."""
+    demand: float = 1
+    """The product of inputs per output, over the others."""
+    columns: int = 1
+    cost: float = 0
+    checks: frozenset[Block] = frozenset()
+
+    def beside(self, other: "_Option") -> "_Option":
+        return _Option(
+            self.outputs + other.outputs,
+            self.inputs + other.inputs,
+            self.blocks + other.blocks,
+            self.supply * other.supply,
+            self.demand * other.demand,
+            self.columns * other.columns,
+            self.cost + other.cost,
+            self.checks | other.checks,
+        )
+
+    @property
+    def effort(self) -> float:
+        """The cost so far, and the least that its blocks will add."""
+        return self.cost + (least_cost(min(self.columns, 2**40)) if self.blocks else 0)
+
+
+def _legs(
+    output: int, source: int, cost: float = 0, checks: frozenset[Block] = frozenset()
+) -> _Option:
+    outputs, inputs = (output,) * (output > 1), (source,) * (source > 1)
+    return _Option(outputs, inputs, (), output, source, source, cost, checks)
 
 
 def is_saturated(
     subtrees: Subtrees, ceilings: list[Ceiling], budget: float, random: np.random.Generator
 ) -> bool:
     """Return True if the rank is proved to equal the min-cut within the budget."""
-    algebra, results = ModularAlgebra(random), dict[Check, bool]()
+    results: dict[Block, bool] = {}
     for _ in range(_MOST_ROUNDS):
-        checks = _Search(subtrees, ceilings, results, budget).checks()
+        budget -= _SEARCH_COST * len(ceilings)
+        checks = _Search(subtrees, ceilings, results, budget).checks() if budget > 0 else None
         if checks is None:
             return False
-        pending = sorted(checks - results.keys())
-        budget -= sum(check.cost for check in pending)
-        if budget < 0:
+        pending = sorted(checks - results.keys(), key=lambda block: (block.columns, block))
+        if sum(block.cost for block in pending) > budget:
             return False
-        results |= {check: _holds(check, algebra) for check in pending}
-        if all(results[check] for check in checks):
+        holds = True
+        for block in pending:
+            if holds or block.columns <= _CHEAP:
+                budget -= block.cost
+                results[block] = is_injective(block, random)
+                holds &= results[block]
+        if holds:
             return True
     return False
 
@@ -85,199 +97,109 @@ class _Search:
     """Plans the checks, trusting that those not yet run will pass."""
 
     def __init__(
-        self, subtrees: Subtrees, ceilings: list[Ceiling], results: dict[Check, bool], budget: float
+        self, subtrees: Subtrees, ceilings: list[Ceiling], results: dict[Block, bool], budget: float
     ) -> None:
         self.subtrees, self.ceilings = subtrees, ceilings
         self.results, self.budget = results, budget
         self.options: dict[tuple[int, int], list[_Option]] = {}
 
-    def checks(self) -> set[Check] | None:
+    def checks(self) -> set[Block] | None:
         """Return the checks of the cheapest proof, or None if there is none."""
         root = len(self.ceilings) - 1, self.ceilings[-1].side
-        wanted, tops = {root}, [root]
-        for number in reversed(range(len(self.ceilings))):
-            for side in [side for side in SIDES if (number, side) in wanted]:
-                if self.ceilings[number].is_cut[side]:
-                    # The other side's map ends here.
-                    tops.append((number, -1 - (1 - side)))
-            sides = [s for s in SIDES if (number, s) in wanted]
-            for side in sides:
-                if self.subtrees.nodes[number].level:
-                    for child, _ in self.subtrees.nodes[number].splits[0]:
-                        is_cut = self.ceilings[number].is_cut[side]
-                        wanted.add((child, self.ceilings[child].side if is_cut else side))
-        for number, side in sorted(wanted):
-            self.options[number, side] = self.present(
-                number, side, self.ceilings[number].is_cut[side]
-            )
-
-        checks: set[Check] = set()
-        for number, side in tops:
-            options = (
-                self.options[number, side] if side >= 0 else self.present(number, -1 - side, True)
-            )
-            proofs = [each for each in options if not each.piece.parts and each.piece.inputs == 1]
-            if not proofs:
-                return None
-            checks |= min(proofs, key=lambda each: each.cost).checks
+        checks: set[Block] = set()
+        for number, side in self.reached(root):
+            is_cut = self.ceilings[number].is_cut[side]
+            self.options[number, side] = self.present(number, side, is_cut)
+            # One side's map ends at the root, and the other side's at each cut.
+            ends = [self.options[root]] if (number, side) == root else []
+            ends += [self.present(number, 1 - side, is_cut)] if is_cut else []
+            for options in ends:
+                proofs = [each for each in options if not each.blocks and not each.inputs]
+                if not proofs:
+                    return None
+                checks |= min(proofs, key=lambda each: each.cost).checks
         return checks
 
+    def reached(self, root: tuple[int, int]) -> list[tuple[int, int]]:
+        """List the pairs of a subtree and the side that its parent is on, children first."""
+        reached = {root}
+        for number in reversed(range(len(self.ceilings))):
+            for side in (side for side in SIDES if (number, side) in reached):
+                is_cut = self.ceilings[number].is_cut[side]
+                for child, _ in self.subtrees.nodes[number].edges:
+                    reached.add((child, self.ceilings[child].side if is_cut else side))
+        return sorted(reached)
+
     def present(self, number: int, side: int, is_cut: bool) -> list[_Option]:
-        """List the useful options for a subtree within one side's map."""
+        """List the useful replacements for a subtree within one side's map."""
         node = self.subtrees.nodes[number]
         if not node.level:
-            if node.side == side and is_cut:
-                return [_rounded(1, 1)]
-            return [
-                _rounded(node.dimension, 1) if node.side == side else _rounded(1, node.dimension)
-            ]
+            if node.side != side:
+                return [_legs(1, node.dimension)]
+            return [_legs(1 if is_cut else node.dimension, 1)]
         (width,) = self.subtrees.channels(node)
-        members = [[_rounded(1, width)]] if is_cut else []
+        windows = [_legs(1, width if is_cut else 1)]
         for child, count in node.splits[0]:
             if not is_cut or self.ceilings[child].side == side:
-                members += [self.options[child, side]] * count
-        options = [
-            option
-            for window in self.windows(members, width)
-            for option in self.close(window, width)
-        ]
-        rounded = _best([each for each in options if not each.piece.parts])
-        blocks = [each for each in options if each.piece.parts]
-        return rounded + _best(blocks)
+                options = self.options[child, side]
+                # So many copies of a plain output already tell all channels apart.
+                is_output = len(options) == 1 and options[0].columns == 1 and not options[0].blocks
+                for _ in range(min(count, width.bit_length()) if is_output else count):
+                    windows = self.best((w.beside(o) for w in windows for o in options), width)
+        return self.best((each for window in windows for each in self.close(window, width)), width)
 
-    def windows(self, members: list[list[_Option]], width: int) -> list["_Window"]:
-        """Choose an option for each child, in all ways that are worth their cost."""
-        windows = [_Window()]
-        for options in members:
-            grown = (window.joined(option, width) for window in windows for option in options)
-            windows = [
-                w for w in grown if w.demand <= width * (1 + 1e-9) and w.effort <= self.budget
-            ]
-            if len(windows) > 4 * _MOST_OPTIONS:
-                plain = [w for w in windows if w.is_plain]
-                windows = _front(plain, width) + _front(
-                    [w for w in windows if not w.is_plain], width
-                )
-        return windows
+    def best(self, options: Iterable[_Option], width: int) -> list[_Option]:
+        """Keep the options that fit, unless a cheaper one of the same kind is as good."""
+        fronts: tuple[list[_Option], list[_Option]] = [], []
+        fitting = (each for each in options if each.demand <= width * SLACK)
+        for option in sorted(fitting, key=lambda each: (each.effort, each.demand, -each.supply)):
+            front, supply = fronts[bool(option.blocks)], min(option.supply, width) / SLACK
+            if option.effort <= self.budget and not any(
+                kept.demand <= option.demand * SLACK and kept.supply >= supply for kept in front
+            ):
+                front.append(option)
+        half = _MOST_OPTIONS // 2
+        return [option for front in fronts for option in front[:half] + front[half:][-half:]]
 
-    def close(self, window: "_Window", width: int) -> Iterator[_Option]:
-        """Yield a window rounded, and, if that loses something, kept as a block."""
-        surplus = min(window.supply, width) / window.demand
-        block = window.block(width)
-        offer, need = math.floor(surplus + 1e-9), math.ceil(1 / surplus - 1e-9)
-        if window.is_plain:
-            supply, demand = min(block.outputs, width), block.inputs
-            piece = (
-                Piece(supply // demand, 1) if supply >= demand else Piece(1, -(-demand // supply))
-            )
-            yield _Option(piece, piece.outputs / piece.inputs, window.cost, window.checks)
-        else:
-            steps = {offer, offer - 1, 1} - {0, -1} if offer else set()
-            pieces = [Piece(size, 1) for size in steps] + [
-                Piece(1, max(need, 2)),
-                Piece(1, need + 1),
-            ]
-            for piece in pieces:
-                check = Check(block, piece)
-                known = self.results.get(check)
-                cost = window.cost + (0 if known else check.cost)
-                if known is not False and cost <= self.budget:
-                    yield _Option(
-                        piece, piece.outputs / piece.inputs, cost, window.checks | {check}
-                    )
-        if surplus > (offer or 1 / need) * (1 + 1e-9) or not window.is_plain:
-            yield _Option(block, surplus, window.cost, window.checks)
+    def close(self, window: _Option, width: int) -> Iterator[_Option]:
+        """Yield the replacements for a window with these children."""
+        whole = Block.of(width, window.outputs, window.inputs, window.blocks)
+        supply, demand = math.prod(whole.outputs), math.prod(whole.inputs)
+        if not whole.blocks and (supply % demand == 0 or demand % supply == 0):
+            yield from self.counted(whole, window)  # nothing is lost
+            return
+        forms, pending = {whole}, [(whole, window)]
+        while pending:
+            block, basis = pending.pop()
+            yield from (self.checked if block.blocks else self.counted)(block, basis)
+            surplus = block.surplus
+            shares = max(surplus, 1), max(1 / surplus, 1)
+            if block.depth < _MOST_DEPTH:
+                yield _Option((), (), (block,), *shares, block.columns, basis.cost, basis.checks)
+            for smaller, check in block.simplifications():
+                is_refuted = check is not None and not self.results.get(check, True)
+                if smaller.surplus and smaller not in forms and not is_refuted:
+                    forms.add(smaller)
+                    pending.append((smaller, self.subject_to(check, basis) if check else basis))
 
+    def counted(self, block: Block, basis: _Option) -> Iterator[_Option]:
+        """Round a window of plain legs: give each channel its own inputs and outputs."""
+        supply, demand = math.prod(block.outputs), math.prod(block.inputs)
+        yield _legs(max(1, supply // demand), -(-demand // supply), basis.cost, basis.checks)
+        if min(supply, demand) > 1 and supply * demand <= block.width:
+            yield _legs(supply, demand, basis.cost, basis.checks)
 
-class _Window(NamedTuple):
-    """A choice of options for some of a window's children."""
+    def checked(self, block: Block, basis: _Option) -> Iterator[_Option]:
+        """Round a block, subject to a check."""
+        offer, need = math.floor(block.surplus * SLACK), math.ceil(1 / block.surplus / SLACK)
+        offers = {(max(size, 1), 1) for size in (offer, offer - 1, 1) if offer}
+        for output, source in offers | {(1, need), (1, need + 1)}:
+            legs = (*block.outputs, source), (*block.inputs, output)
+            check = Block.of(block.width, *legs, block.blocks)
+            if self.results.get(check, True):
+                yield self.subject_to(check, _legs(output, source, basis.cost, basis.checks))
 
-    parts: tuple[Piece, ...] = ()
-    supply: float = 1
-    demand: float = 1
-    outputs: int = 1
-    inputs: int = 1
-    cost: int = 0
-    checks: frozenset[Check] = frozenset()
-    is_plain: bool = True
-
-    def joined(self, option: _Option, width: int) -> "_Window":
-        piece = option.piece
-        if not piece.parts:
-            piece = Piece(min(piece.outputs, width), piece.inputs)
-        is_idle = piece == Piece(1, 1) or (
-            not piece.parts and piece.inputs == 1 and _plain_outputs(self.parts) >= width
-        )
-        if is_idle:
-            return self._replace(cost=self.cost + option.cost, checks=self.checks | option.checks)
-        return _Window(
-            (*self.parts, piece),
-            self.supply * max(option.surplus, 1),
-            self.demand / min(option.surplus, 1),
-            self.outputs * piece.outputs,
-            self.inputs * piece.inputs,
-            self.cost + option.cost,
-            self.checks | option.checks,
-            self.is_plain and not piece.parts,
-        )
-
-    @property
-    def effort(self) -> int:
-        return self.cost + (0 if self.is_plain else self.inputs**2 * (8 + self.inputs // 48))
-
-    def block(self, width: int) -> Piece:
-        return Piece(self.outputs, self.inputs, width, tuple(sorted(self.parts)))
-
-
-def _plain_outputs(parts: tuple[Piece, ...]) -> int:
-    return math.prod(part.outputs for part in parts if not part.parts)
-
-
-def _rounded(outputs: int, inputs: int) -> _Option:
-    return _Option(Piece(outputs, inputs), outputs / inputs)
-
-
-def _front(windows: list[_Window], width: int) -> list[_Window]:
-    kept: list[_Window] = []
-    for window in sorted(windows, key=lambda w: (w.effort, w.demand, -w.supply)):
-        if not any(
-            k.demand <= window.demand and k.supply >= min(width, window.supply) for k in kept
-        ):
-            kept.append(window)
-    return kept
-
-
-def _best(options: list[_Option]) -> list[_Option]:
-    def effort(option: _Option) -> int:
-        inputs = option.piece.inputs if option.piece.parts else 0
-        return option.cost + inputs**2 * (8 + inputs // 48)
-
-    kept: list[_Option] = []
-    for option in sorted(options, key=lambda each: (effort(each), -each.surplus)):
-        if not kept or option.surplus > kept[-1].surplus * (1 + 1e-9):
-            kept.append(option)
-    return kept if len(kept) <= _MOST_OPTIONS else kept[:2] + kept[2 - _MOST_OPTIONS :]
-
-
-def _holds(check: Check, algebra: ModularAlgebra) -> bool:
-    block, rounded = check
-    rows, columns = check.shape
-    if rows < columns:
-        return False
-    whole = Piece(
-        rows, columns, block.width, (*block.parts, Piece(rounded.inputs, rounded.outputs))
-    )
-    matrix = _value(whole, 1, columns + 8, algebra)[0]
-    return modular_rank(matrix) == columns
-
-
-def _value(piece: Piece, count: int, most: int, algebra: ModularAlgebra) -> Array:
-    """Return `count` generic combinations of a piece's channels, as (count, outputs, inputs)."""
-    if not piece.parts:
-        return algebra.draw(count, piece.outputs, piece.inputs)
-    value = np.ones((piece.width, 1, 1), dtype=np.int64)
-    for part in piece.parts:
-        factor = _value(part, piece.width, most, algebra)
-        value = algebra.reduce(value[:, :, None, :, None] * factor[:, None, :, None, :])
-        value = value.reshape(piece.width, value.shape[1] * value.shape[2], -1)
-    return algebra.apply(algebra.draw(count, piece.width), value)
+    def subject_to(self, check: Block, option: _Option) -> _Option:
+        is_paid = check in self.results or check in option.checks
+        cost = option.cost + (0 if is_paid else check.cost)
+        return option._replace(cost=cost, checks=option.checks | {check})

@@ -15,34 +15,53 @@ from convac.theory.rank import Rank
 from convac.theory.saturation import is_saturated
 from convac.theory.subtrees import find_subtrees
 
-_BUDGET = 4e7
+_BUDGET = 3e7
+"""The work that each refinement may do at effort 1. It is counted, not timed, so results repeat."""
+MAX_EFFORT = 1000
 
 
 def separation_rank(
     subject: Architecture | Model, part: Part, *, effort: float = 1.0, seed: int = 0
 ) -> Rank:
+    """Return certified bounds on sep(h; I, J), the rank that almost all weights give.
+
+    It is the fewest terms g(x_I) g'(x_J) that sum to one output h of the network.
+
+    Args:
+        subject: An architecture, or a model. A model's features may span fewer than M dimensions,
+            which is taken into account; its weights are not (see `entanglement`).
+        part: Side I, in any form that `partition` takes.
+        effort: How hard to try to close a gap between the bounds. At 1 that takes up to about a
+            second for 1,024 patches; 0 keeps to the bounds that take linear time.
+        seed: For the random tests, and the "random" partition.
+
+    >>> from convac import Geometry
+    >>> deep = Architecture(Geometry.square((32, 32)), features=2, widths=16)
+    >>> separation_rank(deep, "checkerboard"), separation_rank(deep, "left-right")
+    (Rank(1.34e154, exact), Rank(16, exact))
+    """
+    if not 0 <= effort <= MAX_EFFORT:
+        raise ValueError(f"effort must lie between 0 and {MAX_EFFORT}, not {effort!r}")
     network, mask = _checked(subject, part, seed)
     if mask.all() or not mask.any():
         return Rank(1, 1, "empty side", "empty side")
-    subtrees = find_subtrees(network, mask)
+    architecture, subtrees = network.architecture, find_subtrees(network, mask)
     upper, ceilings = min_cut(subtrees)
-    cut = limiting_cut(subtrees, ceilings, network.architecture.geometry.regions)
-    lower, method, doubt = max_flow(subtrees), "flow", None
-    random = np.random.default_rng(seed)
-    budget = effort * _BUDGET
-    if (
-        lower < upper
-        and effort
-        and _is_standard(network)
-        and is_saturated(subtrees, ceilings, budget, random)
-    ):
-        lower, method = upper, "saturation"
-    if lower < upper and effort:
-        found, doubt = grid_rank(network, mask, subtrees, (lower, upper), effort * _BUDGET, random)
-        lower, method = (found, "grid") if found > lower or doubt else (lower, method)
-    if lower < upper and effort and doubt is None and network.architecture.is_multilinear:
-        found = probed_flow(network, subtrees, ceilings, budget, random)
-        lower, method = (found, "flow with measured subtrees") if found > lower else (lower, method)
+    cut = limiting_cut(subtrees, upper, ceilings, architecture.geometry.regions)
+    lower, method = max_flow(subtrees), "flow"
+    if lower == upper or not effort:
+        return Rank(lower, upper, method, "min-cut", cut=cut)
+
+    random, budget = np.random.default_rng(seed), effort * _BUDGET
+    if is_standard(architecture) and is_saturated(subtrees, ceilings, budget, random):
+        return Rank(upper, upper, "saturation", "min-cut", cut=cut)
+    found, doubt = grid_rank(network, mask, subtrees, (lower, upper), budget, random)
+    if found > lower or doubt is not None:
+        lower, method = found, "grid"
+    if lower < upper and doubt is None and architecture.is_multilinear:
+        found = probed_flow(network, subtrees, ceilings, budget / 2, random)
+        if found > lower:
+            lower, method = found, "measured flow"
     return Rank(lower, upper, method, "min-cut", doubt, cut)
 
 
@@ -52,16 +71,22 @@ def upper_bound(subject: Architecture | Model, part: Part) -> int:
     return min_cut(find_subtrees(network, mask))[0]
 
 
+def distance_limit(rank: int) -> float:
+    """Return sqrt(1 - 1/sep): no function of this separation rank is further from separable.
+
+    >>> distance_limit(1), round(distance_limit(4), 3)
+    (0.0, 0.866)
+    """
+    return math.sqrt(1 - 1 / rank)
+
+
+def is_standard(architecture: Architecture) -> bool:
+    """Whether a network is a tree with no skips and no shared weights."""
+    is_plain = architecture.sharing == "none" and not architecture.connections
+    return is_plain and architecture.geometry.is_tree
+
+
 def _checked(subject: Architecture | Model, part: Part, seed: int) -> tuple[Network, Mask]:
     network = network_of(subject)
     require_products(network.architecture, "the separation rank", average_skips=True)
     return network, partition(network.architecture, part, seed)
-
-
-def _is_standard(network: Network) -> bool:
-    architecture = network.architecture
-    return (
-        architecture.sharing == "none"
-        and architecture.geometry.is_tree
-        and not architecture.connections
-    )

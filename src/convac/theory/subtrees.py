@@ -96,7 +96,7 @@ def find_subtrees(network: Network, mask: Mask) -> Subtrees:
         labels = list(zip(children, _shared_matrices(level), strict=True))
         seen: dict[object, int] = {}
         by_level.append([])
-        for row, splits in enumerate(_splits(level)):
+        for row, splits in enumerate(windows_by_region(level)):
             key = tuple([tuple(sorted([labels[edge] for edge in split])) for split in splits])
             if key not in seen:
                 seen[key] = len(nodes)
@@ -126,7 +126,7 @@ def _shared_matrices(level: Level) -> Iterator[int]:
         yield from (index * (block.matrices < len(index))).tolist()
 
 
-def _splits(level: Level) -> list[list[list[int]]]:
+def windows_by_region(level: Level) -> list[list[list[int]]]:
     """Return for each region of a level its windows, as rows of the links' joined outputs."""
     windows = [window for windows in level.windows for window in windows.tolist()]
     if not level.blends:

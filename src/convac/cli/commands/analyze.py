@@ -1,0 +1,69 @@
+"""`convac analyze`: what an architecture costs, and what it can model."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from convac.cli import options
+
+
+def analyze(
+    model: Annotated[
+        Path | None,
+        typer.Argument(metavar="[MODEL]", help="A saved model, in place of the options."),
+    ] = None,
+    shape: options.ShapeOption = None,
+    geometry: options.GeometryOption = None,
+    window: options.WindowOption = None,
+    features: options.FeaturesOption = None,
+    width: options.WidthOption = None,
+    outputs: options.OutputsOption = None,
+    sharing: options.SharingOption = None,
+    growth: options.GrowthOption = None,
+    skip: options.SkipOption = None,
+    block_size: options.BlockSizeOption = None,
+    skip_pool: options.SkipPoolOption = None,
+    skip_merge: options.SkipMergeOption = None,
+    partition: options.PartitionOption = None,
+    effort: Annotated[
+        float,
+        typer.Option(metavar="TIMES", help="How hard to try to make bounds meet; 0 is instant."),
+    ] = 1.0,
+    seed: Annotated[int, typer.Option(min=0, help="For random tests and partitions.")] = 0,
+    as_json: options.JsonOption = False,
+) -> None:
+    """Print the parameters, operations, separation ranks and invariances of a network.
+
+    The defaults are 32x32 patches, square pooling, 2 features, width 16, and every named partition.
+
+    \b
+    Examples:
+      convac analyze --shape 32x32 --geometry mirror --width 16 --sharing full
+      convac analyze --shape 16 --growth 1 --partition 0,3,8-11 --json
+      convac analyze model.safetensors
+    """
+    import convac
+    from convac.theory import analysis
+
+    described: dict[str, Any] = {
+        "shape": shape,
+        "geometry": geometry,
+        "window": window,
+        "features": features,
+        "width": width,
+        "outputs": outputs,
+        "sharing": sharing,
+        "growth": growth,
+        "skip": skip,
+        "block_size": block_size,
+        "skip_pool": skip_pool,
+        "skip_merge": skip_merge,
+    }
+    if model is not None:
+        options.refuse_beside_model(**described)
+    parts = {text: options.parse_partition(text) for text in partition} if partition else None
+    subject = options.build_architecture(**described) if model is None else convac.load(model)
+    found = analysis.analyze(subject, parts, effort=effort, seed=seed)
+    print(json.dumps(found.to_dict()) if as_json else found)

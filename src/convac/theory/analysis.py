@@ -1,0 +1,137 @@
+"""All that `convac analyze` reports, in one call."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, final
+
+import numpy as np
+
+from convac.structure.architecture import Architecture
+from convac.structure.partition import NAMES, Mask, Part, partition
+from convac.theory.network import Model, network_of, require_products, snapshot_of
+from convac.theory.rank import Rank, json_number, readable
+from convac.theory.separation import separation_rank
+from convac.theory.symmetry import invariances
+
+
+@final
+@dataclass(frozen=True, eq=False, repr=False)
+class Analysis:
+    """What an architecture costs and what it can model. Printing it gives a table."""
+
+    architecture: Architecture
+    masks: dict[str, Mask]
+    ranks: dict[str, Rank]
+    """By the partitions' names; empty if there is a `refusal`."""
+    invariances: list[str]
+    """What weight sharing makes the network blind to, in sentences."""
+    refusal: str | None = None
+    """Why the theory gives no ranks for this network."""
+
+    @property
+    def parameters(self) -> int:
+        """The number of convolution and output weights."""
+        return self.architecture.parameter_count
+
+    @property
+    def multiply_adds(self) -> int:
+        """The multiply-adds of the convolutions and the output layer, for one input."""
+        return self.architecture.plan.multiply_adds
+
+    @property
+    def shallow_width(self) -> int | None:
+        """A shallow network needs at least this width to match: its ranks never pass its width."""
+        return max((rank.lower for rank in self.ranks.values()), default=None)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Describe the analysis in JSON's types."""
+        return {
+            "architecture": self.architecture.to_dict(),
+            "patches": self.architecture.geometry.patch_count,
+            "parameters": self.parameters,
+            "multiply_adds": self.multiply_adds,
+            "ranks": {name: rank.to_dict() for name, rank in self.ranks.items()},
+            "shallow_width": self.shallow_width and json_number(self.shallow_width),
+            "invariances": self.invariances,
+            "refusal": self.refusal,
+        }
+
+    def __str__(self) -> str:
+        costs = f"{self.parameters:,} parameters, {self.multiply_adds:,} multiply-adds per input"
+        notes = [*self.invariances]
+        if self.refusal:
+            notes.insert(0, f"No ranks: {self.refusal}.")
+        if (self.shallow_width or 0) > max(self.architecture.virtual_widths):
+            width = readable(self.shallow_width or 0)
+            notes.insert(0, f"A shallow network needs at least {width} channels to match this one.")
+        parts = [f"{self.architecture!r}\n{costs}", self._table(), "\n".join(notes)]
+        return "\n\n".join(part for part in parts if part)
+
+    def _table(self) -> str:
+        rows = [("partition", "separation rank", "known", "by", "limiting cut (regions)")]
+        for name, rank in self.ranks.items():
+            known = "exactly" if rank.exact else "probably" if rank.probable else "in bounds"
+            methods = ", ".join(dict.fromkeys([rank.lower_method, rank.upper_method]))
+            shown = name if name.isprintable() else ascii(name)
+            rows.append(
+                (shown[:37] + "..." * (len(shown) > 37), str(rank), known, methods, str(rank.cut))
+            )
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+        return "\n".join(lines) if self.ranks else ""
+
+    __repr__ = __str__
+
+
+def analyze(
+    subject: Architecture | Model,
+    partitions: Iterable[Part] | Mapping[str, Part] | None = None,
+    *,
+    effort: float = 1.0,
+    seed: int = 0,
+) -> Analysis:
+    """Count an architecture's costs, bound its separation ranks, and list its invariances.
+
+    Args:
+        subject: An architecture, a `ConvAC` or a fitted estimator.
+        partitions: A list of partitions, or a dict of them by name. By default, the named ones
+            that differ on this grid.
+        effort: As for `separation_rank`, for each partition.
+        seed: Likewise.
+    """
+    subject = subject if isinstance(subject, Architecture) else snapshot_of(subject)
+    network = network_of(subject)
+    architecture = network.architecture
+    if partitions is None:
+        masks = _distinct({name: partition(architecture, name, seed) for name in NAMES})
+    else:
+        masks = {name: partition(architecture, part, seed) for name, part in _named(partitions)}
+    try:
+        require_products(architecture, "the separation rank", average_skips=True)
+    except ValueError as refusal:
+        return Analysis(architecture, masks, {}, invariances(network), str(refusal))
+    ranks = {
+        name: separation_rank(subject, mask, effort=effort, seed=seed)
+        for name, mask in masks.items()
+    }
+    return Analysis(architecture, masks, ranks, invariances(network))
+
+
+def _named(partitions: Iterable[Part] | Mapping[str, Part]) -> list[tuple[str, Part]]:
+    if isinstance(partitions, Mapping):
+        return list(partitions.items())
+    parts = [partitions] if isinstance(partitions, str | os.PathLike) else partitions
+    return [
+        (os.fspath(part) if isinstance(part, str | os.PathLike) else f"partition {number}", part)
+        for number, part in enumerate(parts, 1)
+    ]
+
+
+def _distinct(masks: dict[str, Mask]) -> dict[str, Mask]:
+    """Drop the partitions that repeat an earlier one, or that have an empty side."""
+    first_names: dict[bytes, str] = {}
+    for name, mask in masks.items():
+        if np.ptp(mask.astype(int)):
+            first_names.setdefault((mask == mask.flat[0]).tobytes(), name)
+    return {name: masks[name] for name in first_names.values()}

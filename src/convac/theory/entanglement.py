@@ -1,0 +1,180 @@
+"""How far a given model is from separable."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, final
+
+import numpy as np
+
+from convac.structure.geometry import Geometry
+from convac.structure.partition import Mask, Part, partition
+from convac.theory import purity
+from convac.theory.algebras import Array
+from convac.theory.grams import UnitTree, leaf_grams, spectrum, square_root
+from convac.theory.network import Model, require_products, snapshot_of
+from convac.theory.scaled import Scaled
+from convac.theory.snapshot import Snapshot
+from convac.theory.subtrees import MIXED
+from convac.theory.tensors import MAX_ORDER, expand, matricize
+
+SMALL = 2**20
+"""A model is small if its functions span at most this many dimensions."""
+
+
+@final
+@dataclass(frozen=True, eq=False, repr=False)
+class Entanglement:
+    """The correlation that one output models between I and J.
+
+    D is the L2 distance of h / |h| from the nearest function g(x_I) g'(x_J).
+    """
+
+    renyi2: float
+    """The Renyi-2 entropy in nats: -log P, where the purity P sums the squares of the spectrum."""
+    method: str
+    spectrum: Array | None = None
+    """The squared singular values, largest first and summing to 1, where they can be had."""
+
+    @classmethod
+    def of_spectrum(cls, values: Array, method: str) -> "Entanglement":
+        return cls(max(0.0, -math.log(values @ values)), method, values)
+
+    @property
+    def purity(self) -> float:
+        """P. The model's separation rank is at least 1 / P."""
+        return math.exp(-self.renyi2)
+
+    @property
+    def distance_lower(self) -> float:
+        """sqrt(1 - sqrt(P)), which D is at least."""
+        return math.sqrt(-math.expm1(-self.renyi2 / 2))
+
+    @property
+    def distance_upper(self) -> float:
+        """sqrt(1 - P), which D is at most."""
+        return math.sqrt(-math.expm1(-self.renyi2))
+
+    @property
+    def distance(self) -> float | None:
+        """D itself, where the spectrum is known."""
+        return None if self.spectrum is None else math.sqrt(self.spectrum[1:].sum())
+
+    def to_dict(self) -> dict[str, Any]:
+        """Describe the result in JSON's types."""
+        names = ("renyi2", "distance_lower", "distance_upper", "distance", "method")
+        values = None if self.spectrum is None else self.spectrum.tolist()
+        return {name: getattr(self, name) for name in names} | {"spectrum": values}
+
+    def __repr__(self) -> str:
+        interval = f"{self.distance_lower:.4g} to {self.distance_upper:.4g}"
+        distance = interval if self.distance is None else f"{self.distance:.4g}"
+        return f"Entanglement(renyi2={self.renyi2:.4g}, distance={distance})"
+
+
+@final
+@dataclass(frozen=True, eq=False, repr=False)
+class RegionEntanglement:
+    """Each region against the rest. Everything is indexed by the geometry's region numbers."""
+
+    renyi2: Array
+    distance: Array
+    spectra: list[Array]
+
+    def __repr__(self) -> str:
+        count, highest = len(self.spectra), self.renyi2.max()
+        return f"RegionEntanglement({count:,} regions, renyi2 up to {highest:.4g})"
+
+
+def entanglement(model: Model, part: Part, output: int = 0) -> Entanglement:
+    """Measure how strongly one output of a model, with its own weights, ties I to J.
+
+    The Renyi-2 entropy is exact for any partition of a tree. The spectrum and D come with it if
+    the model is small, or if one side is made of children of one window, as a region is.
+
+    Args:
+        model: A `ConvAC` or a fitted estimator.
+        part: Side I, in any form that `partition` takes.
+        output: Which output h is.
+    """
+    snapshot = snapshot_of(model)
+    geometry, plan = snapshot.architecture.geometry, snapshot.plan
+    require_products(snapshot.architecture, "entanglement")
+    mask = partition(geometry, part)
+    is_small = plan.leaves <= MAX_ORDER and math.prod(plan.leaf_dimensions.tolist()) <= SMALL
+    if not geometry.is_tree:
+        if not is_small:
+            raise ValueError(
+                f"the entanglement of a blend needs its whole tensor, and {geometry!r} is past the "
+                f"limit of {SMALL:,} entries; separation_rank has no such limit"
+            )
+        return _from_tensor(snapshot, mask, output)
+
+    sides = _sides(geometry, mask)
+    if (path := _path_to_window(geometry, sides)) is not None:
+        return _from_grams(UnitTree(snapshot, output), path, sides)
+    if is_small:
+        return _from_tensor(snapshot, mask, output)
+    purity.check_size(plan, sides)
+    return Entanglement(purity.renyi2(UnitTree(snapshot, output), sides), "purity")
+
+
+def region_entanglement(model: Model, output: int = 0) -> RegionEntanglement:
+    """Measure every region of a tree against the rest, in one pass up and one down."""
+    snapshot = snapshot_of(model)
+    require_products(snapshot.architecture, "entanglement")
+    if not (geometry := snapshot.architecture.geometry).is_tree:
+        raise ValueError(f"entanglement by region needs a tree, and {geometry!r} is a blend")
+    tree = UnitTree(snapshot, output)
+    by_region = {
+        region: spectrum(tree.gram[region], outside) for region, outside in tree.outsides()
+    }
+    spectra = [by_region[region] for region in range(len(by_region))]
+    each = [Entanglement.of_spectrum(values, "Gram matrices") for values in spectra]
+    return RegionEntanglement(
+        np.array([one.renyi2 for one in each]), np.array([one.distance for one in each]), spectra
+    )
+
+
+def _children(geometry: Geometry, region: int) -> list[int]:
+    return [child for split in geometry.regions.splits(region) for child, _ in split]
+
+
+def _sides(geometry: Geometry, mask: Mask) -> list[int]:
+    """Say of each region whether it lies on I (0), on J (1), or is `MIXED`."""
+    sides: list[int] = (~mask).ravel().astype(int).tolist()
+    for region in range(len(sides), len(geometry.regions)):
+        below = {sides[child] for child in _children(geometry, region)}
+        sides.append(below.pop() if len(below) == 1 else MIXED)
+    return sides
+
+
+def _path_to_window(geometry: Geometry, sides: list[int]) -> list[int] | None:
+    """If one side is some children of one window, return the regions from the root down to it."""
+    path, outside = [len(sides) - 1], set[int]()
+    while mixed := [child for child in _children(geometry, path[-1]) if sides[child] == MIXED]:
+        outside |= {sides[child] for child in _children(geometry, path[-1])} - {MIXED}
+        if len(mixed) > 1 or len(outside) > 1:
+            return None
+        path += mixed
+    return path
+
+
+def _from_grams(tree: UnitTree, path: list[int], sides: list[int]) -> Entanglement:
+    around, outside = np.ones((1, 1)), 0
+    for region, below in zip(path, [*path[1:], None], strict=True):
+        around = tree.down(region, around)
+        children = [child for child in tree.children[region] if child != below]
+        outside = sides[children[0]] if children and below is not None else outside
+        around *= tree.product([c for c in children if sides[c] == outside], len(around))
+    inside = tree.product([child for child in children if sides[child] != outside], len(around))
+    return Entanglement.of_spectrum(spectrum(inside, around), "Gram matrices")
+
+
+def _from_tensor(snapshot: Snapshot, mask: Mask, output: int) -> Entanglement:
+    leaves = zip(*leaf_grams(snapshot), snapshot.plan.leaf_dimensions, strict=True)
+    bases = [Scaled(square_root(gram)[:, -kept:], norms) for gram, norms, kept in leaves]
+    tensor, _ = expand(snapshot, bases, output)
+    if not tensor.any():
+        raise ValueError(f"output {output} is zero everywhere")
+    values = np.linalg.svd(matricize(tensor, mask), compute_uv=False) ** 2
+    return Entanglement.of_spectrum(values / values.sum(), "tensor")

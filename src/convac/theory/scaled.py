@@ -1,0 +1,75 @@
+"""Real numbers for the walk, with a scale per channel, so that any weights stay in range."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, final
+
+import numpy as np
+
+from convac.structure.plan import Weights
+from convac.theory.algebras import Array, ListOfRows
+
+
+class Scaled(NamedTuple):
+    """Channel k of a region is `values[k] * 2 ** exponents[k]`. A zero one has exponent -inf."""
+
+    values: Array
+    exponents: Array
+
+    @classmethod
+    def of(cls, values: Array, exponents: Array | float = 0.0) -> "Scaled":
+        """Move powers of two from each channel's values into its exponent."""
+        flat = values.reshape(len(values), -1)
+        largest = np.maximum(flat.max(axis=1), -flat.min(axis=1))
+        shifts = np.frexp(largest)[1]
+        return cls(np.ldexp(values.T, -shifts).T, np.where(largest, exponents + shifts, -np.inf))
+
+
+def absorb(matrix: Array, exponents: Array) -> Scaled:
+    """Return `matrix * 2 ** exponents`, which scales its columns, with a scale for each row."""
+    mantissas, shifts = np.frexp(matrix)
+    powers = np.where(mantissas, shifts + exponents, -np.inf)
+    top = powers.max(axis=1)
+    return Scaled(mantissas * np.exp2(powers - np.where(top > -np.inf, top, 0)[:, None]), top)
+
+
+@final
+class ScaledAlgebra(ListOfRows[Scaled]):
+    """A product-pooling network with given weights. The batch axes of its rows broadcast."""
+
+    def __init__(self, weights: Array) -> None:
+        if not np.isfinite(weights).all():
+            raise ValueError("the model's weights are not all finite")
+        self.weights = weights
+
+    def convolve(self, groups: Sequence[list[Scaled]], weights: Weights) -> list[Scaled]:
+        matrices = weights.block.of(self.weights)
+        rows = zip(weights.index.tolist(), *groups, strict=True)
+        return [_apply(matrices[number], stacked(parts)) for number, *parts in rows]
+
+    def merge(self, summands: Sequence[list[Scaled]], weights: Weights) -> list[Scaled]:
+        merged = []
+        for number, *parts in zip(weights.index.tolist(), *summands, strict=True):
+            exponents = np.stack([part.exponents for part in parts], axis=1)
+            shares = absorb(weights.block.of(self.weights)[number], exponents)
+            terms = (part.values.T * w for part, w in zip(parts, shares.values.T, strict=True))
+            merged.append(Scaled.of(np.asarray(sum(terms)).T, shares.exponents))
+        return merged
+
+    def combine(self, rows: Iterable[Scaled], kind: str) -> Scaled:
+        product, *others = sorted(rows, key=lambda row: row.values.size)
+        for other in others:
+            product = Scaled(product.values * other.values, product.exponents + other.exponents)
+        return product
+
+
+def stacked(groups: Sequence[Scaled]) -> Scaled:
+    """Put the channels of several groups one after another."""
+    return (
+        groups[0] if len(groups) == 1 else Scaled(*map(np.concatenate, zip(*groups, strict=True)))
+    )
+
+
+def _apply(matrix: Array, row: Scaled) -> Scaled:
+    scaled = absorb(matrix, row.exponents)
+    product = scaled.values @ row.values.reshape(len(row.values), -1)
+    return Scaled.of(product.reshape(-1, *row.values.shape[1:]), scaled.exponents)
