@@ -13,8 +13,11 @@ from convac.structure.architecture import Architecture
 from convac.structure.checks import grid_shape, whole
 from convac.structure.geometry import Geometry, Shape
 from convac.structure.partition import Mask, Part, partition
+from convac.theory.flows import max_flow
+from convac.theory.network import network_of
 from convac.theory.rank import Rank, readable
 from convac.theory.separation import separation_rank
+from convac.theory.subtrees import find_subtrees
 from convac.theory.widths import filled, improved, narrowest, trimmed
 
 GEOMETRIES = ("square", "mirror", "dilated", "shallow", "square+mirror")
@@ -122,42 +125,46 @@ def advise(
     least = min(kind.plan.weight_count for kind in kinds)
     if budget < least:
         raise ValueError(f"a budget of {budget:,} is too small: the least network has {least:,}")
-    judge = _Judge(masks)
+    judge = _Judge(masks.values())
     found = _search([kind for kind in kinds if kind.plan.weight_count <= budget], budget, judge)
     found.sort(key=lambda each: (judge.score(each), -each.plan.weight_count), reverse=True)
 
-    best = found[0]
-    rivals = [each for each in found if bool(each.growth) != bool(best.growth)]
-    is_open = any(judge.score(rival, "upper") > judge.score(best) for rival in rivals)
-    sentence = _sentence(judge.assess(best), judge.assess(rivals[0]) if rivals else None, is_open)
-    return Advice(tuple(map(judge.assess, found)), sentence)
+    candidates = [
+        Candidate(each, {name: separation_rank(each, masks[name], effort=0) for name in masks})
+        for each in found
+    ]
+    best = candidates[0]
+    rivals = [
+        each for each in candidates if bool(each.architecture.growth) != bool(found[0].growth)
+    ]
+    hopes = (judge.shares([rank.upper for rank in rival.ranks.values()]) for rival in rivals)
+    is_open = any(hope > judge.score(found[0]) for hope in hopes)
+    return Advice(tuple(candidates), _sentence(best, rivals[0] if rivals else None, is_open))
 
 
 @final
 class _Judge:
     """Scores architectures against the highest rank that some others reach on each partition."""
 
-    def __init__(self, masks: dict[str, Mask]) -> None:
-        self.masks = masks
-        self.peaks = dict.fromkeys(masks, 1)
-        self.assess = functools.cache(self._assess)
+    def __init__(self, masks: Iterable[Mask]) -> None:
+        self.masks = list(masks)
+        self.peaks = [1] * len(self.masks)
+        self.ranks = functools.cache(self._ranks)
 
-    def _assess(self, network: Architecture) -> Candidate:
-        ranks = {
-            name: separation_rank(network, mask, effort=0) for name, mask in self.masks.items()
-        }
-        return Candidate(network, ranks)
+    def _ranks(self, network: Architecture) -> list[int]:
+        """Return only the lower bounds, which take a quarter of the time of whole ranks."""
+        return [max_flow(find_subtrees(network_of(network), mask)) for mask in self.masks]
 
     def calibrate(self, networks: Sequence[Architecture]) -> None:
-        for name in self.masks:
-            self.peaks[name] = max(self.assess(each).ranks[name].lower for each in networks)
+        self.peaks = [max(ranks) for ranks in zip(*map(self.ranks, networks), strict=True)]
 
-    def score(self, network: Architecture, bound: str = "lower") -> tuple[float, float]:
-        shares = [
-            math.log(2 * getattr(rank, bound), 2 * self.peaks[name])  # doubled: 1 is no base
-            for name, rank in self.assess(network).ranks.items()
-        ]
+    def shares(self, ranks: list[int]) -> tuple[float, float]:
+        """Return the least share and their sum. Ranks are doubled, because 1 is no base."""
+        shares = [math.log(2 * r, 2 * peak) for r, peak in zip(ranks, self.peaks, strict=True)]
         return min(shares), sum(shares)
+
+    def score(self, network: Architecture) -> tuple[float, float]:
+        return self.shares(self.ranks(network))
 
 
 def _search(kinds: list[Architecture], budget: int, judge: _Judge) -> list[Architecture]:

@@ -1,0 +1,47 @@
+"""The time of `dense_gain`, `cp_rank` and `advise` at N = 1,024."""
+
+import time
+
+from convac import Architecture, Geometry, advise, cp_rank, dense_gain
+from convac.structure.partition import NAMES
+
+SQUARE = Geometry.square((32, 32))
+NETWORKS = {
+    "pairs, M = 2, r = 16, k = 1": Architecture.from_decay(10, 16, growth=1),
+    "pairs, M = 16, r = 4, k = 1": Architecture.from_decay(10, 4, growth=1, features=16),
+    "pairs, M = 8, r = 256, k = 3": Architecture.from_decay(10, 256, growth=3, features=8),
+    "square, M = r = 32, k = 2": Architecture(SQUARE, 32, 32, growth=2),
+    "square, shared, M = r = 32, k = 1": Architecture(SQUARE, 32, 32, sharing="full", growth=1),
+    "square, added, M = r = 16, k = 1": Architecture(SQUARE, 16, 16, growth=1, skip_merge="add"),
+    "square+mirror, M = 2, r = 16, k = 1": Architecture(
+        Geometry.named("square+mirror", (32, 32)), growth=1
+    ),
+}
+QUESTIONS = {
+    "32 x 32, 10^5 weights": lambda: advise((32, 32), 10**5),
+    "32 x 32, 10^7 weights, M = 32": lambda: advise((32, 32), 10**7, features=32, outputs=10),
+    "1,024 in a row, 10^6 weights": lambda: advise(1024, 10**6, features=16),
+    "32 x 32, shared, 10^6 weights, 7 partitions": lambda: advise(
+        (32, 32), 10**6, NAMES, sharing="full"
+    ),
+}
+
+
+def timed(call, *arguments):
+    start = time.perf_counter()
+    return call(*arguments), time.perf_counter() - start
+
+
+def main():
+    print("| Network | Gain | dense_gain, s | cp_rank, s |\n| --- | --- | --- | --- |")
+    for name, network in NETWORKS.items():
+        gain, seconds = timed(dense_gain, network)
+        bounds = gain.lower if gain.exact else f"{gain.lower} to {gain.upper}"
+        print(f"| {name} | {bounds} | {seconds:.2f} | {timed(cp_rank, network)[1]:.2f} |")
+    print("\n| Question | advise, s |\n| --- | --- |")
+    for name, ask in QUESTIONS.items():
+        print(f"| {name} | {timed(ask)[1]:.1f} |")
+
+
+if __name__ == "__main__":
+    main()
