@@ -13,6 +13,8 @@ from convac.structure.architecture import Architecture
 from convac.structure.geometry import Geometry
 from convac.theory.rank import readable
 
+_MOST_GROWTH = 1024
+
 
 @final
 @dataclass(frozen=True, repr=False)
@@ -83,7 +85,7 @@ def printed_values(architecture: Architecture, gain: Fraction) -> dict[str, Prin
     general = features / (decay * width) if decays else None
     strong = 1 + 1 / decay if decays else None
     weak = min(general, strong) if general and strong else None
-    ratio = _ratio(architecture, decay, gain) if decays and growth else None
+    ratio = _ratio(architecture, decay, gain) if decays and 0 < growth <= _MOST_GROWTH else None
     table = {
         "Equation 13": ("CP rank without skips at most", standard, family),
         "Equation 14": (
@@ -129,8 +131,7 @@ def _parameters(architecture: Architecture, decay: Fraction) -> Fraction:
 
 
 def _ratio(architecture: Architecture, decay: Fraction, gain: Fraction) -> Fraction:
-    growth = min(architecture.growth, architecture.geometry.depth)
-    reach = sum(decay**-back for back in range(1, growth + 1))
+    reach = sum(decay**-back for back in range(1, architecture.growth + 1))
     layers = sum((decay**2 / 2) ** level for level in range(1, architecture.geometry.depth + 1))
     first = (gain - 1) * architecture.features * decay / (architecture.widths[0] * reach * layers)
     return first + (gain**2 - 1) / reach

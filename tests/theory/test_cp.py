@@ -1,0 +1,62 @@
+import itertools
+
+import numpy as np
+import pytest
+from scipy.optimize import least_squares
+
+from convac import Architecture, ConvAC, Geometry, coefficient_tensor, cp_rank
+from tests.theory.oracle import random_case, true_rank
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_no_matricisation_exceeds_the_upper_bound(seed):
+    architecture = random_case(seed, entries=2**8)[0].replace(skip_pool="product")
+    count = architecture.geometry.patch_count
+    sides = (
+        s for size in range(1, count // 2 + 1) for s in itertools.combinations(range(count), size)
+    )
+    highest = max(true_rank(architecture, list(side)) for side in sides)
+    rank = cp_rank(architecture)
+    assert max(highest, rank.lower) <= rank.upper
+    assert rank.lower <= highest or rank.lower_method == "dimension count"
+
+
+def residual(tensor, terms, seed):
+    """The relative error of the best fit found with so many terms."""
+
+    def error(flat):
+        factors = flat.reshape(tensor.ndim, terms, -1)
+        operands = [x for axis, f in enumerate(factors) for x in (f, [tensor.ndim, axis])]
+        return (np.einsum(*operands, range(tensor.ndim)) - tensor / np.linalg.norm(tensor)).ravel()
+
+    start = np.random.default_rng(seed).normal(0, 0.5, tensor.ndim * terms * len(tensor))
+    return np.linalg.norm(least_squares(error, start, max_nfev=100).fun)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "expected"),
+    [
+        (Architecture.from_decay(2, 2, features=3), 4),
+        (Architecture(Geometry.shallow(3), features=3, widths=4), 4),
+        (Architecture(Geometry.shallow(3), features=3, widths=1, growth=1), 4),
+    ],
+    ids=repr,
+)
+def test_exact_ranks_are_those_of_a_numerical_fit(architecture, expected):
+    rank = cp_rank(architecture)
+    assert (rank.lower, rank.upper) == (expected, expected)
+    model = ConvAC(architecture, weights="signed").double()
+    model.set_weights(np.random.default_rng(0).normal(size=architecture.parameter_count))
+    tensor = coefficient_tensor(model)
+    assert any(residual(tensor, expected, seed) < 1e-6 for seed in range(6))
+    assert residual(tensor, expected - 1, 0) > 1e-4
+
+
+def test_real_size():
+    rank = cp_rank(Architecture.from_decay(10, 3, features=4))
+    assert rank.exact and rank.lower == 3**512
+
+
+def test_a_network_that_is_no_tensor_is_refused():
+    with pytest.raises(ValueError, match="skip_pool='average'"):
+        cp_rank(Architecture.from_decay(2, 1, growth=1, skip_pool="average"))
