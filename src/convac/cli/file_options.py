@@ -99,6 +99,12 @@ def reads_files(command: Callable[..., None]) -> Callable[..., None]:
     return with_reading
 
 
-def is_first_process() -> bool:
-    """Under `torchrun`, only the first of the processes writes."""
-    return "WORLD_SIZE" not in os.environ or os.environ.get("RANK", "0") == "0"
+def in_first_process(command: Callable[..., None]) -> Callable[..., None]:
+    """Under `torchrun`, leave a command to the first process, so that it is written once."""
+
+    @functools.wraps(command)
+    def once(**given: Any) -> None:
+        if "TORCHELASTIC_RUN_ID" not in os.environ or os.environ["RANK"] == "0":
+            command(**given)
+
+    return once

@@ -29,7 +29,8 @@ def label_key(label: object) -> str | float:
     (True, True)
     """
     text = fold(str(label))
-    numbers = set(readings(text).values()) if re.fullmatch(r"[0-9.,+-]{1,15}", text) else set()
+    plain = re.fullmatch(r"(?![+-]?[0-9]{16})[0-9.,e+-]+", text)  # a float would merge long codes
+    numbers = set(readings(text).values()) if plain else set()
     return float(numbers.pop()) if len(numbers) == 1 else text.removesuffix(".")
 
 
@@ -119,7 +120,9 @@ def classes_of(labels: Labels, where: str, merge: bool) -> Array:
             "measurements or IDs, not classes. Choose other labels, or group these."
         )
     padded = any(re.fullmatch("0[0-9]+", str(value)) for value in values)
-    if all(isinstance(key, float) for key in keys) and not (fractions or padded):
+    if all(isinstance(key, float) and abs(key) < 2**53 for key in keys) and not (
+        fractions or padded
+    ):
         return np.array(keys, np.int64)[codes]
     if all(isinstance(value, bool) for value in values):
         return labels.astype(bool)

@@ -14,11 +14,13 @@ from convac.cli.file_options import (
     ModelArgument,
     SeedOption,
     TargetOption,
+    in_first_process,
     reads_files,
 )
 from convac.cli.options import JsonOption
 
 
+@in_first_process
 @reads_files
 def evaluate(
     model: ModelArgument,

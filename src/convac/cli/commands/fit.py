@@ -1,5 +1,6 @@
 """`convac fit`."""
 
+import json
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,7 +13,6 @@ from convac.cli.file_options import (
     LabelsOption,
     SeedOption,
     TargetOption,
-    is_first_process,
     option,
     reads_files,
 )
@@ -38,12 +38,29 @@ def fit(
     shape: Annotated[
         str | None, option("--shape", "HxW", "Each row spells an image, such as 28x28 or 32x32x3.")
     ] = None,
-    preset: Annotated[str | None, option("--preset", "NAME", "How hard to train.")] = None,
-    geometry: options.GeometryOption = None,
+    preset: Annotated[
+        str | None, option("--preset", "NAME", "A classifier's: quick, default or accurate.")
+    ] = None,
+    geometry: Annotated[
+        str | None,
+        option(
+            "--geometry",
+            "NAME",
+            "auto, learned or chow-liu; square, mirror, sequence or a blend such as square+mirror; "
+            "or a tree of columns or pixels such as [[0,3],[1,2]], or a JSON file of one.",
+        ),
+    ] = None,
     features: options.FeaturesOption = None,
     width: options.WidthOption = None,
     growth: options.GrowthOption = None,
     skip: options.SkipOption = None,
+    steps: Annotated[
+        int | None, option("--steps", "COUNT", "How many batches to train on.")
+    ] = None,
+    further: Annotated[
+        list[str] | None,
+        option("--set", "NAME=VALUE", "Another of the estimator's options: shift=1. Repeatable."),
+    ] = None,
     time_budget: Annotated[
         float | None, option("--time-budget", "SECONDS", "Finish training within this time.")
     ] = None,
@@ -67,27 +84,40 @@ def fit(
     if density and (target is not None or labels is not None):
         raise ValueError("--density uses no labels. Leave out --target and --labels.")
     check_outputs([output, checkpoint], inputs=[data, labels])
-    parameters = {
+    named = {
         "preset": preset,
         "geometry": geometry,
         "features": features,
         "widths": width and options.parse_widths(width),
         "growth": growth,
         "skips": skip and options.parse_skips(skip),
+        "steps": steps,
         "time_budget": time_budget,
         "checkpoint": checkpoint and str(checkpoint),
-        "random_state": seed,
         "device": device,
     }
+    parameters = {"random_state": seed, **dict(map(_setting, further or ()))}
+    parameters |= {name: value for name, value in named.items() if value is not None}
+    sides = None if shape is None else options.parse_shape(shape)
+
     from convac.data.training_files import Selection, read_training
 
-    sides = None if shape is None else options.parse_shape(shape)
     selection = Selection(target, labels, ignore or (), categorical or (), sides, density)
     samples = read_training(data, selection, reading)
+    if geometry and (geometry.lstrip().startswith("[") or geometry.endswith(".json")):
+        parameters["geometry"] = options.parse_geometry(geometry, samples.X.shape[1:3])
 
-    from convac.estimators.model_file import save
-    from convac.estimators.on_files.training import fit_samples
+    from convac.estimators.on_files.training import fit_and_save
 
-    model = fit_samples(samples, {name: v for name, v in parameters.items() if v is not None})
-    if is_first_process():
-        save(model, output)
+    fit_and_save(samples, parameters, output)
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not equals or name == "checkpoint":
+        raise ValueError(f"--set takes an option and its value, such as shift=1, not {text!r}")
+    try:
+        parsed = json.loads({"True": "true", "False": "false"}.get(value, value))
+    except ValueError:
+        parsed = value  # a word needs no quotes
+    return name.replace("-", "_"), parsed

@@ -11,10 +11,12 @@ from convac.cli.file_options import (
     ModelArgument,
     OutputOption,
     SeedOption,
+    in_first_process,
     reads_files,
 )
 
 
+@in_first_process
 @reads_files
 def impute(
     model: ModelArgument,

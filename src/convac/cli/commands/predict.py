@@ -8,11 +8,13 @@ from convac.cli.file_options import (
     MissingColumnsOption,
     ModelArgument,
     OutputOption,
+    in_first_process,
     option,
     reads_files,
 )
 
 
+@in_first_process
 @reads_files
 def predict(
     model: ModelArgument,

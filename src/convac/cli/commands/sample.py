@@ -4,9 +4,16 @@ from typing import Annotated
 
 import typer
 
-from convac.cli.file_options import DeviceOption, ModelArgument, OutputOption, SeedOption
+from convac.cli.file_options import (
+    DeviceOption,
+    ModelArgument,
+    OutputOption,
+    SeedOption,
+    in_first_process,
+)
 
 
+@in_first_process
 def sample(
     model: ModelArgument,
     count: Annotated[int, typer.Option("--count", "-n", min=1, help="How many samples.")],

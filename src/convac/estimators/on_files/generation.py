@@ -140,8 +140,8 @@ def _completed_rows(
                 columns[place] = _with_fills(columns[place], known, fills, comma)
         for name, doubt in as_frame(model.uncertainty(batch.X)).items() if uncertainty else ():
             names.append(f"uncertainty({name})")
-            text = as_text(pa.array(doubt.to_numpy(np.float32), from_pandas=True))
-            columns.append(pc.replace_substring(text, ".", ",") if comma else text)
+            sizes = pa.array(doubt.to_numpy(np.float32), from_pandas=True)
+            columns.append(pc.replace_substring(as_text(sizes), ".", ",") if comma else sizes)
         yield pa.table(columns, names=names)
     _log.info(f"Gaps filled: {done:,}.")
     if left.total():
