@@ -47,6 +47,20 @@ def authors_recipe(network: str, steps: int = STEPS) -> Recipe:
     return Recipe(steps, rate=0.001, betas=(0.9, 0.999), weight_decay=1e-4, schedule="step")
 
 
+def quick_network(geometry: str, width: int = 16, seed: int = 0) -> ConvAC:
+    """Return the authors' ConvAC with normalised weights, which needs a tenth of the steps."""
+    architecture = authors_architecture("ConvAC", geometry, width)
+    model = ConvAC(architecture, "one-hot", generator=torch.Generator().manual_seed(seed))
+    # Channels that tell black from white only faintly leave the run on a plateau.
+    model.plan.blocks[0].of(model.weight.data).mul_(3)
+    return model
+
+
+def quick_recipe(steps: int = 1000) -> Recipe:
+    """Return the settings that suit `quick_network`."""
+    return Recipe(steps, rate=0.1)
+
+
 @torch.no_grad()
 def accuracy(model: ConvAC, images: NDArray[Any], labels: NDArray[Any]) -> float:
     """Return the share of images whose highest score is their label's."""
