@@ -8,11 +8,17 @@ if TYPE_CHECKING:
     from convac.data.tables import read_table as read_table
     from convac.estimators.classifier import ConvACClassifier as ConvACClassifier
     from convac.estimators.density import ConvACDensity as ConvACDensity
+    from convac.estimators.exporting.files import export_onnx as export_onnx
     from convac.estimators.imputer import ConvACImputer as ConvACImputer
     from convac.estimators.model_file import load as load
     from convac.estimators.model_file import save as save
+    from convac.learning.em import train_em as train_em
     from convac.learning.geometry import learn_geometry as learn_geometry
+    from convac.model.completion import most_probable as most_probable
     from convac.model.convac import ConvAC as ConvAC
+    from convac.model.queries import log_probability as log_probability
+    from convac.model.queries import posterior as posterior
+    from convac.model.queries import sample as sample
     from convac.structure.architecture import Architecture as Architecture
     from convac.structure.geometry import Geometry as Geometry
     from convac.structure.partition import partition as partition
@@ -41,14 +47,20 @@ _HOMES = {
     "cp_rank": "theory.cp",
     "dense_gain": "theory.gain",
     "entanglement": "theory.entanglement",
+    "export_onnx": "estimators.exporting.files",
     "learn_geometry": "learning.geometry",
     "load": "estimators.model_file",
+    "log_probability": "model.queries",
     "make_blobs": "data.blobs",
+    "most_probable": "model.completion",
     "partition": "structure.partition",
+    "posterior": "model.queries",
     "read_table": "data.tables",
     "region_entanglement": "theory.entanglement",
+    "sample": "model.queries",
     "save": "estimators.model_file",
     "separation_rank": "theory.separation",
+    "train_em": "learning.em",
 }
 __all__ = list(_HOMES)
 

@@ -51,7 +51,8 @@ def train_em(
         options: `sample_weight`, `validate`, `seed`, `checkpoint` and the rest, as for `train`.
 
     >>> from convac import Architecture, Geometry
-    >>> model = ConvAC(Architecture(Geometry.sequence(2), widths=4), "one-hot")
+    >>> seeded = torch.Generator().manual_seed(0)
+    >>> model = ConvAC(Architecture(Geometry.sequence(2), widths=4), "one-hot", generator=seeded)
     >>> history = train_em(model, [[0, 0], [1, 1]] * 200, recipe=Recipe(steps=100, rate=0.5))
     >>> model([[0, 0], [0, 1]]).exp().round(decimals=1).tolist()
     [[0.5], [0.0]]
@@ -64,7 +65,7 @@ def train_em(
     for each in models:
         require_density(each)
         outputs = each.architecture.outputs
-        if outputs > 1 if y is None else np.max(y) >= outputs:
+        if outputs > 1 if y is None else np.asarray(y).max(initial=0) >= outputs:
             raise ValueError(f"this network needs labels, y, from 0 to {outputs - 1}")
     rule = EM(models, pseudocount / max(len(x), 1), blur)
     return train(nn.ModuleList(models), x, y, recipe, rule=rule, **options)

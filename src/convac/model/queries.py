@@ -18,7 +18,7 @@ from convac.model.emissions import Continuous, Discrete, choose
 from convac.model.mixture import Mixture, Models, Prior, require_possible
 from convac.structure.checks import whole
 
-MAX_SAMPLED_VALUES = 2**31
+MAX_SAMPLED_VALUES = 2**29
 
 
 class Posterior(NamedTuple):

@@ -1,0 +1,111 @@
+"""Imputation error with 30% of cells hidden, beside scikit-learn's imputers.
+
+python benchmarks/imputation.py DATA_FOLDER
+
+A column's error is its RMSE over its standard deviation, or for categories the share that is
+wrong; a table's is the mean over its columns. The peers get standardised numbers and one-hot
+categories, and their largest indicator is their answer.
+"""
+
+import argparse
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn import datasets
+from sklearn.experimental import enable_iterative_imputer  # noqa: F401
+from sklearn.impute import IterativeImputer, KNNImputer, SimpleImputer
+
+import convac
+
+TITANIC = ["survived", "pclass", "sex", "age", "sibsp", "parch", "fare", "embarked"]
+HORSE_NUMBERS = [4, 5, 6, 16, 19, 20, 22]
+HORSE_CATEGORIES = [1, 2, *range(7, 16), 17, 18, 21, 23, 24]
+
+
+def mixed_tables(folder, rows):
+    horse = convac.read_table(folder / "horse-colic.csv")
+    horse = horse.astype({f"column_{at}": "category" for at in HORSE_CATEGORIES})
+    return {
+        "penguins": convac.read_table(folder / "penguins.csv"),
+        "titanic": convac.read_table(folder / "titanic.csv")[TITANIC],
+        "horse-colic": horse[[f"column_{at}" for at in HORSE_NUMBERS + HORSE_CATEGORIES]],
+        "adult": convac.read_table(folder / "adult-train.csv.gz")[:rows],
+    }
+
+
+def numeric_tables():
+    loaders = {
+        "wine": datasets.load_wine,
+        "diabetes": datasets.load_diabetes,
+        "breast cancer": datasets.load_breast_cancer,
+    }
+    return {name: load(as_frame=True).data for name, load in loaders.items()}
+
+
+def by_peer(imputer, X):
+    numbers, blocks = X.select_dtypes("number"), {}
+    for name, cells in X.items():
+        if name in numbers:
+            blocks[name] = ((cells - cells.mean()) / cells.std()).to_frame()
+        else:
+            blocks[name] = pd.get_dummies(cells, dtype=float).mask(cells.isna(), axis=0)
+    wide = pd.concat(blocks, axis=1)
+    wide[:] = imputer.fit_transform(wide.to_numpy())
+    filled = {name: wide[name].idxmax(axis=1) for name in X if name not in numbers}
+    for name, cells in numbers.items():
+        filled[name] = wide[name][name] * cells.std() + cells.mean()
+    return pd.DataFrame(filled)
+
+
+METHODS = {
+    "convac": lambda X, seed: convac.ConvACImputer(random_state=seed).fit_transform(X),
+    "IterativeImputer": lambda X, seed: by_peer(IterativeImputer(random_state=seed), X),
+    "KNNImputer": lambda X, seed: by_peer(KNNImputer(), X),
+    "mean and mode": lambda X, seed: by_peer(SimpleImputer(), X),
+}
+
+
+def measure(impute, table, seed):
+    hidden = table.notna() & (np.random.default_rng(seed).random(table.shape) < 0.3)
+    start = time.process_time()
+    filled = impute(table.mask(hidden), seed)
+    seconds = time.process_time() - start
+    numbers, categories = [], []
+    for name, cells in table.items():
+        truth, guess = cells[hidden[name]], filled[name][hidden[name]]
+        if cells.dtype.kind in "iuf":
+            numbers.append(np.sqrt(((truth - guess) ** 2).mean(skipna=False)) / cells.std())
+        else:
+            categories.append((truth.astype(object) != guess.astype(object)).mean())
+    return {
+        "error": np.mean(numbers + categories),
+        "numbers": np.mean(numbers or np.nan),
+        "categories": np.mean(categories or np.nan),
+        "CPU s": seconds,
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="holds penguins.csv and the others")
+    parser.add_argument("--masks", type=int, default=3)
+    parser.add_argument("--rows", type=int, default=3000, help="of adult; the peers are slow")
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")
+    for tables in mixed_tables(options.folder, options.rows), numeric_tables():
+        results = pd.DataFrame(
+            {"table": name, "method": method} | measure(impute, table, seed)
+            for name, table in tables.items()
+            for method, impute in METHODS.items()
+            for seed in range(options.masks)
+        )
+        for groups in ["table", "method"], "method":
+            means = results.groupby(groups, sort=False).mean(numeric_only=True)
+            print(means.round(3).to_string(), end="\n\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()
