@@ -21,7 +21,7 @@ def scores_and_gradients(model, x):
     x = x.clone().requires_grad_()
     scores = model(x)
     factors = torch.randn(scores.shape, generator=torch.Generator().manual_seed(0))
-    tensors = [x, *model.parameters()]
+    tensors = [x, *(each for each in model.parameters() if each.requires_grad)]
     gradients = torch.autograd.grad((scores * factors).sum(), tensors, materialize_grads=True)
     return scores.detach().double(), [gradient.double() for gradient in gradients]
 
@@ -43,7 +43,7 @@ def assert_matches_walk(model, x, tolerance=2e-4, fused=True):
 def rng(seed, monkeypatch):
     """A generator, which also picks a thread count and a cache small enough to force segments."""
     rng = np.random.default_rng(seed)
-    monkeypatch.setattr(program, "_CACHE_BYTES", int(rng.choice([1, 2**16, 2**19])))
+    monkeypatch.setattr(program, "_SEGMENT_BYTES", int(rng.choice([1, 2**16, 2**25])))
     threads = int(rng.integers(1, 4))
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
     return rng
@@ -51,7 +51,7 @@ def rng(seed, monkeypatch):
 
 @pytest.mark.parametrize("seed", range(120))
 def test_random_product_networks(rng):
-    model = random_model(rng, widest=int(rng.choice([6, 20, 70])))
+    model = random_model(rng, widest=int(rng.choice([6, 6, 20, 20, 70, 150])))
     assert_matches_walk(model, random_inputs(rng, model, rng.choice(BATCHES)))
 
 
@@ -78,6 +78,14 @@ def test_signs_of_signed_networks(rng):
         expected_sign, expected = model.double().slog(x)
     assert torch.equal(sign, expected_sign)
     assert (logs - expected).abs().median() < 1e-4
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_networks_with_frozen_parameters(rng):
+    model = random_model(rng, "gaussian", growth=0)
+    for parameter in model.parameters():
+        parameter.requires_grad_(bool(rng.integers(2)))
+    assert_matches_walk(model, random_inputs(rng, model, 20))
 
 
 def test_second_derivatives_match_the_walk():

@@ -3,6 +3,7 @@
 import importlib
 import logging
 import pkgutil
+import signal
 import sys
 import warnings
 from typing import Annotated
@@ -56,6 +57,7 @@ def main() -> None:
     logger.setLevel(logging.INFO)
     logger.handlers = [_Messages()]
     warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that partial files are removed
     try:
         app(prog_name="convac")
     except (ValueError, OSError, FloatingPointError, MemoryError) as error:

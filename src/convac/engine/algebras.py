@@ -124,7 +124,7 @@ def _rows(tensor: Tensor, index: Indices) -> Tensor:
     """Return `tensor[index]`, without a copy where the index takes every row in order."""
     if not np.array_equal(index.ravel(), np.arange(tensor.shape[0])):
         tensor = tensor.index_select(0, torch.tensor(index.ravel(), device=tensor.device))
-    return tensor.unflatten(0, index.shape)
+    return tensor.reshape(*index.shape, *tensor.shape[1:])
 
 
 def _matrices(stack: Tensor, weights: Weights) -> Tensor:

@@ -65,7 +65,7 @@ class Representation(nn.Module, ABC):
         if not self.is_discrete:
             return np.full(self.layout.leaves, self.layout.features)
         patterns = self.layout.levels_by_leaf() ** float(min(self.layout.size, 32))
-        return np.minimum(patterns, self.layout.features).astype(np.int64)
+        return np.array(np.minimum(patterns, self.layout.features), dtype=np.int64)
 
     @property
     def is_shared(self) -> bool:

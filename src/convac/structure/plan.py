@@ -6,6 +6,7 @@ vector, which the plan cuts into blocks.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, NamedTuple, Protocol, Self, TypeVar
 
 from convac.structure.regions import Indices
@@ -54,7 +55,7 @@ class Weights(NamedTuple):
     """The matrices that one operation uses: row `i` of its input meets matrix `index[i]`."""
 
     block: Block
-    index: Indices
+    index: Indices  # type: ignore[assignment]
 
 
 class Addition(NamedTuple):
@@ -141,9 +142,14 @@ class Plan:
     def bias_count(self) -> int:
         return self.output.block.bias_offset + self.output.block.rows
 
-    @property
+    @cached_property
     def multiply_adds(self) -> int:
         """The multiply-adds of all convolutions and the output layer, for one input."""
         steps = (step for level in self.levels for link in level.links for step in link.steps)
         uses = (*(step.weights for step in steps), self.output)
         return sum(len(index) * block.rows * block.columns for block, index in uses)
+
+    @cached_property
+    def shares_weights(self) -> bool:
+        """Whether some matrix serves several convolutions."""
+        return self.multiply_adds > sum(b.size for b in self.blocks if b.role != "merge")

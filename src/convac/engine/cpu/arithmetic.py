@@ -7,6 +7,7 @@ from convac.engine.cpu.vectors import Vector, inlined, low_bits_as_exponent, max
 LOG2_E = math.log2(math.e)
 SAFE = 2.0**-100
 """A sum of terms of size at most 1 that is smaller than this may have lost some to underflow."""
+LOWEST = -3e38
 ZERO_EXPONENT = -1e30
 """Stands for an exact zero, so that no mantissa is ever zero and gradients may divide by it."""
 
@@ -26,7 +27,6 @@ def exp2(x: Vector) -> Vector:
     x = maximum(-127, x)
     rounded = x + _ROUNDER
     f = x - (rounded - _ROUNDER)
-    series = 0.693146978 + f * (
-        0.240222421 + f * (0.0555073374 + f * (0.00967151264 + f * 0.00132647291))
-    )
-    return (1 + f * series) * low_bits_as_exponent(rounded)
+    square = f * f  # a minimax polynomial, grouped so that its terms do not wait for each other
+    high = (0.240222421 + f * 0.0555073375) + square * (0.00967151264 + f * 0.00132647272)
+    return ((1 + f * 0.693146978) + square * high) * low_bits_as_exponent(rounded)

@@ -18,6 +18,8 @@ from convac.engine.cpu.vectors import Pointer, as_floats, inlined, splat
 
 _NARROW = LANES // 3
 """With this few input channels, a transposed input would leave most lanes empty."""
+_LARGE = 2**14
+_PANEL = 16
 
 
 @inlined
@@ -36,29 +38,48 @@ def convolve(tile: Tile, operation: Operation) -> None:
 
 @inlined
 def convolve_backward(tile: Tile, operation: Operation) -> None:
-    x, out, samples = operand(tile, operation, 0), result(tile, operation), tile.width * LANES
-    if x.channels <= _NARROW:
+    x, out, job = operand(tile, operation, 0), result(tile, operation), tile.job
+    if job.weight_gradients and x.channels <= _NARROW:
         _add_dot_products(weight_gradients_of(tile, operation), tile, out, x)
-    else:
-        padded = -(-x.channels // LANES) * LANES
-        by_sample = as_floats(tile.scratch)
-        transpose(by_sample, padded, as_floats(x.mantissa), samples, x.channels, samples)
-        matmul(
-            weight_gradients_of(tile, operation),
-            (as_floats(out.gradient), samples, 1),
-            (by_sample, padded),
-            (out.channels, samples, x.channels),
-            True,
-        )
-    job = tile.job
+    elif job.weight_gradients:
+        _add_outer_products(weight_gradients_of(tile, operation), tile, out, x)
     if job.leaf_gradients or job.input_gradients or source(tile, operation, 0).kind != LEAF:
-        matmul(
-            as_floats(x.gradient),
-            (weights_of(tile, operation), 1, x.channels),
+        _send_back(weights_of(tile, operation), tile, out, x)
+
+
+@inlined
+def _odd_stride(count: int) -> int:
+    """Round up to an odd number of vectors, so that rows spread over all sets of the cache."""
+    return (-(-count // LANES) | 1) * LANES
+
+
+@inlined
+def _add_outer_products(gradients: Pointer, tile: Tile, out: Value, x: Value) -> None:
+    by_sample, stride, samples = (
+        as_floats(tile.scratch),
+        _odd_stride(x.channels),
+        tile.width * LANES,
+    )
+    transpose(by_sample, stride, as_floats(x.mantissa), samples, x.channels, samples)
+    left = as_floats(out.gradient), samples, 1
+    matmul(gradients, left, (by_sample, stride), (out.channels, samples, x.channels), True)
+
+
+@inlined
+def _send_back(weights: Pointer, tile: Tile, out: Value, x: Value) -> None:
+    """Multiply the gradient by the transposed weights; a large matrix is copied panel by panel."""
+    samples, large = tile.width * LANES, x.channels * out.channels > _LARGE
+    for first in range(0, x.channels, _PANEL if large else x.channels):
+        rows, left = x.channels, (weights, 1, x.channels)
+        if large:
+            rows, stride = min(_PANEL, x.channels - first), _odd_stride(out.channels)
+            left = as_floats(tile.scratch), stride, 1
+            transpose(left[0], stride, weights + first, x.channels, out.channels, rows)
+        gradient, right = (
+            as_floats(x.gradient) + first * samples,
             (as_floats(out.gradient), samples),
-            (x.channels, out.channels, samples),
-            x.accumulates,
         )
+        matmul(gradient, left, right, (rows, out.channels, samples), x.accumulates)
 
 
 @inlined

@@ -19,7 +19,9 @@ from convac.engine.cpu.vectors import (
     inlined,
     kernel,
     load,
+    maximum,
     minimum,
+    prefetch,
     splat,
     store,
     where,
@@ -56,21 +58,28 @@ def _invert_scales(inverse: Pointer, log_scale: Pointer, count: int, factor: flo
 
 @kernel
 def gaussian_logs(out: Value, tile: Tile, patch: int) -> None:
+    """Also write each sample's largest logarithm to the first scratch row."""
     width, count, inputs = tile.width, out.channels, rows_of(tile.job.inputs, tile, patch)
-    inverse, peak = as_floats(tile.scratch), as_floats(tile.scratch + (count // LANES + 1))
+    inverse = as_floats(tile.scratch + width)
+    peak = inverse + (count // LANES + 1) * LANES
     for d in range(tile.job.patch_size):
         start = _parameter_row(tile, patch, d) * count
         mean = as_floats(tile.job.leaf_first) + start
         log_scale = as_floats(tile.job.leaf_second) + start
+        prefetch(mean + count, count)
+        prefetch(log_scale + count, count)
         _invert_scales(as_vectors(inverse), log_scale, count, _ROOT_HALF_LOG2_E)
         for k in range(0, count, LANES):
             as_vectors(peak + k)[0] = (load(log_scale + k, count - k, 0) + _HALF_LOG_TAU) * -LOG2_E
         for t in range(width):
-            x = inputs[d * width + t]
+            x, top = inputs[d * width + t], splat(-math.inf)
             for k in range(count):
                 distance = (x - mean[k]) * inverse[k]
-                term = where(x == x, peak[k] - distance * distance, 0)
-                out.mantissa[k * width + t] = term + out.mantissa[k * width + t] if d else term
+                logs = where(x == x, peak[k] - distance * distance, 0)
+                if d:
+                    logs += out.mantissa[k * width + t]
+                out.mantissa[k * width + t], top = logs, maximum(top, logs)
+            tile.scratch[t] = top
 
 
 @kernel

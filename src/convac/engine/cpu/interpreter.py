@@ -5,6 +5,7 @@ from convac.engine.cpu.convolution import convolve, convolve_backward
 from convac.engine.cpu.host import LANES
 from convac.engine.cpu.leaves import leaf, leaf_backward
 from convac.engine.cpu.matrices import transpose
+from convac.engine.cpu.merging import merge, merge_backward
 from convac.engine.cpu.output import output, output_backward
 from convac.engine.cpu.plain import (
     combine,
@@ -21,13 +22,11 @@ from convac.engine.cpu.plain import (
 from convac.engine.cpu.pooling import (
     align,
     align_backward,
-    merge,
-    merge_backward,
+    multiply,
     multiply_backward,
-    multiply_into,
     pool,
 )
-from convac.engine.cpu.tile import Job, Operation, Tile, make_tile, operation_at, result, samples_in
+from convac.engine.cpu.tile import Job, Operation, Tile, make_tile, operation_at, samples_in
 from convac.engine.cpu.vectors import as_floats, as_integers, claim, kernel, swap_float_mode
 from convac.engine.cpu.weights import checksum, finish, prepare
 
@@ -84,7 +83,7 @@ def _forward(tile: Tile, operation: Operation) -> None:
     elif kind == r.POOL:
         pool(tile, operation)
     elif kind == r.MULTIPLY:
-        multiply_into(result(tile, operation), tile, operation)
+        multiply(tile, operation)
     elif kind == r.ALIGN:
         align(tile, operation)
     elif kind == r.MERGE:

@@ -41,7 +41,7 @@ class _Record(ctypes.Structure):
     _fields_ = tuple((name, ctypes.c_int64) for name in JOB.names or ())
 
 
-class _Announcer(event.Listener):  # type: ignore[misc]
+class _Announcer(event.Listener):
     announced = False
 
     def on_start(self, _: Any) -> None:
@@ -86,10 +86,15 @@ class Job:
         self.fields.update(fields)
         for name, value in fields.items():
             if isinstance(value, np.ndarray):
-                value = ctypes.addressof(ctypes.c_char.from_buffer(value))
+                value = ctypes.addressof(ctypes.c_char.from_buffer(value.data))
             elif not isinstance(value, int):
                 value = value.data_ptr()
             setattr(self.record, name, value)
+
+    def copy(self) -> "Job":
+        other = Job()
+        other.record, other.fields = _Record.from_buffer_copy(self.record), self.fields.copy()
+        return other
 
     def run(self, task: int, ranges: Indices) -> None:
         """Run a task whose shares cover the given (shares, 4) ranges, and wait for it."""

@@ -62,11 +62,12 @@ def _exponentiate(out: Value, tile: Tile, counts: bool) -> None:
     The network is linear in each leaf, so that divisor goes straight to the score, in float64.
     """
     width, tops = tile.width, tile.scratch
-    for t in range(width):
-        top = splat(-math.inf)
-        for k in range(out.channels):
-            top = maximum(top, out.mantissa[k * width + t])
-        tops[t] = top
+    if tile.job.family != GAUSSIANS:
+        for t in range(width):
+            top = splat(-math.inf)
+            for k in range(out.channels):
+                top = maximum(top, out.mantissa[k * width + t])
+            tops[t] = top
     for t in range(width):
         top = tops[t]
         if out.exponent_step:

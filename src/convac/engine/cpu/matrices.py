@@ -1,5 +1,6 @@
 """Matrix products and transposes in registers."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,7 @@ from convac.engine.cpu.vectors import (
     FLOATS,
     Pointer,
     emit_load,
+    emit_prefetch,
     emit_store,
     floats,
     instruction,
@@ -31,6 +33,8 @@ _BLOCKS = (
     else {2: (6, 4, 2, 1), 1: (8, 4, 1)}
 )
 _WIDEST = max(_BLOCKS)
+_READ_AHEAD = 1024
+"""How many weights ahead of their use they are fetched: those of siblings lie side by side."""
 _SIZE = types.intp
 
 
@@ -88,6 +92,8 @@ def _multiply_block(builder: Any, *packed: Any) -> Any:
             with builder.if_then(
                 builder.and_(wide_enough, builder.icmp_signed(">=", rows, rows.type(down)))
             ):
+                for row, i in itertools.product(range(down), range(width)):
+                    emit_prefetch(builder, _at(builder, out[0], out[1], row, i * LANES))
                 sums = _emit_products(builder, left, right, depth, down, width)
                 _emit_results(builder, out, sums, columns, packed[4])
                 builder.store(rows.type(down), height)
@@ -112,9 +118,11 @@ def _emit_products(
     ]
     with cgutils.for_range(builder, depth) as loop:
         factors = [
-            emit_load(builder, _at(builder, *right, loop.index, i * LANES)) for i in range(across)
+            emit_load(builder, _at(builder, right[0], right[1], loop.index, i * LANES))
+            for i in range(across)
         ]
         column = _at(builder, left[0], left[2], loop.index)
+        emit_prefetch(builder, _at(builder, left[0], loop.index, down, _READ_AHEAD))
         for row, accumulators in enumerate(cells):
             weight = spread(builder, builder.load(_at(builder, column, left[1], row)))
             for cell, factor in zip(accumulators, factors, strict=True):
@@ -127,7 +135,7 @@ def _emit_results(builder: Any, out: Any, sums: Any, columns: Any, accumulate: A
     def write(adds: bool, count: Any) -> None:
         for row, values in enumerate(sums):
             for i, value in enumerate(values):
-                address = _at(builder, *out, row, i * LANES)
+                address = _at(builder, out[0], out[1], row, i * LANES)
                 total = builder.fadd(value, emit_load(builder, address, count)) if adds else value
                 emit_store(builder, address, total, count)
 

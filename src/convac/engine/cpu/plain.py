@@ -120,7 +120,8 @@ def plain_merge_backward(tile: Tile, operation: Operation) -> None:
                 total += out.gradient[i] * x.mantissa[i]
                 send_gradient(x, i, out.gradient[i] * weight)
             tile.scratch[k * count + position] = total
-    add_lane_sums(weight_gradients_of(tile, operation), tile.scratch, out.channels * count)
+    if tile.job.weight_gradients:
+        add_lane_sums(weight_gradients_of(tile, operation), tile.scratch, out.channels * count)
 
 
 @kernel

@@ -1,21 +1,18 @@
-"""Product pooling, rescaling and weighted sums, on mantissas and exponents."""
+"""Product pooling and rescaling, on mantissas and exponents."""
 
-from convac.engine.cpu.arithmetic import SAFE, power_of_two
-from convac.engine.cpu.matrices import add_lane_sums
+from convac.engine.cpu.arithmetic import LOWEST, SAFE, power_of_two
 from convac.engine.cpu.tile import (
     Operation,
     Tile,
     Value,
     doubt,
-    matrix_exponent,
     operand,
     result,
     send_gradient,
-    weight_gradients_of,
-    weights_of,
 )
 from convac.engine.cpu.vectors import (
     Pointer,
+    Vector,
     absolute,
     any_lane,
     exponent_of,
@@ -27,54 +24,80 @@ from convac.engine.cpu.vectors import (
     splat,
 )
 
-_LOWEST = -3e38
+Factors = tuple[Value, Value, Value, Value]
+
+
+@inlined
+def _factors(tile: Tile, operation: Operation) -> Factors:
+    """Return the operands, the last one repeated to make four."""
+    last = operation.operands - 1
+    a, b = operand(tile, operation, 0), operand(tile, operation, min(1, last))
+    return a, b, operand(tile, operation, min(2, last)), operand(tile, operation, last)
+
+
+@inlined
+def _product(factors: Factors, count: int, i: int) -> Vector:
+    a, b, c, d = factors
+    if count == 4:
+        return (a.mantissa[i] * b.mantissa[i]) * (c.mantissa[i] * d.mantissa[i])
+    product = a.mantissa[i] * b.mantissa[i] if count > 1 else a.mantissa[i]
+    return product * c.mantissa[i] if count > 2 else product
+
+
+@inlined
+def _exponent(factors: Factors, count: int, i: int) -> Vector:
+    a, b, c, d = factors
+    if count == 4:
+        return (a.exponent[i] + b.exponent[i]) + (c.exponent[i] + d.exponent[i])
+    total = a.exponent[i] + b.exponent[i] if count > 1 else a.exponent[i]
+    return total + c.exponent[i] if count > 2 else total
 
 
 @kernel
 def pool(tile: Tile, operation: Operation) -> None:
     """Multiply up to four convolutions, and scale the result for the next one."""
-    out, width, count = result(tile, operation), tile.width, operation.operands
-    a, b = operand(tile, operation, 0), operand(tile, operation, min(1, count - 1))
-    c, d = operand(tile, operation, min(2, count - 1)), operand(tile, operation, count - 1)
+    out, width = result(tile, operation), tile.width
+    factors, count = _factors(tile, operation), operation.operands
     for t in range(width):
         low, high = splat(1), splat(0)
         for k in range(out.channels):
-            i = k * width + t
-            product = a.mantissa[i]
-            if count > 1:
-                product *= b.mantissa[i]
-            if count > 2:
-                product *= c.mantissa[i]
-            if count > 3:
-                product *= d.mantissa[i]
-            out.mantissa[i] = product
+            product = _product(factors, count, k * width + t)
+            out.mantissa[k * width + t] = product
             low, high = minimum(low, absolute(product)), maximum(high, absolute(product))
         # Factors are at most 1 in size, so a safe product vouches for each of them too.
         if any_lane(low < SAFE):
-            _pool_channel_by_channel(tile, operation)
+            wide = Value(out.mantissa, tile.scratch, width, out.channels, out.gradient, False)
+            _multiply_one_by_one(wide, tile, operation)
+            fill(out.exponent, width, LOWEST)
+            raise_to_top(out.exponent, wide, width)
+            _write_aligned(out.mantissa, wide, out.exponent, width)
             return
-        scale, exponent = normalizer_of(high), exponent_of(high)
+        scale = normalizer_of(high)
         for k in range(out.channels):
             out.mantissa[k * width + t] *= scale
-        for position in range(count):
-            exponent += operand(tile, operation, position).exponent[t]
-        out.exponent[t] = exponent
-
-
-@inlined
-def _pool_channel_by_channel(tile: Tile, operation: Operation) -> None:
-    out, width = result(tile, operation), tile.width
-    exponents = tile.scratch
-    wide = Value(out.mantissa, exponents, width, out.channels, out.gradient, False)
-    multiply_into(wide, tile, operation)
-    fill(out.exponent, width, _LOWEST)
-    raise_to_top(out.exponent, wide, width)
-    _write_aligned(out.mantissa, wide, out.exponent, width)
+        out.exponent[t] = _exponent(factors, count, t) + exponent_of(high)
 
 
 @kernel
-def multiply_into(out: Value, tile: Tile, operation: Operation) -> None:
-    """Multiply the operands into a wide value, which cannot underflow."""
+def multiply(tile: Tile, operation: Operation) -> None:
+    """Multiply up to four values, all wide or all not, into a wide one."""
+    out, width = result(tile, operation), tile.width
+    factors, count = _factors(tile, operation), operation.operands
+    low, step = splat(1), factors[0].exponent_step
+    for k in range(out.channels):
+        for t in range(width):
+            product = _product(factors, count, k * width + t)
+            low = minimum(low, absolute(product))
+            exponent = _exponent(factors, count, k * step + t) + exponent_of(product)
+            out.mantissa[k * width + t] = product * normalizer_of(product)
+            out.exponent[k * width + t] = exponent
+    if any_lane(low < SAFE):
+        _multiply_one_by_one(out, tile, operation)
+
+
+@kernel
+def _multiply_one_by_one(out: Value, tile: Tile, operation: Operation) -> None:
+    """Rescale each channel after each factor, so that nothing can underflow."""
     width = tile.width
     for position in range(operation.operands):
         x = operand(tile, operation, position)
@@ -95,14 +118,17 @@ def multiply_into(out: Value, tile: Tile, operation: Operation) -> None:
 @kernel
 def multiply_backward(tile: Tile, operation: Operation) -> None:
     """No factor is zero, or the sample would be on the exact walk, so dividing by it is safe."""
-    out = result(tile, operation)
-    size = out.channels * tile.width
-    for i in range(size):
-        out.gradient[i] *= out.mantissa[i]
-    for position in range(operation.operands):
-        x = operand(tile, operation, position)
-        for i in range(size):
-            send_gradient(x, i, out.gradient[i] / x.mantissa[i])
+    out, count = result(tile, operation), operation.operands
+    a, b, c, d = _factors(tile, operation)
+    for i in range(out.channels * tile.width):
+        flow = out.gradient[i] * out.mantissa[i]
+        send_gradient(a, i, flow / a.mantissa[i])
+        if count > 1:
+            send_gradient(b, i, flow / b.mantissa[i])
+        if count > 2:
+            send_gradient(c, i, flow / c.mantissa[i])
+        if count > 3:
+            send_gradient(d, i, flow / d.mantissa[i])
 
 
 @inlined
@@ -124,7 +150,7 @@ def raise_to_top(top: Pointer, wide: Value, width: int) -> None:
 @inlined
 def find_top(top: Pointer, tile: Tile, operation: Operation) -> None:
     """Write the largest exponent among all channels of all operands."""
-    fill(top, tile.width, _LOWEST)
+    fill(top, tile.width, LOWEST)
     for position in range(operation.operands):
         raise_to_top(top, operand(tile, operation, position), tile.width)
 
@@ -162,47 +188,3 @@ def align_backward(tile: Tile, operation: Operation) -> None:
                 i = k * width + t
                 send_gradient(x, i, gradient[i] * power_of_two(x.exponent[i] - top))
         gradient = gradient + x.channels * width
-
-
-@kernel
-def merge(tile: Tile, operation: Operation) -> None:
-    """Add wide values channel by channel, with weights."""
-    out, width, count = result(tile, operation), tile.width, operation.operands
-    weights, size = weights_of(tile, operation), out.channels * width
-    fill(out.mantissa, size, 0.0)
-    fill(out.exponent, size, _LOWEST)
-    for position in range(count):
-        x = operand(tile, operation, position)
-        for i in range(size):
-            out.exponent[i] = maximum(out.exponent[i], x.exponent[i])
-    for position in range(count):
-        x = operand(tile, operation, position)
-        for k in range(out.channels):
-            for i in range(k * width, (k + 1) * width):
-                aligned = x.mantissa[i] * power_of_two(x.exponent[i] - out.exponent[i])
-                out.mantissa[i] += weights[k * count + position] * aligned
-    scale = matrix_exponent(tile, operation)
-    for t in range(width):
-        low = splat(1)
-        for k in range(out.channels):
-            total = out.mantissa[k * width + t]
-            low = minimum(low, absolute(total))
-            out.mantissa[k * width + t] = total * normalizer_of(total)
-            out.exponent[k * width + t] += exponent_of(total) + scale
-        doubt(tile, t, low < SAFE)
-
-
-@kernel
-def merge_backward(tile: Tile, operation: Operation) -> None:
-    out, width, count = result(tile, operation), tile.width, operation.operands
-    weights, scale = weights_of(tile, operation), matrix_exponent(tile, operation)
-    for position in range(count):
-        x = operand(tile, operation, position)
-        for k in range(out.channels):
-            total = splat(0)
-            for i in range(k * width, (k + 1) * width):
-                gradient = out.gradient[i] * power_of_two(x.exponent[i] - out.exponent[i] + scale)
-                total += gradient * x.mantissa[i]
-                send_gradient(x, i, gradient * weights[k * count + position])
-            tile.scratch[k * count + position] = total
-    add_lane_sums(weight_gradients_of(tile, operation), tile.scratch, out.channels * count)

@@ -9,13 +9,16 @@ from numpy.typing import NDArray
 
 from convac.engine.cpu import records as r
 from convac.engine.cpu.graph import Node, trace
-from convac.engine.cpu.host import LANES
 from convac.engine.cpu.segments import Segment, cut_into_waves
 from convac.structure.plan import Plan
 from convac.structure.regions import Indices, starts
 
-_CACHE_BYTES = 2**19
+_SEGMENT_BYTES = 2**21
+_LEAST_SEGMENTS = 16
+"""A large network is cut at least this finely, so that threads get even shares of a small batch."""
 _ROW_BYTES = 256
+_WORTH_STORING = 96
+"""A convolution that reads this many channels costs more to run again than to store."""
 _CHANNEL_COST = 8
 """The work that a channel takes outside matrix products, counted in multiply-adds."""
 
@@ -46,19 +49,27 @@ def compile_plan(plan: Plan, training: bool) -> Program:
     def size(node: Node) -> int:
         return 8 * node.weights + node.rows * _ROW_BYTES if training else 4 * node.weights + 256
 
-    waves = cut_into_waves(trace(plan), size, _CACHE_BYTES)
+    nodes = trace(plan)
+    budget = max(sum(map(size, nodes)) // _LEAST_SEGMENTS, _SEGMENT_BYTES // _LEAST_SEGMENTS)
+    waves = cut_into_waves(nodes, size, min(budget, _SEGMENT_BYTES))
     segments = [segment for wave in waves for segment in wave]
     home = {node: number for number, segment in enumerate(segments) for node in segment}
     position = {node: number for number, node in enumerate(home)}
     last_reader = {node: max(node.readers, key=position.__getitem__, default=node) for node in home}
-    stored = [node for node in home if any(home[reader] != home[node] for reader in node.readers)]
+    stored = [
+        node
+        for node in home
+        if any(home[reader] != home[node] for reader in node.readers)
+        or (training and node.weights >= _WORTH_STORING * node.channels)
+    ]
 
     store_start = starts([node.rows for node in stored]).tolist()
     places = {node: (True, row, row) for node, row in zip(stored, store_start, strict=False)}
     extents = [_place_locals(segment, last_reader, places) for segment in segments]
     reused_rows, kept_rows = (max(extent) for extent in zip(*extents, strict=True))
 
-    operations, operands = [], []
+    operations: list[tuple[int, ...]] = []
+    operands: list[tuple[int, bool]] = []
     for node in home:
         described = node.kind, node.channels, node.wide, len(operands), len(node.operands)
         operations.append((*described, node.argument, node.repeated, *places[node]))
@@ -66,7 +77,9 @@ def compile_plan(plan: Plan, training: bool) -> Program:
 
     widest = max(max(block.rows + block.columns for block in plan.blocks), plan.features)
     merges = (block.rows * block.columns for block in plan.blocks if block.role == "merge")
-    scratch_rows = LANES * (widest // LANES + 2) * (LANES // 3 + 2) + max(merges, default=0)
+    scratch_rows = 6 * (widest + 32) + 2 * max(
+        merges, default=0
+    )  # no kernel needs 6 rows a channel
     first_segments = starts([len(wave) for wave in waves]).tolist()
     local_rows = kept_rows if training else reused_rows
     return Program(
@@ -76,8 +89,8 @@ def compile_plan(plan: Plan, training: bool) -> Program:
         waves=[_describe(wave, first) for wave, first in zip(waves, first_segments, strict=False)],
         store_rows=store_start[-1],
         scratch_rows=scratch_rows,
-        local_rows=max(local_rows, reused_rows),
-        workspace_rows=scratch_rows + max(local_rows, reused_rows) + reused_rows * training,
+        local_rows=local_rows,
+        workspace_rows=scratch_rows + local_rows + reused_rows * training,
     )
 
 
@@ -121,5 +134,6 @@ def matrix_table(plan: Plan) -> NDArray[np.void]:
     table = np.empty(sum(counts), dtype=r.MATRIX)
     table["rows"] = np.repeat([block.rows for block in blocks], counts)
     table["columns"] = np.repeat([block.columns for block in blocks], counts)
+    table["in_logs"] = np.repeat([b.role == "merge" and plan.multiplies for b in blocks], counts)
     table["offset"] = starts(table["rows"] * table["columns"])[:-1]
     return table

@@ -40,7 +40,8 @@ OPERATION = np.dtype(
 )
 OPERAND = np.dtype([("operation", np.int32), ("accumulates", np.int32)])
 """`accumulates` is set where a later reader has already written the operand's gradient."""
-MATRIX = np.dtype([(name, np.int32) for name in ("offset", "rows", "columns")])
+MATRIX = np.dtype([(name, np.int32) for name in ("offset", "rows", "columns", "in_logs")])
+"""`in_logs` marks a merge whose weights, unless signed, are kept as base-2 logarithms."""
 
 _ADDRESSES = (
     "ranges",  # (shares, 4): each share's first and last item, and its first and last tile
@@ -66,7 +67,7 @@ _ADDRESSES = (
     "checksums",
     "score_gradients",
     "store_gradients",
-    "weight_gradients",
+    "weight_gradients",  # 0 if not wanted
     "output_gradients",  # for each share
     "bias_gradients",  # for each share
     "leaf_gradients",  # 0 if not wanted

@@ -1,5 +1,6 @@
 """One plan on the fused kernels, as a PyTorch autograd operator."""
 
+from collections.abc import Callable
 from typing import Any, final
 
 import numpy as np
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor
 
 from convac.engine.cpu import records as r
+from convac.engine.cpu.backward import Run, backward
 from convac.engine.cpu.host import LANES
 from convac.engine.cpu.launch import Job
 from convac.engine.cpu.prepared import Prepared, Preparer
@@ -40,31 +42,30 @@ class Runner:
         self.prepared: WhileUnchanged[Prepared] = WhileUnchanged()
         self.programs: dict[bool, Program] = {}
         self.schedules: dict[tuple[int, ...], tuple[Schedule, Indices]] = {}
-        steps = (step for level in plan.levels for link in level.links for step in link.steps)
-        self.shares_weights = any(len(s.weights.index) > s.weights.block.matrices for s in steps)
 
     def __call__(self, parameters: Parameters, leaves: Leaves) -> tuple[Tensor, Tensor, bool]:
         """Return the signs, the scores, and whether any score is NaN to ask for the exact walk."""
         vector, kind, bias = parameters
         tensors = (vector, bias, *leaves)
         if torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors):
-            result: tuple[Tensor, Tensor, bool] = _Operator.apply(
-                self, kind, type(leaves), *tensors
-            )
-            return result
-        prepared = self.prepared(vector, kind, lambda: self.preparer.prepare(vector, kind))
+            apply: Callable[..., tuple[Tensor, Tensor, bool]] = _Operator.apply
+            return apply(self, kind, type(leaves), *tensors)
+        prepared = self.prepare_once(vector, kind)
         patches = leaves.patches
         step = 64 * torch.get_num_threads()
         floats = self.program(False).store_rows + patches.shape[1] * patches.shape[2]
         step *= max(2, _CHUNK_FLOATS // (floats * step))
         if len(patches) <= step:
-            return _results(self.forward(prepared, bias, leaves, False)[0])
+            return self.forward(prepared, bias, leaves, False).results()
         chunks = [
-            _results(self.forward(prepared, bias, leaves._replace(patches=chunk), False)[0])
+            self.forward(prepared, bias, leaves._replace(patches=chunk), False).results()
             for chunk in patches.split(step)
         ]
         signs, scores, doubts = zip(*chunks, strict=True)
         return torch.cat(signs), torch.cat(scores), any(doubts)
+
+    def prepare_once(self, vector: Tensor, kind: str) -> Prepared:
+        return self.prepared(vector, kind, lambda: self.preparer.prepare(vector, kind))
 
     def program(self, training: bool) -> Program:
         if training not in self.programs:
@@ -76,14 +77,16 @@ class Runner:
         vectors, threads = -(-batch // LANES), torch.get_num_threads()
         key = vectors, columns, threads, training
         if key not in self.schedules:
-            copied = (0 if self.shares_weights else self.plan.weight_count) if training else None
+            copied = (
+                (0 if self.plan.shares_weights else self.plan.weight_count) if training else None
+            )
             schedule = make_schedule(self.program(training), vectors * LANES, threads, copied)
             self.schedules[key] = schedule, ranges(even_bounds(columns, threads), schedule.tiles)
         return self.schedules[key]
 
     def forward(
         self, prepared: Prepared, bias: Tensor | None, leaves: Leaves, training: bool
-    ) -> tuple[Job, Schedule, Indices]:
+    ) -> Run:
         program, patches = self.program(training), leaves.patches.float().contiguous()
         batch, count, size = patches.shape
         schedule, column_shares = self._schedule(batch, count * size, training)
@@ -116,12 +119,7 @@ class Runner:
         job.run(r.READ_INPUTS, column_shares)
         for shares in schedule.forward:
             job.run(r.FORWARD, shares)
-        return job, schedule, column_shares
-
-
-def _results(job: Job) -> tuple[Tensor, Tensor, bool]:
-    signs, scores = job.fields["signs"], job.fields["scores"]
-    return torch.from_numpy(signs), torch.from_numpy(scores), bool(job.record.doubts)
+        return Run(job, prepared, schedule, column_shares)
 
 
 def _attach_leaves(job: Job, leaves: Leaves) -> None:
@@ -147,67 +145,21 @@ class _Operator(torch.autograd.Function):
         bias: Any,
         *leaves: Any,
     ) -> tuple[Tensor, Tensor, bool]:
-        prepared = runner.preparer.prepare(vector, kind)
-        context.state = runner, prepared, *runner.forward(prepared, bias, family(*leaves), True)
-        context.family = family
+        prepare = runner.preparer.prepare if vector.requires_grad else runner.prepare_once
+        context.runner, context.family = runner, family
+        context.run = runner.forward(prepare(vector, kind), bias, family(*leaves), True)
         context.save_for_backward(vector, bias, *leaves)
-        signs, scores, doubts = _results(context.state[2])
+        signs, scores, doubts = context.run.results()
         context.mark_non_differentiable(signs)
         context.set_materialize_grads(False)
         return signs, scores, doubts
 
     @staticmethod
     def backward(context: Any, _: Any, incoming: Tensor, __: Any) -> tuple[Tensor | None, ...]:
-        runner, prepared, job, schedule, column_shares = context.state
-        vector, bias, patches, *leaf_parameters = context.saved_tensors
+        vector, bias, *tensors = context.saved_tensors
+        runner, leaves = context.runner, context.family(*tensors)
         if torch.is_grad_enabled():  # the gradient is itself to be differentiated
-            parameters = Parameters(vector, prepared.kind, bias)
-            leaves = context.family(patches, *leaf_parameters)
+            parameters = Parameters(vector, context.run.prepared.kind, bias)
             return None, None, None, *exact_gradients(runner.plan, parameters, leaves, incoming)
-        plan, record, threads = runner.plan, job.record, len(column_shares)
-        zeros = prepared.weights.new_zeros
-
-        def copies(shared: bool) -> int:
-            return threads if shared or schedule.splits_gradients else 1
-
-        wants_patches, *wants_leaves = context.needs_input_grad[5:]
-        wants_patches &= record.family not in (r.TABLES, r.INDICATORS)
-        learned = leaf_parameters[: 2 if record.family == r.GAUSSIANS else 1] * any(wants_leaves)
-        weights = zeros(copies(runner.shares_weights), plan.weight_count)
-        leaf_size = sum(parameter.numel() for parameter in learned)
-        by_leaf = zeros(copies(record.shared_leaves), leaf_size)
-        biases = zeros(threads, plan.bias_count if record.bias else 0)
-        outputs = np.zeros((threads, *prepared.output_weights.shape))
-        job.set(
-            score_gradients=incoming.contiguous(),
-            store_gradients=torch.empty_like(job.fields["store"]),
-            weight_gradients=weights,
-            gradient_copies=len(weights),
-            weight_stride=plan.weight_count * (len(weights) > 1),
-            output_gradients=outputs,
-            output_size=outputs[0].size,
-            bias_gradients=biases,
-            bias_count=plan.bias_count,
-            leaf_gradients=by_leaf if learned else 0,
-            leaf_parameters=leaf_size,
-            leaf_stride=leaf_size * (len(by_leaf) > 1),
-            input_gradients=torch.zeros_like(job.fields["inputs"]) if wants_patches else 0,
-        )
-        for shares in schedule.backward:
-            job.run(r.BACKWARD, shares)
-
-        by_patches = None
-        if wants_patches:
-            by_patches = prepared.weights.new_empty(patches.shape)
-            job.set(patches=by_patches)
-            job.run(r.WRITE_INPUTS, column_shares)
-        by_leaves: list[Tensor | None] = [None] * len(leaf_parameters)
-        if learned:
-            total = by_leaf[0] if len(by_leaf) == 1 else by_leaf.sum(0)
-            by_leaves[: len(learned)] = total.view(len(learned), *learned[0].shape)
-        by_vector = runner.preparer.finish(job, prepared, weights, outputs)
-        job.set(
-            weight_gradients=0, store_gradients=0, leaf_gradients=0, input_gradients=0, patches=0
-        )
-        by_bias = biases.sum(0) if record.bias else None
-        return None, None, None, by_vector, by_bias, by_patches, *by_leaves
+        wanted = context.needs_input_grad[3:]
+        return None, None, None, *backward(runner.preparer, context.run, leaves, incoming, wanted)

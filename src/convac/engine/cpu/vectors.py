@@ -42,33 +42,35 @@ def inlined(function: Function) -> Function:
     return cast(Function, njit(forceinline=True, **_OPTIONS)(function))
 
 
-class _Register(types.Type):  # type: ignore[misc]
+class _Register(types.Type):
     def __init__(self, name: str, element: Any) -> None:
         super().__init__(name)
         self.element = element
 
 
 @register_model(_Register)
-class _RegisterModel(models.PrimitiveModel):  # type: ignore[misc]
+class _RegisterModel(models.PrimitiveModel):
     def __init__(self, manager: Any, register: _Register) -> None:
-        super().__init__(manager, register, ir.VectorType(register.element, LANES))
+        layout = ir.VectorType(register.element, LANES)
+        super().__init__(manager, register, layout)  # type: ignore[no-untyped-call]
 
 
-class RecordPointer(types.Record):  # type: ignore[misc]
+class RecordPointer(types.Record):
     """A record that is held by address even inside a tuple, which Numba's own cannot be."""
 
     @classmethod
     def of(cls, dtype: Any) -> "RecordPointer":
-        fields = [
+        fields: Any = [
             (name, {"type": from_dtype(t), "offset": at}) for name, (t, at) in dtype.fields.items()
         ]
         return cls(fields, dtype.itemsize, True)
 
 
 @register_model(RecordPointer)
-class _RecordPointerModel(models.PrimitiveModel):  # type: ignore[misc]
+class _RecordPointerModel(models.PrimitiveModel):
     def __init__(self, manager: Any, record: RecordPointer) -> None:
-        super().__init__(manager, record, ir.ArrayType(ir.IntType(8), record.size).as_pointer())
+        layout = ir.ArrayType(ir.IntType(8), record.size).as_pointer()
+        super().__init__(manager, record, layout)  # type: ignore[no-untyped-call]
 
 
 vector = _Register("vector", ir.FloatType())
@@ -140,6 +142,12 @@ def emit_store(builder: Any, address: Any, value: Any, count: Any = None) -> Non
         call(builder, name, ir.VoidType(), value, address, _INT(4), lanes)
 
 
+def emit_prefetch(builder: Any, address: Any) -> None:
+    """Emit a hint that memory will be read soon. The address need not be valid."""
+    bytes_at = builder.bitcast(address, cgutils.voidptr_t)
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), bytes_at, _INT(0), _INT(3), _INT(1))
+
+
 def _first_lanes(builder: Any, count: Any) -> Any:
     limit = spread(builder, builder.trunc(count, _INT))
     return builder.icmp_signed("<", ir.Constant(_INTS, list(range(LANES))), limit)
@@ -185,7 +193,7 @@ def _type_pointer_step(_: Any) -> Any:
     return typer
 
 
-@lower_builtin(operator.add, types.CPointer, types.Integer)
+@lower_builtin(operator.add, types.CPointer, types.Integer)  # type: ignore[untyped-decorator]
 def _step_pointer(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return builder.gep(values[0], [context.cast(builder, values[1], signature.args[1], types.intp)])
 
@@ -293,6 +301,12 @@ def store(builder: Any, address: Any, count: Any, value: Any) -> None:
             emit_store(builder, address, value)
         with partial:
             emit_store(builder, address, value, count)
+
+
+@instruction(types.none, floats, types.intp)
+def prefetch(builder: Any, address: Any, count: Any) -> None:
+    with cgutils.for_range_slice(builder, count.type(0), count, count.type(16)) as (offset, _):
+        emit_prefetch(builder, builder.gep(address, [offset]))
 
 
 def pointer_to(element: Any) -> Any:

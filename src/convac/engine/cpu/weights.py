@@ -42,9 +42,12 @@ def prepare(job: Job, number: int) -> None:
         as_floats(job.parameters) + matrix.offset,
         as_floats(job.weights) + matrix.offset,
     )
-    columns, size = np.int64(matrix.columns), matrix.rows * matrix.columns
+    columns, size = matrix.columns, matrix.rows * matrix.columns
     exponent = splat(0)
-    if job.weight_kind == NORMALIZED:
+    if matrix.in_logs and job.weight_kind != SIGNED:
+        for start in range(0, size, columns):
+            _write_logs(weights + start, given + start, columns, job.weight_kind == NORMALIZED)
+    elif job.weight_kind == NORMALIZED:
         for start in range(0, size, columns):
             _softmax(weights + start, given + start, columns)
     elif job.weight_kind == POSITIVE:
@@ -89,19 +92,34 @@ def _softmax(weights: Pointer, logits: Pointer, count: int) -> None:
         store(weights + i, count - i, load(weights + i, count - i, 0) * scale)
 
 
+@inlined
+def _write_logs(weights: Pointer, given: Pointer, count: int, normalizes: bool) -> None:
+    top, log_total = splat(0), 0.0
+    if normalizes:
+        top, total = _largest(given, count), splat(0)
+        for i in range(0, count, LANES):
+            total += exp2((load(given + i, count - i, -math.inf) - top) * LOG2_E)
+        log_total = math.log(lane(sum_of_lanes(total), 0))
+    for i in range(0, count, LANES):
+        store(weights + i, count - i, (load(given + i, count - i, 0) - top - log_total) * LOG2_E)
+
+
 @kernel
 def finish(job: Job, number: int) -> None:
     """Sum the shares' copies of one matrix's gradient into the first, and undo `prepare`."""
     matrix = matrix_at(job, number)
     weights = as_floats(job.weights) + matrix.offset
     gradients = as_floats(job.weight_gradients) + matrix.offset
-    columns, size = np.int64(matrix.columns), matrix.rows * matrix.columns
+    columns, size = matrix.columns, matrix.rows * matrix.columns
     for copy in range(1, job.gradient_copies):
         other = gradients + copy * job.weight_stride
         for i in range(0, size, LANES):
             total = load(gradients + i, size - i, 0) + load(other + i, size - i, 0)
             store(gradients + i, size - i, total)
-    if job.weight_kind == NORMALIZED:
+    if matrix.in_logs and job.weight_kind != SIGNED:
+        for start in range(0, size * (job.weight_kind == NORMALIZED), columns):
+            _log_softmax_backward(gradients + start, weights + start, columns)
+    elif job.weight_kind == NORMALIZED:
         for start in range(0, size, columns):
             _softmax_backward(gradients + start, weights + start, columns)
     else:
@@ -120,6 +138,16 @@ def _softmax_backward(gradients: Pointer, weights: Pointer, count: int) -> None:
     for i in range(0, count, LANES):
         centred = load(gradients + i, count - i, 0) - mean
         store(gradients + i, count - i, centred * load(weights + i, count - i, 0))
+
+
+@inlined
+def _log_softmax_backward(gradients: Pointer, logs: Pointer, count: int) -> None:
+    total = splat(0)
+    for i in range(0, count, LANES):
+        total += load(gradients + i, count - i, 0)
+    for i in range(0, count, LANES):
+        share = exp2(load(logs + i, count - i, 0)) * sum_of_lanes(total)
+        store(gradients + i, count - i, load(gradients + i, count - i, 0) - share)
 
 
 @kernel

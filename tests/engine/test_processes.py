@@ -1,0 +1,89 @@
+"""Threads, forked and spawned workers, and installs that cannot be written."""
+
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+from convac import Architecture, ConvAC, Geometry
+from convac.engine.cpu import launch
+
+WORKERS = """
+import multiprocessing, sys, torch
+from convac import Architecture, ConvAC, Geometry
+
+def score(model, x):
+    model(x).sum().backward()
+    return model(x).detach().numpy()
+
+if __name__ == "__main__":
+    torch.set_num_threads(2)
+    model, x = ConvAC(Architecture(Geometry.square((16, 16)), 16, 16)), torch.randn(200, 256)
+    expected = score(model, x)
+    with multiprocessing.get_context(sys.argv[1]).Pool(1) as pool:
+        found = pool.apply_async(score, (model, x)).get(100)
+    assert abs(found - expected).max() < 1e-3 and torch.get_num_threads() == 2
+    assert abs(score(model, x) - expected).max() == 0
+"""
+
+
+@pytest.fixture
+def model():
+    torch.manual_seed(0)
+    return ConvAC(Architecture(Geometry.square((12, 12)), 8, 8, 3))
+
+
+def test_two_threads_on_one_model(model):
+    def run(x):
+        with torch.no_grad():
+            scores = model(x)
+        return scores, torch.autograd.grad(model(x).sum(), model.weight)[0]
+
+    batches = [torch.randn(size, 144) for size in (5, 70, 200) * 8]
+    with ThreadPoolExecutor(2) as pool:
+        together = list(pool.map(run, batches))
+    torch.testing.assert_close(together, [run(x) for x in batches])
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_workers(method, tmp_path):
+    (tmp_path / "workers.py").write_text(WORKERS)
+    subprocess.run([sys.executable, tmp_path / "workers.py", method], check=True, timeout=240)
+
+
+def test_without_an_openmp_runtime(model, monkeypatch):
+    monkeypatch.setattr(launch, "_in_parallel", None)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    x = torch.randn(200, 144)
+    torch.testing.assert_close(model(x), model.exact(x), rtol=1e-6, atol=1e-4)
+
+
+def test_the_callers_floating_point_mode_is_left_alone(model):
+    model(torch.zeros(1, 144))
+    assert torch.tensor(1e-40) * 2 > 0
+
+
+def test_two_first_compiles_at_once_and_one_with_nowhere_to_write(tmp_path):
+    script = (
+        "import torch, convac; "
+        "model = convac.ConvAC(convac.Architecture(convac.Geometry.square(4)), 'one-hot'); "
+        "assert abs(model(torch.full((1, 4), torch.nan))) < 1e-5 and model.engine.fused_samples"
+    )
+    (tmp_path / "file").touch()  # nobody, root included, can make a folder under a file
+
+    def run(folder):
+        # Unoptimised code compiles sooner, and takes the same path to the cache.
+        settings = {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator", "NUMBA_OPT": "0"}
+        env = os.environ | settings | {"NUMBA_CACHE_DIR": str(tmp_path / folder)}
+        done = subprocess.run(
+            [sys.executable, "-c", script], env=env, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr
+        return "Compiling" in done.stderr
+
+    with ThreadPoolExecutor(3) as pool:
+        assert all(pool.map(run, ["cache", "cache", "file/cache"]))
+    assert not run("cache")
