@@ -55,7 +55,10 @@ def partition(grid: Architecture | Geometry | Shape, part: Part, seed: int = 0) 
         return _from_picture(_pixels(part), shape)
 
     is_lazy = isinstance(part, Iterable) and not hasattr(part, "__array__")
-    given = np.asarray(list(part) if is_lazy else part)  # type: ignore[arg-type]
+    try:
+        given = np.asarray(list(part) if is_lazy else part)  # type: ignore[arg-type]
+    except ValueError:  # lists of unequal lengths
+        given = np.asarray(None)
     if given.dtype == bool:
         if given.shape not in (shape, (math.prod(shape),)):
             raise ValueError(

@@ -126,4 +126,6 @@ class ModularAlgebra(RowAlgebra):
 
 def modular_rank(matrix: Array) -> int:
     """Return a matrix's rank modulo `PRIME`, which is at most its rank over the rationals."""
-    return int(flint.nmod_mat(flint.fmpz_mat(*matrix.shape, matrix.ravel().tolist()), PRIME).rank())
+    rows, columns = matrix.shape
+    integers = flint.fmpz_mat(rows, columns, matrix.ravel().tolist())  # the quickest way in
+    return int(flint.nmod_mat(integers, PRIME).rank())

@@ -24,7 +24,11 @@ def most_entangled(architecture: Architecture, part: Part) -> Snapshot:
     [0.25, 0.25, 0.25, 0.25]
     """
     require_products(architecture, "most_entangled")
-    if not is_standard(architecture) or architecture.block_size > 1:
+    if (
+        not is_standard(architecture)
+        or architecture.sharing != "none"
+        or architecture.block_size > 1
+    ):
         raise ValueError(
             "most_entangled needs a tree with no skips, no sharing and block_size=1, "
             f"not {architecture!r}"

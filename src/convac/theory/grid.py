@@ -38,7 +38,8 @@ def grid_rank(
     """Try grids of growing size until one is not of full rank, or the budget is spent."""
     (lower, upper), plan = bounds, network.plan
     mixed, pure = _channels(subtrees)
-    fixed = _ROW_COST * _operations(plan)
+    fixed = _ROW_COST * _operations(plan) + plan.multiply_adds
+    pure += plan.leaves * plan.features
 
     def cost(size: int) -> int:
         return fixed + pure * size + (mixed + 8) * size**2 + size**3 // 64
@@ -71,8 +72,9 @@ def _channels(subtrees: Subtrees) -> tuple[int, int]:
     for node, count in zip(subtrees.nodes, copies, strict=True):
         for child, times in (member for window in node.splits for member in window):
             channels = count * times * sum(subtrees.channels(node))
-            steps = len(subtrees.link(node, child).steps)
-            totals[subtrees.nodes[child].side != MIXED] += channels * steps
+            steps = subtrees.link(node, child).steps
+            passes = sum(1 + step.weights.block.columns // 64 for step in steps)
+            totals[subtrees.nodes[child].side != MIXED] += channels * passes
             totals[node.side != MIXED] += channels // 4
     return totals[0] + 1, totals[1]
 

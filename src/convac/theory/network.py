@@ -37,7 +37,7 @@ def network_of(subject: Architecture | Model) -> Network:
     if not isinstance(subject, Snapshot | HasSnapshot):
         raise TypeError(f"expected an Architecture or a model, not {subject!r:.60}")
     snapshot = snapshot_of(subject)
-    features = snapshot.shared_features, getattr(snapshot, "repeats_features", False)
+    features = snapshot.shared_features, snapshot.repeats_features
     return Network(snapshot.architecture, snapshot.plan, True, *features)
 
 

@@ -72,6 +72,7 @@ class _Probes:
             below = {child for child, _ in subtrees.nodes[pending.pop()].splits[0]} - self.needed
             self.needed |= below
             pending += [child for child in below if subtrees.nodes[child].level]
+        self.last_parent = {c: n for n in sorted(self.needed) for c, _ in subtrees.nodes[n].edges}
 
     def shape(self, number: int) -> tuple[int, int]:
         towards_i, towards_j = self.ceilings[number].towards
@@ -79,16 +80,24 @@ class _Probes:
 
     def cost(self, number: int) -> int:
         node, (rows, columns) = self.subtrees.nodes[number], self.shape(number)
-        groups = self.subtrees.channels(node)
-        entries = sum(groups) * (rows * columns + sum(groups))
-        each_edge = 2 * entries + _EDGE_COST * len(groups)
-        return len(node.edges) * each_edge + 3 * entries + 24 * max(rows, columns) ** 2
+        width = sum(self.subtrees.channels(node))
+        entries = width * rows * columns
+        work = 3 * entries + 24 * max(rows, columns) ** 2 + (width + rows + columns) * width
+        for child, count in node.splits[0] if node.level else ():
+            for step in self.subtrees.link(node, child).steps:
+                block = step.weights.block
+                convolution = block.rows * block.columns * (1 + rows * columns // 64)
+                work += count * (convolution + 2 * entries + _EDGE_COST * (1 + len(step.keeps)))
+        return work
 
     def review(self, number: int, flow: Flow) -> Flow:
         if number not in self.needed:
             return flow
         node = self.subtrees.nodes[number]
         groups = self.values[number] = self.evaluate(node, *self.shape(number))
+        for child, _ in node.edges:
+            if self.last_parent[child] == number:
+                self.values.pop(child, None)
         if not _may_gain(flow, self.ceilings[number]):
             return flow
         read = np.concatenate([groups[group] for group in self.subtrees.reads(node)])

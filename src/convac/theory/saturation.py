@@ -1,4 +1,4 @@
-"""Prove that an unshared standard network reaches its min-cut.
+"""Prove that a standard network reaches its min-cut.
 
 A cut writes the matricisation as a product of two maps, from the cut's channels to the functions
 of I and to those of J. The rank equals the cut exactly when both are injective. Each map is a tree
@@ -9,6 +9,9 @@ output leg of size d; one that becomes injective with x of them as outputs, to a
 x. Counting proves this for a window whose children are all rounded. But rounding loses up to a
 half, so where the cut is tight a few windows stay together as a block, and a rank modulo a prime
 proves their rounding. The search only proposes: it picks the cheapest blocks that should suffice.
+
+Sharing by window leaves each window's own matrices free, so counting holds there too. Blocks do
+not: they span windows whose weights are tied.
 """
 
 import math
@@ -68,6 +71,12 @@ def _legs(
     return _Option(outputs, inputs, (), output, source, source, cost, checks)
 
 
+def is_saturated_by_counting(subtrees: Subtrees, ceilings: list[Ceiling], budget: float) -> bool:
+    """Return True if rounding every window alone proves that the rank equals the min-cut."""
+    is_affordable = _SEARCH_COST * len(ceilings) < budget
+    return is_affordable and _Search(subtrees, ceilings, None, budget).checks() is not None
+
+
 def is_saturated(
     subtrees: Subtrees, ceilings: list[Ceiling], budget: float, random: np.random.Generator
 ) -> bool:
@@ -94,13 +103,17 @@ def is_saturated(
 
 @final
 class _Search:
-    """Plans the checks, trusting that those not yet run will pass."""
+    """Plans checks, trusting that those not yet run will pass. Without `results`, plans none."""
 
     def __init__(
-        self, subtrees: Subtrees, ceilings: list[Ceiling], results: dict[Block, bool], budget: float
+        self,
+        subtrees: Subtrees,
+        ceilings: list[Ceiling],
+        results: dict[Block, bool] | None,
+        budget: float,
     ) -> None:
         self.subtrees, self.ceilings = subtrees, ceilings
-        self.results, self.budget = results, budget
+        self.results, self.budget, self.counts_only = results or {}, budget, results is None
         self.options: dict[tuple[int, int], list[_Option]] = {}
 
     def checks(self) -> set[Block] | None:
@@ -165,8 +178,9 @@ class _Search:
         """Yield the replacements for a window with these children."""
         whole = Block.of(width, window.outputs, window.inputs, window.blocks)
         supply, demand = math.prod(whole.outputs), math.prod(whole.inputs)
-        if not whole.blocks and (supply % demand == 0 or demand % supply == 0):
-            yield from self.counted(whole, window)  # nothing is lost
+        loses_nothing = not whole.blocks and (supply % demand == 0 or demand % supply == 0)
+        if loses_nothing or self.counts_only:
+            yield from self.counted(whole, window)
             return
         forms, pending = {whole}, [(whole, window)]
         while pending:
@@ -186,7 +200,7 @@ class _Search:
         """Round a window of plain legs: give each channel its own inputs and outputs."""
         supply, demand = math.prod(block.outputs), math.prod(block.inputs)
         yield _legs(max(1, supply // demand), -(-demand // supply), basis.cost, basis.checks)
-        if min(supply, demand) > 1 and supply * demand <= block.width:
+        if min(supply, demand) > 1 and supply * demand <= block.width and not self.counts_only:
             yield _legs(supply, demand, basis.cost, basis.checks)
 
     def checked(self, block: Block, basis: _Option) -> Iterator[_Option]:

@@ -12,7 +12,7 @@ from convac.theory.grid import grid_rank
 from convac.theory.network import Model, Network, network_of, require_products
 from convac.theory.probes import probed_flow
 from convac.theory.rank import Rank
-from convac.theory.saturation import is_saturated
+from convac.theory.saturation import is_saturated, is_saturated_by_counting
 from convac.theory.subtrees import find_subtrees
 
 _BUDGET = 3e7
@@ -53,13 +53,18 @@ def separation_rank(
         return Rank(lower, upper, method, "min-cut", cut=cut)
 
     random, budget = np.random.default_rng(seed), effort * _BUDGET
-    if is_standard(architecture) and is_saturated(subtrees, ceilings, budget, random):
+    if is_standard(architecture) and (
+        is_saturated(subtrees, ceilings, budget, random)
+        if architecture.sharing == "none"
+        else architecture.sharing == "window"
+        and is_saturated_by_counting(subtrees, ceilings, budget)
+    ):
         return Rank(upper, upper, "saturation", "min-cut", cut=cut)
     found, doubt = grid_rank(network, mask, subtrees, (lower, upper), budget, random)
     if found > lower or doubt is not None:
         lower, method = found, "grid"
     if lower < upper and doubt is None and architecture.is_multilinear:
-        found = probed_flow(network, subtrees, ceilings, budget / 2, random)
+        found = probed_flow(network, subtrees, ceilings, 2 * budget, random)
         if found > lower:
             lower, method = found, "measured flow"
     return Rank(lower, upper, method, "min-cut", doubt, cut)
@@ -81,9 +86,8 @@ def distance_limit(rank: int) -> float:
 
 
 def is_standard(architecture: Architecture) -> bool:
-    """Whether a network is a tree with no skips and no shared weights."""
-    is_plain = architecture.sharing == "none" and not architecture.connections
-    return is_plain and architecture.geometry.is_tree
+    """Whether a network is a tree with no skips."""
+    return architecture.geometry.is_tree and not architecture.connections
 
 
 def _checked(subject: Architecture | Model, part: Part, seed: int) -> tuple[Network, Mask]:

@@ -24,6 +24,8 @@ class Snapshot:
     """Whether all leaves use the same representation functions."""
     gram: Callable[[], NDArray[np.float64]]
     """Computes the features' inner products, as (N, M, M); a ValueError if they have none."""
+    repeats_features: bool = False
+    """Whether feature m of a leaf of dimension d is always its feature m mod d, as in one-hot."""
 
 
 @runtime_checkable

@@ -1,0 +1,185 @@
+"""Separation ranks and entanglement: correctness, tightness, speed and limits.
+
+python benchmarks/ranks.py [oracle] [tightness] [speed] [limits] [--count 400]
+"""
+
+import argparse
+import dataclasses
+import math
+import resource
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+import convac
+from convac import Architecture, Geometry, separation_rank
+from convac.theory import tensors
+from convac.theory.snapshot import Snapshot
+
+FAMILIES = {
+    "unshared": {},
+    "shared by window": {"sharing": "window"},
+    "fully shared": {"sharing": "full"},
+    "dense, growth 1": {"growth": 1},
+    "dense, growth 2": {"growth": 2},
+    "dense, growth 1, fully shared": {"growth": 1, "sharing": "full"},
+}
+
+
+def seconds(function, *arguments, **options):
+    start = time.process_time()
+    result = function(*arguments, **options)
+    return time.process_time() - start, result
+
+
+def row(*cells):
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def table(*headings):
+    print()
+    row(*headings)
+    row(*["---"] * len(headings))
+
+
+def random_model(architecture):
+    plan = architecture.plan
+    weights = np.random.default_rng(0).normal(size=plan.weight_count)
+    grams = np.broadcast_to(np.eye(plan.features), (plan.leaves, plan.features, plan.features))
+    return Snapshot(architecture, plan, weights, True, lambda: grams)
+
+
+def oracle(count):
+    """Check small random networks against brute force, on seeds that the tests do not use."""
+    sys.path.append(str(Path(__file__).parents[1]))
+    from tests.theory.oracle import random_case, true_rank
+
+    counts = np.zeros(4, dtype=int)
+    for seed in range(10**6, 10**6 + 10 * count):
+        architecture, side = random_case(seed, 2**14)
+        truth, rank = true_rank(architecture, side), separation_rank(architecture, side)
+        is_wrong = not rank.lower <= truth <= rank.upper or (rank.probable and rank.lower != truth)
+        counts += 1, is_wrong, rank.probable, rank.exact
+    table("Networks", "Wrong", "Resolved to one value", "Of all, proved exact")
+    row(f"{counts[0]:,}", counts[1], *(f"{share:.1%}" for share in counts[2:] / counts[0]))
+
+
+def large_case(seed, options):
+    """Half have windows of 2 and half of 4; half have one width, and half one for each level."""
+    random = np.random.default_rng([1024, seed])
+    geometry = Geometry.square((32, 32) if seed & 1 else 1024)
+    widths = np.resize(random.integers(2, 17, geometry.depth if seed & 2 else 1), geometry.depth)
+    block = random.integers(2, 9 if seed & 1 else 65) if seed & 4 else 1
+    coarse = np.zeros(1)
+    while not np.ptp(coarse):
+        coarse = random.integers(2, size=[-(-side // block) for side in geometry.shape])
+    mask = coarse[tuple(np.indices(geometry.shape) // block)] == 1
+    return Architecture(geometry, int(random.integers(2, 5)), widths, **options), mask
+
+
+def tightness(count):
+    """Measure how close the bounds come at 1,024 patches."""
+    shares = ("Exact", "Random partitions", "Blocky partitions", "At effort 0")
+    table("Family", "Networks", *shares, "Median log ratio", "Least", "Median time", "Longest")
+    for family, options in FAMILIES.items():
+        results = []
+        for seed in range(count if not options else count // 5):
+            case = large_case(seed, options)
+            taken, rank = seconds(separation_rank, *case)
+            ratio = math.log(rank.lower) / math.log(rank.upper)
+            quick = separation_rank(*case, effort=0)
+            results.append((rank.exact, seed & 4, quick.exact, ratio, taken))
+        exact, blocky, quick, ratios, times = np.array(results).T
+        shares = (exact, exact[blocky == 0], exact[blocky > 0], quick)
+        row(
+            family,
+            len(results),
+            *(f"{share.mean():.1%}" for share in shares),
+            *(f"{ratio:.3f}" for ratio in (np.median(ratios), ratios.min())),
+            *(f"{taken:.3f} s" for taken in (np.median(times), times.max())),
+        )
+
+
+def speed(_):
+    """Time the bounds as N grows, entanglement as the width grows, and the command."""
+    networks = {
+        "window 2": lambda side: Architecture(Geometry.sequence(side**2), 3, 7),
+        "window 4": lambda side: Architecture(Geometry.square((side, side)), 3, 7),
+        "window 2, growth 2": lambda side: Architecture(Geometry.sequence(side**2), 3, 7, growth=2),
+    }
+    table("Patches", *networks)
+    for side in (32, 128, 512):
+        times = [
+            seconds(separation_rank, make(side), "random", effort=0) for make in networks.values()
+        ]
+        row(f"{side**2:,}", *(f"{1000 * taken:,.0f} ms" for taken, _ in times))
+
+    table("Width", "Checkerboard", "Random, window 2", "Left-right", "Every region")
+    for width in (8, 16, 24):
+        square = random_model(Architecture(Geometry.square((32, 32)), 2, width))
+        pairs = random_model(Architecture(Geometry.sequence(1024), 2, width))
+        calls = [(square, "checkerboard"), (pairs, "random"), (square, "left-right")]
+        times = [seconds(convac.entanglement, *call) for call in calls]
+        times.append(seconds(convac.region_entanglement, square))
+        row(width, *(f"{taken:.2f} s" for taken, _ in times))
+
+    table("Command", "Wall time")
+    for options in ([], ["--growth", "1", "--sharing", "full"], ["--geometry", "square+mirror"]):
+        start = time.perf_counter()
+        command = [sys.executable, "-m", "convac", "analyze", *options]
+        subprocess.run(command, check=True, capture_output=True)
+        row(f"`{' '.join(command[2:])}`", f"{time.perf_counter() - start:.2f} s")
+
+
+def limits(_):
+    """Time requests just past and just within the limits, with the address space capped at 2 GB."""
+    resource.setrlimit(resource.RLIMIT_AS, (2 * 10**9, resource.getrlimit(resource.RLIMIT_AS)[1]))
+
+    def model(shape, width, name="square"):
+        return random_model(Architecture(Geometry.named(name, shape), 2, width, sharing="full"))
+
+    def too_wide():
+        narrow, wide = model((64, 64), 2), Architecture(Geometry.square((64, 64)), 2, 4096)
+        return dataclasses.replace(narrow, architecture=wide, plan=wide.plan)
+
+    requests = {
+        "coefficient tensor, 1,024 patches": (convac.coefficient_tensor, model((32, 32), 16)),
+        "coefficient tensor, 2^27 entries": (convac.coefficient_tensor, model(27, 4)),
+        "coefficient tensor, 2^26 entries": (convac.coefficient_tensor, model(26, 4)),
+        "tensor product, 10^12 entries": (tensors.tensor_product, *[np.ones(10**4)] * 3),
+        "checkerboard, width 128": (convac.entanglement, model((32, 32), 128), "checkerboard"),
+        "checkerboard, width 64, 32 patches": (
+            convac.entanglement,
+            model((4, 8), 64),
+            "checkerboard",
+        ),
+        "every region, width 4,096": (convac.region_entanglement, too_wide()),
+        "every region, width 256": (convac.region_entanglement, model((32, 32), 256)),
+        "a blend's entanglement": (convac.entanglement, model((32, 32), 16, "square+mirror"), [0]),
+    }
+
+    def outcome(function, *arguments):
+        try:
+            function(*arguments)
+        except ValueError:
+            return "refused"
+        return "answered"
+
+    table("Request", "Outcome", "Time")
+    for name, request in requests.items():
+        taken, result = seconds(outcome, *request)
+        row(name, result, f"{taken:.3f} s")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (oracle, tightness, speed, limits)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=", ".join(parts))
+    parser.add_argument("--count", type=int, default=400, help="unshared networks to try")
+    given = parser.parse_args()
+    for name, part in parts.items():
+        if name in given.parts or not given.parts:
+            part(given.count)
