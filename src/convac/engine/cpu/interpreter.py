@@ -27,13 +27,13 @@ from convac.engine.cpu.pooling import (
     pool,
 )
 from convac.engine.cpu.tile import Job, Operation, Tile, make_tile, operation_at, samples_in
-from convac.engine.cpu.vectors import as_floats, as_integers, claim, kernel, swap_float_mode
+from convac.engine.cpu.vectors import as_floats, as_integers, claim, kernel, pasted, swap_float_mode
 from convac.engine.cpu.weights import checksum, finish, prepare
 
 _FLUSH_DENORMALS = 0x9FC0
 
 
-@kernel
+@pasted
 def work(job: Job) -> None:
     """Run shares of the job's task until none is left.
 
@@ -73,7 +73,7 @@ def work(job: Job) -> None:
     swap_float_mode(mode)
 
 
-@kernel
+@pasted
 def _forward(tile: Tile, operation: Operation) -> None:
     kind = operation.kind
     if kind == r.CONVOLVE:
@@ -102,7 +102,7 @@ def _forward(tile: Tile, operation: Operation) -> None:
         combine(tile, operation)
 
 
-@kernel
+@pasted
 def _backward(tile: Tile, operation: Operation) -> None:
     kind = operation.kind
     if kind == r.CONVOLVE:

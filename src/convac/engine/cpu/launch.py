@@ -67,9 +67,9 @@ def _entry_point() -> Any:
     signature = numba.void(RecordPointer.of(JOB))
     with event.install_listener("numba:compile", _Announcer()):
         try:
-            return numba.cfunc(signature, cache=True)(enter)
+            return numba.cfunc(signature, cache=True, error_model="numpy")(enter)
         except RuntimeError:  # neither the package's folder nor the user's cache can be written
-            return numba.cfunc(signature)(enter)
+            return numba.cfunc(signature, error_model="numpy")(enter)
 
 
 @final

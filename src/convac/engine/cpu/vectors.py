@@ -42,6 +42,14 @@ def inlined(function: Function) -> Function:
     return cast(Function, njit(forceinline=True, **_OPTIONS)(function))
 
 
+def pasted(function: Function) -> Function:
+    """Paste a function into its one caller.
+
+    Numba optimises a kernel again inside each function above it, so layers cost compile time.
+    """
+    return cast(Function, njit(inline="always", **_OPTIONS)(function))
+
+
 class _Register(types.Type):
     def __init__(self, name: str, element: Any) -> None:
         super().__init__(name)
