@@ -9,3 +9,6 @@ settings.load_profile("seeded")
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+if os.environ.get("CONVAC_CUDA_KERNELS") != "1":  # Triton reads this when it is first imported
+    os.environ.setdefault("TRITON_INTERPRET", "1")

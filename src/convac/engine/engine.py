@@ -1,15 +1,24 @@
 """Choose how to run a plan: fused kernels where they apply, and the exact walk elsewhere."""
 
+import importlib.util
+import os
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any, final
 
 import torch
 from torch import Tensor
 
+from convac.engine import operators
 from convac.engine.cpu.runner import Runner
 from convac.engine.exact import exact_scores
 from convac.engine.leaves import Leaves, check_shapes, select_samples
 from convac.engine.parameters import Parameters
 from convac.structure.plan import Plan
+
+CUDA_SWITCH = "CONVAC_CUDA_KERNELS"
+"""The environment variable that, set to 1, runs product networks on a GPU by the Triton kernels."""
+Kernels = Callable[[Parameters, Leaves], tuple[Tensor, Tensor, bool]]
 
 
 @final
@@ -18,7 +27,7 @@ class Engine:
 
     Attributes:
         fused_samples: How many samples the fused kernels have scored.
-        exact_samples: How many the exact walk has, because the kernels doubted them or do not apply.
+        exact_samples: How many the exact walk has: the kernels doubted them, or do not apply.
     """
 
     def __init__(self, plan: Plan) -> None:
@@ -26,10 +35,24 @@ class Engine:
         self.fused_samples = self.exact_samples = 0
         only_products = all(kind == "product" for level in plan.levels for kind in level.pools)
         fusable = not plan.multiplies or (only_products and plan.activation == "linear")
-        self.cpu = Runner(plan) if fusable else None
+        self.cpu: Kernels | None = Runner(plan) if fusable else None
+        self.name = operators.register(self)
+
+    @cached_property
+    def cuda(self) -> Kernels | None:
+        """Plain floats need no kernels of their own on a GPU: the walk is batched products."""
+        if self.cpu is None or not self.plan.multiplies:
+            return None
+        if importlib.util.find_spec("triton") is None:
+            raise ValueError(f"{CUDA_SWITCH}=1 needs Triton: pip install triton, or unset it")
+        from convac.engine.cuda.runner import CudaRunner
+
+        return CudaRunner(self.plan)
 
     def __call__(self, parameters: Parameters, leaves: Leaves) -> tuple[Tensor, Tensor]:
         """Return the sign of h and the scores, as `exact_scores` does."""
+        if torch.compiler.is_compiling():
+            return operators.opaque_scores(self.name, self.plan, parameters, leaves)
         batch, runner = len(leaves.patches), self._runner(parameters, leaves)
         if runner is None or not batch:
             self.exact_samples += batch
@@ -44,12 +67,20 @@ class Engine:
         self.fused_samples += batch
         return signs, scores
 
-    def _runner(self, parameters: Parameters, leaves: Leaves) -> Runner | None:
+    def _runner(self, parameters: Parameters, leaves: Leaves) -> Kernels | None:
         tensors = (parameters.vector, parameters.bias, *leaves[1:])
         floats = [each for each in tensors if each is not None and each.is_floating_point()]
-        if all(each.dtype == torch.float32 for each in floats):
-            return self.cpu if all(each.is_cpu for each in (leaves.patches, *floats)) else None
-        return None
+        device = leaves.patches.device
+        if any(each.device != device for each in floats):
+            raise ValueError(
+                f"the inputs are on {device} and the model is on {floats[0].device}: "
+                "move one to the other with .to()"
+            )
+        if any(each.dtype != torch.float32 for each in floats):
+            return None
+        if leaves.patches.is_cuda and os.environ.get(CUDA_SWITCH) == "1":
+            return self.cuda
+        return self.cpu if leaves.patches.is_cpu else None
 
     def _settle(
         self, parameters: Parameters, leaves: Leaves, signs: Tensor, scores: Tensor

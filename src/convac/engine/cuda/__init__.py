@@ -1,0 +1,1 @@
+"""Fused Triton kernels for NVIDIA GPUs. Importing any module here but `program` needs Triton."""

@@ -1,0 +1,108 @@
+# mypy: disable-error-code="untyped-decorator, no-untyped-def"
+"""Kernels that keep channels apart: products of skipped groups, and the sums of blends and adds."""
+
+import triton
+import triton.language as tl
+
+from convac.engine.cuda.values import (
+    LOWEST,
+    cells,
+    is_trusted,
+    place,
+    read_member,
+    read_operands,
+    record_doubts,
+    rescaled,
+    send_flows,
+    write_window,
+)
+
+
+@triton.jit
+def multiply(memory, source, windows):
+    """An invalid feature passes unseen here, but a convolution reads it too."""
+    window, samples, channels = place(memory, windows, windows.channels, windows.row_tile)
+    mantissa = tl.full((windows.sample_tile, windows.row_tile), 1.0, tl.float32)
+    exponent = tl.zeros_like(mantissa)
+    for member in range(tl.load(windows.starts + window), tl.load(windows.starts + window + 1)):
+        value, power = _operand(memory, source, windows, member, samples, channels)
+        mantissa, exponent = rescaled(mantissa * value, exponent + power)
+    write_window(memory, windows, window, samples, channels, mantissa, exponent)
+
+
+@triton.jit
+def flows_of_factors(memory, source, windows):
+    member, samples, channels = place(memory, windows, windows.channels, windows.row_tile)
+    _, _, _, operands, window = read_member(windows, member)
+    at, inside = cells(memory, windows, windows.first_row, window, samples, channels)
+    flow = tl.load(memory.flows + at, inside, 0.0)
+    send_flows(memory, source, windows, operands, samples, channels, windows.channels, flow)
+
+
+@triton.jit
+def merge(memory, source, windows):
+    window, samples, channels = place(memory, windows, windows.channels, windows.row_tile)
+    total = tl.zeros((windows.sample_tile, windows.row_tile), tl.float32)
+    top = total + LOWEST
+    for member in range(tl.load(windows.starts + window), tl.load(windows.starts + window + 1)):
+        value, power = _operand(memory, source, windows, member, samples, channels)
+        weight, scale, _ = _weight(memory.weights, windows, member, channels)
+        power += scale[None, :]
+        raised = tl.maximum(top, power)
+        total = total * tl.exp2(top - raised) + weight[None, :] * value * tl.exp2(power - raised)
+        top = raised
+    is_zero = top == LOWEST  # as where skipped one-hot features are blended
+    exponent = tl.where(is_zero, float("-inf"), top)
+    mantissa, exponent = rescaled(tl.where(is_zero, 1.0, total), exponent)
+    write_window(memory, windows, window, samples, channels, mantissa, exponent)
+    record_doubts(memory, windows, samples, channels, is_zero | is_trusted(total, top))
+
+
+@triton.jit
+def gradients_of_merge(memory, source, windows):
+    member, samples, channels = place(memory, windows, windows.channels, windows.row_tile)
+    _, _, _, operands, window = read_member(windows, member)
+    at, inside = cells(memory, windows, windows.first_row, window, samples, channels)
+    value, power = _operand(memory, source, windows, member, samples, channels)
+    weight, scale, entries = _weight(memory.weights, windows, member, channels)
+    top = tl.maximum(tl.load(memory.exponents + at, inside, 0.0), LOWEST)
+    share = value * tl.exp2(power + scale[None, :] - top)
+    gradient = tl.load(memory.flows + at, inside, 0.0) * share
+    gradient /= tl.load(memory.mantissas + at, inside, 1.0)
+    flow = gradient * weight[None, :]
+    if memory.weights.gradients is not None:
+        total = tl.sum(gradient if memory.weights.kind == "signed" else flow, 0)
+        wanted = channels < windows.channels
+        tl.atomic_add(memory.weights.gradients + entries, total, wanted, sem="relaxed")
+    send_flows(memory, source, windows, operands, samples, channels, windows.channels, flow)
+
+
+@triton.jit
+def _operand(memory, source, windows, member, samples, channels):
+    """Return a member's mantissas and whole exponents."""
+    _, _, _, first, _ = read_member(windows, member)
+    value, power = read_operands(
+        memory, source, windows, first, samples, channels, windows.channels
+    )
+    fraction, whole = _split(power)
+    return value * fraction, whole
+
+
+@triton.jit
+def _weight(weights, windows, member, channels):
+    """Return the mantissa and exponent of a summand's weight in each channel, and its offset."""
+    offset, first_row, count, _, _ = read_member(windows, member)
+    entries, wanted = offset + channels * count, channels < windows.channels
+    weight = tl.load(weights.values + entries, wanted, 0.0)
+    if weights.kind == "signed":
+        scale = tl.load(weights.exponents + first_row + channels, wanted, 0.0)
+    else:
+        weight, scale = _split(weight)
+    return weight, scale, entries
+
+
+@triton.jit
+def _split(power):
+    """Return 2 ** power as a mantissa and a whole exponent, which may be -inf."""
+    whole = tl.floor(power)
+    return tl.exp2(tl.where(whole == power, 0.0, power - whole)), whole
