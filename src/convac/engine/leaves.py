@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch._library.effects import EffectType
 
 from convac.engine.scaled import Scaled
 from convac.structure.plan import Plan
@@ -111,15 +112,28 @@ def check_shapes(leaves: Leaves, plan: Plan) -> None:
 
 def refuse(patches: Tensor, wrong: Tensor, remedy: str) -> None:
     """Raise a ValueError that quotes the first wrong value, if there is one."""
-    if not torch.compiler.is_exporting() and wrong.any():
+    if torch.compiler.is_compiling():
+        _opaque_refuse(patches.detach(), wrong, remedy)
+    else:
+        _refuse(patches, wrong, remedy)
+
+
+def _refuse(patches: Tensor, wrong: Tensor, remedy: str) -> None:
+    if wrong.any():
         sample, patch, position = wrong.nonzero()[0].tolist()
         raise ValueError(f"patch {patch} holds {patches[sample, patch, position]:g}: {remedy}")
+
+
+# A compiled graph cannot branch on values, and drops a call that has no result and no effect.
+_opaque_refuse = torch.library.custom_op("convac::refuse", _refuse, mutates_args=())
+_opaque_refuse.register_fake(lambda *_: None)
+_opaque_refuse.register_effect(EffectType.ORDERED)
 
 
 def _check_codes(patches: Tensor, levels: Tensor) -> None:
     valid = (patches >= 0) & (patches < levels[:, None]) & (patches == patches.floor())
     wrong = ~valid & ~patches.isnan()
-    if not torch.compiler.is_exporting() and wrong.any():
+    if wrong.any():
         last = int(levels[wrong.nonzero()[0, 1]]) - 1
         refuse(patches, wrong, f"its category is out of range; use 0 to {last}, or NaN if missing")
 

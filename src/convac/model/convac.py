@@ -144,9 +144,7 @@ class ConvAC(nn.Module):
         patches = self.patches.cut(x if x.is_floating_point() else x.to(self.weight.dtype))
         if not self.architecture.is_multilinear:
             remedy = "missing values need a network with linear activation and product pooling"
-            if (
-                not torch.compiler.is_exporting() and not patches.sum().isfinite()
-            ):  # one quick pass where all is well
+            if torch.compiler.is_compiling() or not patches.sum().isfinite():  # a quick first pass
                 refuse(patches, patches.isnan(), remedy)
                 refuse(patches, patches.isinf(), "inputs must be finite")
         leaves: Leaves = self.representation(patches)
@@ -184,6 +182,7 @@ class ConvAC(nn.Module):
             weights=self.weights().detach().cpu().numpy(),
             shared_features=representation.is_shared,
             gram=gram,
+            repeats_features=isinstance(representation, OneHot),
         )
 
     def extra_repr(self) -> str:
