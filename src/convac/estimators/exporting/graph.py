@@ -1,0 +1,139 @@
+"""Build an ONNX graph from expressions: `x.op("Exp") * 2` adds two nodes."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, final
+
+import numpy as np
+import onnx
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+from onnx import helper, numpy_helper
+from torch import Tensor
+
+_OPSETS = [helper.make_opsetid("", 18)]
+_MOST_BYTES = 2**31 - 2**26
+"""A protocol buffer holds 2 GiB, nodes included."""
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class Symbol:
+    """A tensor of a graph. Python's floats and integers become float64 and int64 constants."""
+
+    graph: "Graph"
+    name: str
+
+    def op(self, kind: str, *others: Any, **attributes: Any) -> "Symbol":
+        """Apply an ONNX operator to this and any further inputs."""
+        inputs = [self.graph.symbol(each).name for each in (self, *others)]
+        name = f"{kind}_{len(self.graph.nodes)}"
+        self.graph.nodes.append(helper.make_node(kind, inputs, [name], **attributes))
+        return Symbol(self.graph, name)
+
+    def reduce(self, kind: str, axis: int, keep: bool = False) -> "Symbol":
+        return self.op(f"Reduce{kind}", [axis], keepdims=int(keep))
+
+    def any(self, axis: int) -> "Symbol":
+        return self.cast(np.float64).reduce("Sum", axis) > 0.0
+
+    def cast(self, dtype: DTypeLike = np.float64) -> "Symbol":
+        return self.op("Cast", to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+    def choose(self, chosen: Any, otherwise: Any) -> "Symbol":
+        return self.op("Where", chosen, otherwise)
+
+    def reshape(self, *shape: int) -> "Symbol":
+        return self.op("Reshape", shape)
+
+    def unsqueeze(self, axis: int) -> "Symbol":
+        return self.op("Unsqueeze", [axis])
+
+    def transpose(self, *axes: int) -> "Symbol":
+        return self.op("Transpose", perm=axes)
+
+    def __add__(self, other: Any) -> "Symbol":
+        return self.op("Add", other)
+
+    def __sub__(self, other: Any) -> "Symbol":
+        return self.op("Sub", other)
+
+    def __mul__(self, other: Any) -> "Symbol":
+        return self.op("Mul", other)
+
+    def __matmul__(self, other: Any) -> "Symbol":
+        return self.op("MatMul", other)
+
+    def __gt__(self, other: Any) -> "Symbol":
+        return self.op("Greater", other)
+
+    def __ge__(self, other: Any) -> "Symbol":
+        return self.op("GreaterOrEqual", other)
+
+    def __lt__(self, other: Any) -> "Symbol":
+        return self.op("Less", other)
+
+    def __and__(self, other: Any) -> "Symbol":
+        return self.op("And", other)
+
+    def __or__(self, other: Any) -> "Symbol":
+        return self.op("Or", other)
+
+    def __invert__(self) -> "Symbol":
+        return self.op("Not")
+
+
+def concatenate(symbols: Sequence[Symbol], axis: int) -> Symbol:
+    return symbols[0].op("Concat", *symbols[1:], axis=axis) if len(symbols) > 1 else symbols[0]
+
+
+@final
+class Graph:
+    """A graph with one input, whose first axis is a batch of any size."""
+
+    def __init__(self, name: str, dtype: DTypeLike, shape: Sequence[int]) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: dict[str, NDArray[Any]] = {}
+        self.declared = _declared(name, dtype, shape)
+        self.input = Symbol(self, name)
+
+    def symbol(self, value: Symbol | Tensor | ArrayLike) -> Symbol:
+        """Return a symbol as it is, and anything else as a constant, which is stored once."""
+        if isinstance(value, Symbol):
+            return value
+        array = _array(value)
+        digest = hashlib.sha256(f"{array.dtype}{array.shape}".encode() + array.tobytes())
+        name = f"constant_{digest.hexdigest()[:20]}"
+        self.constants[name] = array
+        return Symbol(self, name)
+
+    def weights(self, value: Tensor | ArrayLike) -> Symbol:
+        """Return a float64 constant, stored as float32 if all of it is in that type's range."""
+        array = _array(value)
+        sizes, limits = np.abs(array[np.isfinite(array) & (array != 0)]), np.finfo(np.float32)
+        fits = ((limits.tiny < sizes) & (sizes < limits.max)).all()
+        return self.symbol(array.astype(np.float32)).cast() if fits else self.symbol(array)
+
+    def finish(self, outputs: dict[str, tuple[Symbol, tuple[int, ...]]]) -> onnx.ModelProto:
+        """Return the model, given each float64 output's symbol and the shape of one sample's."""
+        if (size := sum(each.nbytes for each in self.constants.values())) > _MOST_BYTES:
+            raise ValueError(f"this model takes {size / 2**30:.1f} GiB, and an ONNX file holds 2")
+        named = [helper.make_node("Identity", [s.name], [name]) for name, (s, _) in outputs.items()]
+        graph = helper.make_graph(
+            self.nodes + named,
+            "convac",
+            [self.declared],
+            [_declared(name, np.float64, shape) for name, (_, shape) in outputs.items()],
+            [numpy_helper.from_array(array, name) for name, array in self.constants.items()],
+        )
+        version = helper.find_min_ir_version_for(_OPSETS)
+        return helper.make_model(graph, opset_imports=_OPSETS, ir_version=version)
+
+
+def _array(value: Tensor | ArrayLike) -> NDArray[Any]:
+    return value.detach().cpu().numpy() if isinstance(value, Tensor) else np.asarray(value)
+
+
+def _declared(name: str, dtype: DTypeLike, shape: Sequence[int]) -> onnx.ValueInfoProto:
+    element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    return helper.make_tensor_value_info(name, element, ["batch", *shape])
