@@ -23,6 +23,7 @@ from convac.learning.geometry import learn_geometry
 from convac.learning.hiding import Values, hide
 from convac.learning.history import History
 from convac.learning.recipe import Recipe
+from convac.learning.rules import Adam
 from convac.learning.starts import start_gaussians, start_mixture, start_tables
 from convac.learning.training import train
 from convac.model.convac import ConvAC
@@ -103,7 +104,7 @@ def fit_network(
         batch_size=settings.batch_size,
         rate=settings.learning_rate,
         weight_decay=settings.weight_decay,
-        checks=checks,
+        checks=checks, betas=settings.betas, eps=settings.eps,
         patience=4,
         time_budget=time_budget,
     )
@@ -113,7 +114,7 @@ def fit_network(
         task.x,
         task.labels,
         recipe,
-        loss=objective.loss,
+        rule=Adam(objective, objective.loss, recipe, {p: settings.pace for m in models for p in m.representation.parameters()}),
         sample_weight=weights,
         augment=Augmentation(settings.missing, settings.whole, settings.shift, settings.flip),
         validate=(lambda: held_out.calibrate(all_views=False)[1:]) if held_out else None,

@@ -59,10 +59,10 @@ class Posterior(nn.Module):
         seen = (x == x).flatten(1).sum(1, dtype=torch.float32)
         scores, views = (
             torch.zeros((), dtype=torch.float64),
-            self._views() if all_views else [(0, 0, False)],
+            self.views() if all_views else [(0, 0, False)],
         )
         for view in views:
-            placed = self._place(x, *view) if x.ndim == 4 else x
+            placed = self.place(x, *view) if x.ndim == 4 else x
             scores = scores + torch.stack([model(placed) for model in models], 1)
         # With nothing seen, the prior stands exactly, whatever the kind of weights.
         scores = scores * ((seen > 0) / len(views))[:, None, None]
@@ -94,11 +94,12 @@ class Posterior(nn.Module):
         if not fits:
             raise ValueError("its networks do not fit its inputs or its classes")
 
-    def _views(self) -> list[tuple[int, int, bool]]:
+    def views(self) -> list[tuple[int, int, bool]]:
+        """Return each view of an image, as the arguments of `place`."""
         steps = range(-self.shift, self.shift + 1)
         return list(itertools.product(steps, steps, (False, True)[: 1 + self.flip]))
 
-    def _place(self, images: Tensor, down: int, right: int, flipped: bool) -> Tensor:
+    def place(self, images: Tensor, down: int, right: int, flipped: bool) -> Tensor:
         """Put images on the models' canvas of whole patches. What they leave bare is missing."""
         below, beside = self.canvas[0] - images.shape[1], self.canvas[1] - images.shape[2]
         margins = 0, 0, right, beside - right, down, below - down

@@ -41,6 +41,9 @@ class Settings:
     patch: int = 1
     shift: int = 0
     flip: bool = False
+    pace: float = 1.0
+    eps: float = 1e-8
+    betas: Any = (0.9, 0.99)
     own: float = 0.3
     scale: float = 0.7
     share: bool = True

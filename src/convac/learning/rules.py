@@ -1,5 +1,7 @@
 """What the training loop does with a batch: measure it, then update the model."""
 
+from collections.abc import Mapping
+from dataclasses import is_dataclass
 from typing import Protocol, final
 
 import torch
@@ -25,15 +27,24 @@ class Rule(Protocol):
 
 @final
 class Adam:
-    """Follows the gradient of a loss."""
+    """Follows the gradient of a loss. `paces` scales the learning rate of some parameters."""
 
-    def __init__(self, model: nn.Module, loss: Loss, recipe: Recipe) -> None:
+    def __init__(
+        self,
+        model: nn.Module,
+        loss: Loss,
+        recipe: Recipe,
+        paces: Mapping[Tensor, float] | None = None,
+    ) -> None:
         self.model, self.loss, self.recipe = model, loss, recipe
         self.parameters: list[Tensor] = [p for p in model.parameters() if p.requires_grad]
         self.means = [torch.zeros_like(each) for each in self.parameters]
         self.squares = [torch.zeros_like(each) for each in self.parameters]
         self.counts = [torch.zeros((), device=each.device) for each in self.parameters]
         self.state = [*self.means, *self.squares, *self.counts]
+        self.groups: dict[float, list[int]] = {}
+        for number, parameter in enumerate(self.parameters):
+            self.groups.setdefault((paces or {}).get(parameter, 1.0), []).append(number)
 
     def measure(self, x: Tensor, labels: Tensor, weights: Tensor) -> tuple[Tensor, list[Tensor]]:
         loss = self.loss(self.model(x), labels, weights)
@@ -41,18 +52,21 @@ class Adam:
         return loss.detach(), [gradient.contiguous() for gradient in gradients]
 
     def update(self, measured: list[Tensor], rate: float) -> None:
-        adam(
-            *(self.parameters, measured, self.means, self.squares, [], self.counts),
-            fused=True,
-            decoupled_weight_decay=True,
-            amsgrad=False,
-            beta1=self.recipe.betas[0],
-            beta2=self.recipe.betas[1],
-            lr=rate,
-            weight_decay=self.recipe.weight_decay,
-            eps=self.recipe.eps,
-            maximize=False,
-        )
+        lists = self.parameters, measured, self.means, self.squares, self.counts
+        for pace, group in self.groups.items():
+            parameters, gradients, means, squares, counts = ([at[i] for i in group] for at in lists)
+            adam(
+                *(parameters, gradients, means, squares, [], counts),
+                fused=True,
+                decoupled_weight_decay=True,
+                amsgrad=False,
+                beta1=self.recipe.betas[0],
+                beta2=self.recipe.betas[1],
+                lr=rate * pace,
+                weight_decay=self.recipe.weight_decay,
+                eps=self.recipe.eps,
+                maximize=False,
+            )
 
     def __repr__(self) -> str:
-        return "Adam"
+        return f"Adam({self.loss if is_dataclass(self.loss) else ''}, {self.groups})"

@@ -44,7 +44,7 @@ def class_probabilities(
     size, views = math.prod(shape), None
     if len(shape) > 1:
         numbered = torch.arange(size, dtype=torch.float64).view(1, *shape)
-        views = torch.cat([network._place(numbered, *view) for view in network._views()])
+        views = torch.cat([network.place(numbered, *view) for view in network.views()])
     members = [network_scores(model, x, views).size for model in models]
     seen = (~x.op("IsNaN")).cast().reduce("Sum", 1, keep=True)
     scores = (seen > 0.0).choose(concatenate(members, 1).reduce("Mean", 1), 0.0)
