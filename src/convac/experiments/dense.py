@@ -18,6 +18,7 @@ from convac.learning.recipe import Recipe
 from convac.learning.training import train
 from convac.model.convac import ConvAC
 from convac.progress import progress
+from convac.report.style import canvas, series
 from convac.structure.architecture import Architecture
 
 _GROWTHS = (0, 1, 2)
@@ -41,6 +42,8 @@ def run(out: Path, quick: bool) -> None:
         sizes = [(4, "normalized"), (8, "normalized"), (16, "normalized"), (8, "positive")]
         runs = compare(sizes, steps=3000, images=30_000)
     print(f"\nTest accuracy on the blobs, %: mean (least to most) over {_SEEDS} seeds")
+    if quick:
+        print("These runs stop long before they converge; compare networks without --quick.")
     print(summary(runs).to_string(index=False))
     with replacing(out / "dense-runs.csv") as scratch:
         runs.to_csv(scratch, index=False)
@@ -109,20 +112,16 @@ def plot(runs: pd.DataFrame) -> Figure:
     """Draw accuracy against parameters for normalised weights: a dot per seed, and their mean."""
     figure = Figure(figsize=(9, 3.6), layout="constrained")
     runs = runs[runs["weights"] == "normalized"]
-    for axes, task in zip(figure.subplots(1, len(TASKS)), TASKS, strict=True):
-        for growth, marker in zip(_GROWTHS, "osD", strict=True):
+    for axes, task in zip(map(canvas, figure.subplots(1, len(TASKS))), TASKS, strict=True):
+        for growth in _GROWTHS:
             shown = runs[(runs["task"] == task) & (runs["growth"] == growth)]
-            label = f"growth {growth}" if growth else "standard"
-            means = shown.groupby("parameters")["accuracy"].mean()
-            (line,) = axes.plot(means, marker=marker, label=label)
-            axes.plot(
-                shown["parameters"], shown["accuracy"], ".", color=line.get_color(), alpha=0.5
-            )
+            label, style = f"growth {growth}" if growth else "standard", series(growth)
+            axes.plot(shown.groupby("parameters")["accuracy"].mean(), label=label, **style)
+            axes.plot(shown["parameters"], shown["accuracy"], ls="", ms=3, alpha=0.5, **style)
         budgets = np.unique(runs["budget"])
         axes.set(title=task.capitalize(), xlabel="Parameters", ylabel="Test accuracy, %")
         axes.set_xscale("log")
         axes.set_xticks(budgets, map(str, budgets))
         axes.minorticks_off()
-        axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False)
     return figure
