@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from convac import plot as plot
     from convac.data.blobs import make_blobs as make_blobs
     from convac.data.tables import read_table as read_table
     from convac.estimators.classifier import ConvACClassifier as ConvACClassifier
@@ -13,12 +14,15 @@ if TYPE_CHECKING:
     from convac.estimators.model_file import load as load
     from convac.estimators.model_file import save as save
     from convac.learning.em import train_em as train_em
+    from convac.learning.blends import train_blend as train_blend
     from convac.learning.geometry import learn_geometry as learn_geometry
     from convac.model.completion import most_probable as most_probable
     from convac.model.convac import ConvAC as ConvAC
+    from convac.model.grid_tensor import grid_tensor as grid_tensor
     from convac.model.queries import log_probability as log_probability
     from convac.model.queries import posterior as posterior
     from convac.model.queries import sample as sample
+    from convac.report.page import write_report as write_report
     from convac.structure.architecture import Architecture as Architecture
     from convac.structure.geometry import Geometry as Geometry
     from convac.structure.partition import partition as partition
@@ -48,6 +52,7 @@ _HOMES = {
     "dense_gain": "theory.gain",
     "entanglement": "theory.entanglement",
     "export_onnx": "estimators.exporting.files",
+    "grid_tensor": "model.grid_tensor",
     "learn_geometry": "learning.geometry",
     "load": "estimators.model_file",
     "log_probability": "model.queries",
@@ -61,11 +66,15 @@ _HOMES = {
     "save": "estimators.model_file",
     "separation_rank": "theory.separation",
     "train_em": "learning.em",
+    "write_report": "report.page",
+    "train_blend": "learning.blends",
 }
 __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "plot":
+        return importlib.import_module("convac.plot")
     if name not in _HOMES:
         raise AttributeError(f"module 'convac' has no attribute {name!r}")
     globals()[name] = getattr(importlib.import_module(f"convac.{_HOMES[name]}"), name)
@@ -73,4 +82,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*_HOMES, "__version__"]
+    return [*_HOMES, "plot", "__version__"]

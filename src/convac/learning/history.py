@@ -3,10 +3,12 @@
 from dataclasses import dataclass, field
 from typing import final
 
+from convac.structure.drawn import Drawn
+
 
 @final
-@dataclass
-class History:
+@dataclass(repr=False)
+class History(Drawn):
     """One entry per check. The validation lists are empty if there was no validation data."""
 
     step: list[int] = field(default_factory=list)
@@ -21,3 +23,10 @@ class History:
         """How many checks ago the validation loss was lowest."""
         losses = self.validation_loss
         return len(losses) - 1 - losses.index(min(losses)) if losses else 0
+
+    def __repr__(self) -> str:
+        if not self.step:
+            return "History(no steps)"
+        latest = {"loss": self.loss, "validation accuracy": self.validation_accuracy}
+        figures = "".join(f", {name} {each[-1]:.4g}" for name, each in latest.items() if each)
+        return f"History({self.step[-1]:,} steps{figures})"

@@ -93,3 +93,8 @@ def counted(count: int, noun: str, plural: str = "") -> str:
     ('1 level', '1,024 patches')
     """
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def sides(shape: tuple[int, ...]) -> str:
+    """Write the shape of a grid."""
+    return " \u00d7 ".join(f"{side:,}" for side in shape)

@@ -10,6 +10,7 @@ from numbers import Real
 from typing import Any, final
 
 from convac.structure.checks import MAX_BLOCK_SIZE, MAX_PATCHES, MAX_SKIPS, MAX_WIDTH, one_of, whole
+from convac.structure.drawn import Drawn
 from convac.structure.geometry import Geometry
 from convac.structure.plan import Plan
 from convac.structure.planner import make_plan
@@ -25,7 +26,7 @@ _CHOICES = {
 
 @final
 @dataclass(frozen=True, init=False, repr=False)
-class Architecture:
+class Architecture(Drawn):
     """Everything about a network but its weights and its representation functions.
 
     Args:

@@ -10,6 +10,7 @@ import numpy as np
 
 from convac.structure.blending import blend_regions, blend_rules
 from convac.structure.checks import MAX_DEPTH, MAX_PATCHES, grid_shape, one_of, whole
+from convac.structure.drawn import Drawn
 from convac.structure.regions import Regions
 from convac.structure.steps import StepRule, repeat_rule
 from convac.structure.trees import consecutive_windows, flatten, tree_regions
@@ -20,7 +21,7 @@ MAX_BLEND_PARTS = 64
 
 @final
 @dataclass(frozen=True, eq=False, repr=False)
-class Geometry:
+class Geometry(Drawn):
     """A tree of pooling windows over a grid of patches, or a blend of such trees.
 
     Build one with a class method. Patches are numbered row by row, from 0.

@@ -11,6 +11,7 @@ import numpy as np
 
 from convac.structure.architecture import Architecture
 from convac.structure.checks import grid_shape, whole
+from convac.structure.drawn import Drawn
 from convac.structure.geometry import Geometry, Shape
 from convac.structure.partition import Mask, Part, partition
 from convac.theory.flows import max_flow
@@ -47,7 +48,7 @@ class Candidate:
 
 @final
 @dataclass(frozen=True, repr=False)
-class Advice:
+class Advice(Drawn):
     """Candidates, best first, and the answer in a sentence. `print` shows both."""
 
     candidates: tuple[Candidate, ...]

@@ -8,6 +8,7 @@ from typing import Any, final
 import numpy as np
 
 from convac.structure.architecture import Architecture
+from convac.structure.drawn import Drawn
 from convac.structure.partition import NAMES, Mask, Part, partition
 from convac.theory.network import Model, network_of, require_products, snapshot_of
 from convac.theory.rank import Rank, json_number, readable
@@ -17,7 +18,7 @@ from convac.theory.symmetry import invariances
 
 @final
 @dataclass(frozen=True, eq=False, repr=False)
-class Analysis:
+class Analysis(Drawn):
     """What an architecture costs and what it can model. Printing it gives a table."""
 
     architecture: Architecture

@@ -6,6 +6,7 @@ from typing import Any, final
 
 import numpy as np
 
+from convac.structure.drawn import Drawn
 from convac.structure.geometry import Geometry
 from convac.structure.partition import Mask, Part, partition
 from convac.theory import purity
@@ -23,7 +24,7 @@ SMALL = 2**20
 
 @final
 @dataclass(frozen=True, eq=False, repr=False)
-class Entanglement:
+class Entanglement(Drawn):
     """The correlation that one output models between I and J.
 
     D is the L2 distance of h / |h| from the nearest function g(x_I) g'(x_J).
@@ -73,12 +74,13 @@ class Entanglement:
 
 @final
 @dataclass(frozen=True, eq=False, repr=False)
-class RegionEntanglement:
+class RegionEntanglement(Drawn):
     """Each region against the rest. Everything is indexed by the geometry's region numbers."""
 
     renyi2: Array
     distance: Array
     spectra: list[Array]
+    geometry: Geometry
 
     def __repr__(self) -> str:
         count, highest = len(self.spectra), self.renyi2.max()
@@ -130,9 +132,8 @@ def region_entanglement(model: Model, output: int = 0) -> RegionEntanglement:
     }
     spectra = [by_region[region] for region in range(len(by_region))]
     each = [Entanglement.of_spectrum(values, "Gram matrices") for values in spectra]
-    return RegionEntanglement(
-        np.array([one.renyi2 for one in each]), np.array([one.distance for one in each]), spectra
-    )
+    renyi2, distance = np.array([(one.renyi2, one.distance) for one in each]).T
+    return RegionEntanglement(renyi2, distance, spectra, geometry)
 
 
 def _children(geometry: Geometry, region: int) -> list[int]:

@@ -11,6 +11,7 @@ from typing import final
 import numpy as np
 
 from convac.structure.architecture import Architecture
+from convac.structure.drawn import Drawn
 from convac.structure.partition import Mask
 from convac.theory.equivalence import standard_architecture, useful_widths
 from convac.theory.network import Model, require_products, snapshot_of
@@ -25,7 +26,7 @@ _GRIDS = 3
 
 @final
 @dataclass(frozen=True, repr=False)
-class Gain:
+class Gain(Drawn):
     """Certified bounds on G = r' / r, where r is the first width and r' the least that suffices.
 
     The standard network of first width r' has widths ceil(G r_l). `print` gives a full account.

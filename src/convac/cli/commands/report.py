@@ -1,0 +1,70 @@
+"""`convac report`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from convac.cli import file_options, options
+from convac.cli.groups import describes_architecture
+
+
+@file_options.in_first_process
+@file_options.reads_files
+@describes_architecture
+def report(
+    output: Annotated[Path, file_options.option("--output -o", "FILE.html", "The page to write.")],
+    model: Annotated[
+        Path | None,
+        typer.Argument(metavar="[MODEL]", help="A saved model, in place of --shape and the like."),
+    ] = None,
+    data: Annotated[
+        Path | None,
+        typer.Argument(metavar="[DATA]", help="Samples that the model was not trained on."),
+    ] = None,
+    target: file_options.TargetOption = None,
+    labels: file_options.LabelsOption = None,
+    partition: options.PartitionOption = None,
+    title: Annotated[str | None, file_options.option("--title", "TEXT", "The heading.")] = None,
+    allow_missing_columns: file_options.MissingColumnsOption = False,
+    seed: file_options.SeedOption = 0,
+    *,
+    described: dict[str, Any],
+    reading: Any,
+) -> None:
+    """Write a web page on what a network can correlate and, given data, on how well it does.
+
+    \b
+    convac report --shape 32x32 --geometry mirror --growth 1 -o mirror.html
+    convac report model.safetensors test.csv -o report.html
+    """
+    import convac
+    from convac.data.atomic import check_output
+    from convac.report.page import check_report_path, write_report
+
+    check_report_path(output)
+    check_output(output, [model, data, labels])
+    if data is None and (labels or target):
+        raise ValueError("--labels and --target describe DATA. Give it after the model.")
+    parts = {text: options.parse_partition(text) for text in partition} if partition else None
+    subject: Any
+    X = y = None
+    if model is None:
+        subject = options.build_architecture(**described)
+    else:
+        options.refuse_beside_model(**described)
+        title = f"Report on {model.name}" if title is None else title
+        if data is None:
+            subject = convac.load(model)
+        else:
+            from convac.data.model_inputs import Request
+            from convac.estimators.on_files.fitted import is_classifier, load_fitted, read_for
+
+            subject = load_fitted(model)
+            request = Request(data, reading, allow_missing_columns, labels=labels, target=target)
+            X, y = read_for(subject, request)
+            if is_classifier(subject) and y is None:
+                raise ValueError(f"'{data}' has no labels. Give them with --target or --labels.")
+            if not is_classifier(subject) and (labels or target):
+                raise ValueError("This is a density model, which uses no labels. Leave them out.")
+    print(write_report(subject, output, X, y, partitions=parts, title=title, seed=seed))

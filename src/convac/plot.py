@@ -1,0 +1,22 @@
+"""The figures. Each is one call that takes an `ax`, or makes a figure, and returns its axes."""
+
+from convac.report.correlation import entanglement, spectrum
+from convac.report.expressiveness import dense_gain, partition, ranks
+from convac.report.images import completions, samples
+from convac.report.networks import architecture, geometry
+from convac.report.results import calibration, missing, training
+
+__all__ = [
+    "architecture",
+    "calibration",
+    "completions",
+    "dense_gain",
+    "entanglement",
+    "geometry",
+    "missing",
+    "partition",
+    "ranks",
+    "samples",
+    "spectrum",
+    "training",
+]

@@ -1,0 +1,190 @@
+"""Figures of what an architecture can model: separation ranks, their cuts, and the dense gain."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from fractions import Fraction
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap, to_rgba, to_rgba_array
+from matplotlib.lines import Line2D
+from matplotlib.offsetbox import AnnotationBbox, OffsetImage
+from matplotlib.patches import Patch
+from matplotlib.ticker import EngFormatter
+
+from convac.report import style
+from convac.report.panels import Panels
+from convac.report.style import BLUE, GREEN, GREY, PINK, RED, SKY, counted, label
+from convac.report.subjects import Subject, architecture_of, by_name
+from convac.structure import partition as partitions_
+from convac.structure.architecture import Architecture
+from convac.structure.geometry import Geometry
+from convac.structure.partition import Mask, Part
+from convac.theory import gain as gains_
+from convac.theory.analysis import Analysis, analyze
+from convac.theory.gain import Gain
+from convac.theory.rank import Rank, readable
+from convac.theory.separation import separation_rank
+
+Partitions = Iterable[Part] | Mapping[str, Part] | None
+_SIDES = ListedColormap(["#f6d88f", BLUE])
+_UNCUT = "#88888830"
+_MOST_GROWTH = 4
+
+
+def partition(
+    subject: Subject, part: Part, *, rank: Rank | None = None, ax: Axes | None = None
+) -> Axes:
+    """Draw a partition beside the cut that limits its rank: widen those regions to raise it.
+
+    `rank` saves computing `separation_rank(subject, part)` again.
+    """
+    shown = architecture_of(subject).geometry
+    mask = partitions_.partition(shown, part)
+    rank = rank or separation_rank(_network(subject), mask)
+    by_level = defaultdict(list)
+    for region, level, channels in zip(*vars(rank.cut).values(), strict=True):
+        by_level[level].append((region, channels))
+    levels = sorted(by_level, key=lambda level: -len(by_level[level]))
+    tints = dict(zip(levels, (GREEN, RED, PINK, SKY), strict=False))
+
+    colours = np.tile(to_rgba(_UNCUT), (mask.size, 1))
+    regions = np.full(mask.size, -1)
+    for level in sorted(levels, reverse=True):  # a cut region may hold smaller ones
+        for region, _ in by_level[level]:
+            patches = shown.regions.patches(region)
+            colours[patches], regions[patches] = to_rgba(tints.get(level, GREY)), region
+    keys = {"Side I": Patch(color=_SIDES(1)), "Side J": Patch(color=_SIDES(0))}
+    for level, tint in tints.items():
+        count = counted(len(by_level[level]), *(("region",) if level else ("patch", "patches")))
+        most = max(channels for _, channels in by_level[level])
+        limit = f"width {most:,} at level {level}" if level else counted(most, "feature")
+        keys[f"{count}: {limit}"] = Patch(color=tint)
+    if len(levels) > len(tints):
+        keys["Other levels"] = Patch(color=GREY)
+
+    panels = Panels(ax, shown.shape, 2, 2, margin=0.55 + 0.1 * len(keys))
+    panels.show(0, "The partition", to_rgba_array(_SIDES(mask.ravel().astype(int))))
+    panels.show(1, "The cut that limits the rank", colours)
+    panels.outline(1, regions)
+    style.legend_below(panels.ax, keys, 2, 0.4)
+    panels.ax.set_title(f"Separation rank {interval(rank)}")
+    return panels.ax
+
+
+def ranks(
+    subjects: Subject | Iterable[Subject] | Mapping[str, Subject],
+    partitions: Partitions = None,
+    *,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw the separation ranks of networks across partitions. A thick line joins unequal bounds.
+
+    Args:
+        subjects: Geometries, architectures, models or results of `analyze`: one, a list, or a dict
+            by name.
+        partitions: As for `analyze`.
+        ax: The axes to draw on.
+    """
+    found = {
+        name: each if isinstance(each, Analysis) else analyze(_network(each), partitions)
+        for name, each in by_name(subjects).items()
+    }
+    if refusal := next((each.refusal for each in found.values() if each.refusal), None):
+        raise ValueError(refusal)
+    masks = {name: mask for each in found.values() for name, mask in each.masks.items()}
+    return draw_ranks({name: each.ranks for name, each in found.items()}, masks, ax)
+
+
+def draw_ranks(
+    table: Mapping[str, Mapping[str, Rank]], masks: Mapping[str, Mask], ax: Axes | None
+) -> Axes:
+    """Draw ranks given by network, then by partition. Partitions with a mask get its picture."""
+    parts = list(dict.fromkeys(part for row in table.values() for part in row))
+    if not parts:
+        raise ValueError("there are no ranks to draw: give a partition, of two patches or more")
+    pitch = max(0.17 * (len(table) + 0.8), 0.42)
+    ax = style.canvas(ax, len(parts) * pitch + 0.9 + 0.1 * len(table) * (len(table) > 1))
+    keys, highest = {}, 1.0
+    for number, (name, row) in enumerate(table.items()):
+        line = style.series(number)
+        keys[label(name, 34)] = Line2D([], [], **line)
+        for part, rank in row.items():
+            y = parts.index(part) + (number - (len(table) - 1) / 2) / (len(table) + 0.8)
+            lower, upper = math.log10(rank.lower), math.log10(rank.upper)
+            highest = max(highest, upper)
+            ax.plot([0, lower], [y, y], markevery=[1], markersize=5, linewidth=1, **line)
+            ax.hlines(y, lower, upper, line["color"], linewidth=4, alpha=0.45)
+            ax.annotate(
+                interval(rank), (upper, y), (6, 0), va="center", size=8, textcoords="offset points"
+            )
+
+    # Ranks run from 1 to thousands of digits, so the axis is logarithmic in their digits.
+    ax.set_xscale("function", functions=(np.arcsinh, np.sinh))
+    exact = all(rank.exact for row in table.values() for rank in row.values())
+    ax.set_xlim(0, math.sinh(math.asinh(highest) * (1.25 if exact else 1.55)))
+    ticks = [0, *(10**power for power in range(8) if 10**power <= 2 * highest)]
+    ax.set_xticks(ticks, [f"1e{tick}" if tick > 1 else 10**tick for tick in ticks])
+    ax.set(ylim=(len(parts) - 0.5, -0.5), xlabel="Separation rank")
+    ax.set_yticks(range(len(parts)), [label(part, 22) for part in parts])
+    size = min(24, 0.8 * 72 * style.inches(ax)[1] / len(parts))
+    pictures = {at: masks[part] for at, part in enumerate(parts) if np.ndim(masks.get(part)) == 2}
+    ax.tick_params(axis="y", length=0, pad=size + 10 if pictures else 4)
+    for at, mask in pictures.items():
+        picture = OffsetImage(_SIDES(mask.astype(int)), zoom=size / max(mask.shape))
+        place = {"xycoords": ax.get_yaxis_transform(), "boxcoords": "offset points"}
+        ax.add_artist(AnnotationBbox(picture, (0, at), (-size / 2 - 6, 0), frameon=False, **place))
+    if len(table) > 1:
+        style.legend_below(ax, keys, 3 if max(map(len, keys)) < 16 else 2)
+    return ax
+
+
+def dense_gain(
+    subjects: Subject | Iterable[Subject] | Mapping[str, Subject], *, ax: Axes | None = None
+) -> Axes:
+    """Draw the gain of skips against the weights that they add, beside what widening gives.
+
+    Skips above the line are the cheaper way. `subjects` are networks that differ only in their
+    skips, or results of `dense_gain`. A network without skips is tried at growth 1 to 4.
+    """
+    named = by_name(subjects)
+    first = architecture_of(next(iter(named.values())))
+    if len(named) == 1 and not first.connections:
+        growths = range(1, min(first.convolutions, _MOST_GROWTH) + 1)
+        named = {f"growth {growth}": first.replace(growth=growth) for growth in growths}
+    elif len(named) == 1 and not isinstance(subjects, Mapping):
+        named = {"these skips": next(iter(named.values()))}
+    plain = gains_.widened(first, 1)
+    if any(gains_.widened(architecture_of(each), 1) != plain for each in named.values()):
+        raise ValueError("these networks differ in more than their skips: draw each by itself")
+
+    def added(network: Architecture) -> int:
+        return network.plan.weight_count - plain.plan.weight_count
+
+    ax = style.canvas(ax, 3.6)
+    keys, highest = {}, Fraction(1)
+    for number, (name, each) in enumerate(named.items()):
+        gain = each if isinstance(each, Gain) else gains_.dense_gain(_network(each))
+        x, line = added(gain.architecture), style.series(number)
+        (keys[label(name)],) = ax.plot(x, float(gain.lower), linestyle="", zorder=3, **line)
+        ax.vlines(x, float(gain.lower), float(gain.upper), line["color"], linewidth=5, alpha=0.45)
+        highest = max(highest, gain.upper)
+    factors = [1 + (highest * Fraction(11, 10) - 1) * Fraction(step, 24) for step in range(25)]
+    wider = [gains_.widened(plain, factor) for factor in factors]
+    curve = [(added(each), each.widths[0] / plain.widths[0]) for each in wider]
+    (keys["widening instead"],) = ax.plot(*zip(*curve, strict=True), "--", color=GREY)
+    ax.set(xlabel="Weights added", ylabel="Gain: the widening that matches")
+    ax.set_title("Skips above the line beat widening")
+    ax.xaxis.set_major_formatter(EngFormatter(sep=""))
+    style.legend_below(ax, keys, 3)
+    return ax
+
+
+def interval(rank: Rank) -> str:
+    """Write a rank, or its two bounds."""
+    return " to ".join(dict.fromkeys(map(readable, (rank.lower, rank.upper))))
+
+
+def _network(subject: Subject) -> Subject:
+    return Architecture(subject) if isinstance(subject, Geometry) else subject

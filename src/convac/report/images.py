@@ -1,0 +1,79 @@
+"""Figures of images: those that a density model draws, and those that it completes."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
+from numpy.typing import ArrayLike, NDArray
+
+from convac.report.style import SKY, WIDTH, canvas
+from convac.report.subjects import Subject
+from convac.structure.checks import whole
+
+_MOST_IMAGES = 1024
+_ACROSS = 8
+
+
+def samples(model: Subject, count: int = 24, *, seed: int = 0, ax: Axes | None = None) -> Axes:
+    """Draw new images from a `ConvACDensity` or a `ConvACImputer`."""
+    shape = _schema(model).shape
+    blank = np.full((whole("count", count, most=_MOST_IMAGES), *shape), np.nan, np.float32)
+    across = min(count, max(_ACROSS, math.isqrt(count)))
+    drawn = model.impute(blank, "sample", seed)
+    ax = _tiles(model, [drawn[at : at + across] for at in range(0, count, across)], ax)
+    ax.set_title("Samples")
+    return ax
+
+
+def completions(
+    model: Subject,
+    X: ArrayLike,
+    originals: ArrayLike | None = None,
+    *,
+    seed: int = 0,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw up to eight images with their gaps in blue, their mean completion, and a random one."""
+    schema = _schema(model)
+    given = schema.pixels(X)[:_ACROSS]
+    if not np.isnan(given).any():
+        raise ValueError("these images have nothing to complete: mark missing pixels with NaN")
+    rows = {} if originals is None else {"Original": schema.pixels(originals)[: len(given)]}
+    rows |= {
+        "Given": given,
+        "Mean": model.impute(given, "mean"),
+        "A draw": model.impute(given, "sample", seed),
+    }
+    ax = _tiles(model, list(rows.values()), ax)
+    ax.set_yticks(np.arange(len(rows)) + 0.5, list(rows), fontsize="small")
+    ax.set_title("Completions")
+    return ax
+
+
+def _schema(model: Subject) -> Any:
+    if not hasattr(model, "impute") or not hasattr(getattr(model, "schema_", None), "image"):
+        raise ValueError(
+            f"this figure needs a ConvACDensity or ConvACImputer fitted to images, not {model!r:.50}"
+        )
+    return model.schema_
+
+
+def _tiles(model: Subject, rows: Sequence[NDArray[Any]], ax: Axes | None) -> Axes:
+    """Draw rows of (h, w, channels) images: in colour if they have three channels, else in grey."""
+    schema, across = model.schema_, len(rows[0])
+    tall = schema.image[0] / schema.image[1]
+    ax = canvas(ax, min(WIDTH * 0.9 / across * tall, 1.5) * len(rows) + 0.4)
+    for top, row in enumerate(rows):
+        for left, image in enumerate(row):
+            shade = ((image - schema.low) / (schema.high - schema.low or 1)).clip(0, 1)
+            shade = shade if schema.channels == 3 else shade.mean(axis=2, keepdims=True)
+            colours = np.where(np.isnan(shade).any(axis=2, keepdims=True), to_rgb(SKY), shade)
+            extent = left + 0.03, left + 0.97, top + 0.97, top + 0.03
+            ax.imshow(colours, extent=extent, interpolation="nearest", aspect=tall)
+    ax.set(xlim=(0, across), ylim=(len(rows), 0), xticks=[], yticks=[])
+    ax.tick_params(length=0)
+    ax.spines[:].set_visible(False)
+    return ax

@@ -1,0 +1,135 @@
+"""Figures of how a network is built: its geometry, and its convolutions with their skips."""
+
+import math
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.colors import LinearSegmentedColormap, to_rgba
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from convac.report.panels import Panels
+from convac.report.style import (
+    BLUE,
+    GREY,
+    ORANGE,
+    RED,
+    canvas,
+    counted,
+    inches,
+    label,
+    legend_below,
+    sides,
+)
+from convac.report.subjects import Subject, architecture_of, column_names
+from convac.report.trees import Names, dendrogram, regions_at, shown_levels, suits_dendrogram
+from convac.structure.architecture import Architecture
+from convac.structure.geometry import Geometry
+
+_SHADES = LinearSegmentedColormap.from_list("windows", ["#dbeaf5", "#6fa8cf"])
+_GOLDEN = (5**0.5 - 1) / 2
+"""Multiples of it, less their whole parts, give consecutive regions unlike shades."""
+_MOST_TREES = 4
+_MOST_LAYERS = 40
+_LAYER = 0.32
+"""The inches that a convolution takes."""
+
+
+def geometry(subject: Subject, *, names: Names = None, ax: Axes | None = None) -> Axes:
+    """Draw a geometry's windows, level by level. One window is followed from patch to root.
+
+    A short sequence, or columns with `names`, are drawn as a tree. A blend shows its first trees.
+    """
+    shown = architecture_of(subject).geometry
+    names = column_names(subject) if names is None else names
+    if suits_dendrogram(shown, names):
+        ax, _ = dendrogram(shown, names, ax, margin=0.9, colors=BLUE)
+    else:
+        ax = _windows(shown, ax)
+    ax.set_title(f"{label(shown.name.capitalize())} pooling of {sides(shown.shape)}")
+    return ax
+
+
+def _windows(shown: Geometry, ax: Axes | None) -> Axes:
+    trees = shown.parts[:_MOST_TREES] or (shown,)
+    views = [(tree, level) for tree in trees for level in shown_levels(tree.depth)]
+    columns = min(trees[0].depth, 4 if shown.parts else 3) if len(views) != 4 else 2
+    if shown.parts:  # a row to each tree
+        views = [(tree, level) for tree in trees for level in range(1, 1 + columns)]
+    panels = Panels(ax, shown.shape, len(views), columns, margin=0.75)
+    patch = np.ravel_multi_index([side * 3 // 16 for side in shown.shape], shown.shape)
+    for number, (tree, level) in enumerate(views):
+        regions, below = (regions_at(tree.regions, each) for each in (level, level - 1))
+        colours, followed = _SHADES(regions * _GOLDEN % 1), regions == regions[patch]
+        colours[followed] = to_rgba(ORANGE)
+        colours[below == below[patch]] = to_rgba(RED)
+        count = counted(len(np.unique(regions)), "region")
+        title = f"{tree.name}, level {level}" if shown.parts else f"Level {level}: {count}"
+        panels.show(number, title, colours)
+        panels.outline(number, np.where(followed, below, regions))
+    keys = {"One region": RED, "is pooled with these": ORANGE, "Other windows": _SHADES(0.5)}
+    legend_below(panels.ax, {key: Patch(color=colour) for key, colour in keys.items()}, 3, 0.4)
+    return panels.ax
+
+
+def architecture(subject: Subject, *, ax: Axes | None = None) -> Axes:
+    """Draw a bar for the channels of each convolution, and an arc for each skip.
+
+    Convolutions bear the numbers that `skips` uses.
+    """
+    network = architecture_of(subject)
+    names, made, carried = _layers(network)
+    rows = np.arange(len(names)) - 1
+    ax = canvas(ax, min(len(rows), _MOST_LAYERS) * _LAYER + 1.3)
+    widest = max(made + carried)
+    ax.barh(rows, made, 0.7, color=[GREY, *[BLUE] * network.convolutions, GREY])
+    keys: dict[str, Patch | Line2D] = {"Made here": Patch(color=BLUE)}
+    if network.connections:
+        ax.barh(rows, carried, 0.7, left=made, color=ORANGE)
+        _arcs(ax, network, 0.45 * widest)
+        keys["Skipping past"] = Patch(color=ORANGE)
+        keys[f"Skip ({network.skip_merge})"] = Line2D([], [], color=RED)
+        legend_below(ax, keys, 3, 0.4)
+    every = math.ceil(len(rows) * 0.16 / inches(ax)[1])
+    labelled = [*range(0, len(rows) - every, every), len(rows) - 1]
+    ax.set_yticks(rows[labelled], [names[at] for at in labelled], fontsize="small")
+    for at in labelled:
+        channels = f"  {made[at]:,}" + f" + {carried[at]:,}" * bool(carried[at])
+        ax.text(made[at] + carried[at], rows[at], channels, va="center", fontsize="small")
+    ax.set_xlim(-0.48 * widest * bool(network.connections), 1.35 * widest)
+    ax.set_ylim(rows[-1] + 0.6, -1.6)
+    ax.set_xticks([])
+    ax.tick_params(length=0)
+    ax.spines[:].set_visible(False)
+    ax.set_title(f"Channels ({counted(network.parameter_count, 'weight')})")
+    return ax
+
+
+def _layers(network: Architecture) -> tuple[list[str], np.ndarray, np.ndarray]:
+    """Return each layer's name, the channels that it makes, and those that pass it by."""
+    plan = network.plan
+    names, made, carried = [f"features of {plan.leaves:,}"], [plan.features], [0]
+    sizes = [(plan.features,), *(level.channels for level in plan.levels)]
+    for level in plan.levels:
+        groups = list(sizes[level.links[0].source])
+        for step in level.links[0].steps:
+            names.append(f"convolution {len(names) - 1}")
+            made.append(step.weights.block.rows)
+            groups = [made[-1], *(groups[position] for position in step.keeps)]
+            carried.append(sum(groups[1:]))
+            if step.addition:
+                groups = [groups[position] for position in (0, *step.addition.keeps)]
+        names[-1] += f", pool to {len(level.regions):,}"
+    names.append(f"output ({network.convolutions})")
+    return names, np.array([*made, network.outputs]), np.array([*carried, 0])
+
+
+def _arcs(ax: Axes, network: Architecture, reach: float) -> None:
+    source, target = np.array(network.connections).T[..., None]
+    angle = np.linspace(0, np.pi, 33)
+    length = target - source
+    x = -reach * (0.06 + 0.94 * np.sin(angle) * length / max(length.max(), 4))
+    y = source + 0.15 + (length - 0.3) * (1 - np.cos(angle)) / 2
+    ax.add_collection(LineCollection(list(np.stack([x, y], axis=2)), colors=RED, linewidths=1.2))
+    ax.plot(x[:, -1], y[:, -1], ">", color=RED, markersize=5)

@@ -1,0 +1,186 @@
+"""The report's sections on data: accuracy, calibration, and what missing values cost."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from convac.data.masking import mask
+from convac.data.schema import Samples
+from convac.report import images, measures, results
+from convac.report.measures import Predictions
+from convac.report.results import SHARES
+from convac.report.sections import Section, joined, quoted
+from convac.report.style import counted
+from convac.report.subjects import Subject
+
+_MOST_CLASSIFIED = 20_000
+"""The samples that are classified again for each share that is hidden."""
+_MOST_FILLED = 200_000
+"""Likewise, the values of the samples that are filled."""
+_MOST_CLASSES = 30
+_GOOD_CALIBRATION = 0.02
+_PATTERNS = {"random": "at random", "rectangle": "in one rectangle"}
+_CAUTION = "These figures are fair only if the model was not trained on this data."
+
+
+def classifier(model: Subject, X: Any, y: Any, seed: int) -> Iterator[Section]:
+    """Yield the sections on a classifier's accuracy, missing values and calibration."""
+    samples, truth = measures.labelled(model, X, y)
+    answers = measures.predictions(model, samples, truth)
+    yield _accuracy(answers, model.classes_)
+
+    rows = measures.chosen_rows(len(truth), _MOST_CLASSIFIED, seed)
+    classify = partial(measures.predictions, model, samples[rows], truth[rows], seed=seed)
+    whole = Predictions(*(part[rows] for part in answers))
+    patterns = list(_PATTERNS)[: 1 + (samples.ndim > 2)]
+    hidden = {
+        pattern: {share: classify(share, pattern) if share else whole for share in SHARES}
+        for pattern in patterns
+    }
+    yield _degradation(hidden, len(truth))
+    yield _calibration({"as given": answers, "half missing": hidden["random"][0.5]})
+
+
+def _accuracy(answers: Predictions, classes: Any) -> Section:
+    count, known = len(answers.truth), answers.truth >= 0
+    low, high = measures.wilson(answers.correct.sum(), count)
+    sizes = np.bincount(answers.truth[known], minlength=len(classes))
+    finding = f"It classifies {answers.accuracy:.1%} of these {counted(count, 'sample')} correctly"
+    paragraphs = [
+        f"{finding} (95% interval: {low:.1%} to {high:.1%}). Always answering "
+        f"{quoted(classes[sizes.argmax()])} would get {sizes.max() / count:.1%}. {_CAUTION}"
+    ]
+    if answers.unknown:
+        paragraphs.append(
+            f"Labels that the model has never seen count as mistakes: {answers.unknown:,} here."
+        )
+    right = np.bincount(answers.truth[answers.correct], minlength=len(classes))
+    present = np.flatnonzero(sizes)
+    hardest = present[np.argsort(right[present] / sizes[present], kind="stable")]
+    if len(hardest) > _MOST_CLASSES:
+        paragraphs.append(
+            f"The table shows the hardest {_MOST_CLASSES} of {len(hardest):,} classes."
+        )
+    table = [["Class", "Samples", "Correct", "Most often taken for"]]
+    for number in hardest[:_MOST_CLASSES]:
+        wrong = np.bincount(answers.predicted[(answers.truth == number) & ~answers.correct])
+        other = f"{classes[wrong.argmax()]} ({wrong.max():,}\u00d7)" if len(wrong) else ""
+        share = right[number] / sizes[number]
+        table.append([str(classes[number]), f"{sizes[number]:,}", f"{share:.1%}", other])
+    return Section("How accurate it is", [f"{finding}."], paragraphs, table=table)
+
+
+def _degradation(hidden: dict[str, dict[float, Predictions]], count: int) -> Section:
+    curves = {
+        _PATTERNS[pattern]: {share: each.accuracy for share, each in by_share.items()}
+        for pattern, by_share in hidden.items()
+    }
+    scattered = curves["at random"]
+    finding = (
+        f"With half of the values hidden at random it gets {scattered[0.5]:.1%}, "
+        f"and with nine tenths {scattered[0.9]:.1%}."
+    )
+    paragraphs = [f"{finding} Hidden values are not guessed: the model is asked without them."]
+    if block := curves.get("in one rectangle"):
+        paragraphs.append(f"With one rectangle over half of each image it gets {block[0.5]:.1%}.")
+    if count > _MOST_CLASSIFIED:
+        paragraphs.append(f"This is measured on {_MOST_CLASSIFIED:,} of the samples.")
+    caption = "Accuracy against the share of the values that is hidden."
+    figure = partial(results.missing, curves)
+    return Section("As values go missing", [finding], paragraphs, {caption: figure}, _table(curves))
+
+
+def _table(curves: dict[str, measures.Curve]) -> list[list[str]]:
+    shares = sorted({share for curve in curves.values() for share in curve})
+    return [["Missing", *map(str.capitalize, curves)]] + [
+        [
+            f"{share:.0%}",
+            *(f"{each[share]:.1%}" if share in each else "" for each in curves.values()),
+        ]
+        for share in shares
+    ]
+
+
+def _calibration(answers: dict[str, Predictions]) -> Section:
+    paragraphs, findings = [], []
+    for each, opening in zip(answers.values(), ("It", "With half missing, it"), strict=True):
+        error, by_chance = each.calibration_error()
+        sure = each.confidence.mean()
+        if error <= _GOOD_CALIBRATION:
+            verdict = "is well calibrated"
+        elif error <= 2 * by_chance:
+            verdict = "is calibrated as far as so few samples can tell"
+        elif abs(sure - each.accuracy) < error / 2:
+            verdict = "is too sure of some answers and not sure enough of others"
+        else:
+            verdict = "is too sure of itself" if sure > each.accuracy else "is too cautious"
+        findings.append(
+            f"{opening} {verdict}: it is {sure:.1%} sure on average, and {each.accuracy:.1%} right."
+        )
+        paragraphs.append(
+            f"{findings[-1]} Over ten bands of confidence the two differ by {100 * error:.1f} "
+            f"points, where chance alone would give about {100 * by_chance:.1f}."
+        )
+    caption = "Larger marks hold more answers. Bars are 95% intervals."
+    figure = partial(results.reliability, answers)
+    return Section("How well calibrated it is", findings[:1], paragraphs, {caption: figure})
+
+
+def density(model: Subject, X: Any, seed: int) -> Iterator[Section]:
+    """Yield the sections on how well a density model fills gaps, and knows its own error."""
+    samples = measures.samples_for(model, X)
+    most = max(_MOST_FILLED // math.prod(samples.shape[1:]), 16)
+    some = samples[measures.chosen_rows(len(samples), most, seed)]
+    yield _filling(model, some, seed)
+
+    sentences = [
+        f"It expects {stated:.1%} of the categories that it fills in to be wrong, and {found:.1%} are."
+        if kind == "categories"
+        else f"Of the {kind} that it fills in, {1 - found:.1%} are within two of its stated standard "
+        f"deviations of the truth; for a normal distribution that would be {1 - stated:.1%}."
+        for kind, (stated, found) in measures.filling_calibration(model, some, 0.25, seed).items()
+    ]
+    if sentences:
+        paragraphs = [f"A quarter of the values were hidden. {' '.join(sentences)}"]
+        yield Section("How well calibrated it is", sentences, paragraphs)
+
+
+def _filling(model: Subject, samples: Samples, seed: int) -> Section:
+    section = Section("How well it fills gaps")
+    section.paragraphs = [
+        f"Values of {counted(len(samples), 'sample')} were hidden at random and filled in. The "
+        "error is given as a share of what the mean or the commonest value would make, so lower "
+        f"is better, and at 100% the model adds nothing. {_CAUTION}"
+    ]
+    if curves := measures.filling_errors(model, samples, SHARES[1:], seed):
+        section.table = _table(curves)
+        caption = "The error of the filled values, against that of a constant."
+        section.figures[caption] = partial(results.by_share, curves, "Relative error")
+    if halves := [f"{each[0.5]:.0%} for {kind}" for kind, each in curves.items() if 0.5 in each]:
+        section.summary = [
+            f"With half of the values hidden, its error against a constant fill's is {joined(halves)}."
+        ]
+        section.paragraphs += section.summary
+    if hasattr(model, "score"):
+        score = model.score(samples)
+        section.paragraphs.append(f"Their mean log-likelihood is {score:,.2f} nats.")
+    if samples.ndim > 2:
+        gaps = mask(samples[:8], 0.4, np.random.default_rng(seed), "rectangle")
+        caption = "Images with a rectangle hidden, and how the model completes them."
+        section.figures[caption] = partial(images.completions, model, gaps, samples[:8], seed=seed)
+    return section
+
+
+def training(model: Subject, seed: int) -> Section | None:
+    """Show the training curves, and what a density model of images draws."""
+    if not model.history_.step:
+        return None
+    section = Section("How it was trained")
+    section.paragraphs = [f"Training took {counted(model.history_.step[-1], 'step')}."]
+    section.figures["The loss at each check."] = partial(results.training, model)
+    if hasattr(model, "impute") and hasattr(model.schema_, "image"):
+        section.figures["New images from the model."] = partial(images.samples, model, seed=seed)
+    return section

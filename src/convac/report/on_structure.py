@@ -1,0 +1,207 @@
+"""The report's sections on a network itself: how it is built, and what it can correlate."""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from convac.report import correlation, expressiveness, networks
+from convac.report.expressiveness import Partitions, interval
+from convac.report.rendering import Drawing
+from convac.report.sections import Section, joined, quoted
+from convac.report.style import counted, sides
+from convac.report.subjects import Subject, architecture_of, column_names
+from convac.structure.architecture import Architecture
+from convac.structure.geometry import Geometry
+from convac.structure.partition import Mask, partition
+from convac.theory.analysis import Analysis, analyze
+from convac.theory.entanglement import region_entanglement
+from convac.theory.gain import dense_gain
+from convac.theory.network import network_of
+from convac.theory.rank import Rank, readable
+
+_STRONG, _WEAK = 1 / 2, 1 / 4
+"""Shares of the digits of the highest rank that a partition allows."""
+_NAMED = 3
+
+
+def network(subject: Subject) -> Section:
+    """Describe the geometry, the sizes and the skips."""
+    built = architecture_of(subject)
+    shown, plan = built.geometry, built.plan
+    leaves = counted(shown.patch_count, "column")
+    if column_names(subject) is None:
+        leaves = f"{sides(shown.shape)} patches"
+    sentences = [
+        f"The network pools {leaves} in {counted(shown.depth, 'level')}, by the {shown.name} "
+        f"geometry. It has {counted(built.parameter_count, 'weight')} besides those of its "
+        f"features, and makes {counted(plan.multiply_adds, 'multiply-add')} for each input."
+    ]
+    if (members := len(getattr(subject, "models_", ()))) > 1:
+        sentences.append(
+            f"The model averages {members} such networks, whose geometries may differ. "
+            "What this report says of structure and correlation is about the first."
+        )
+    figures: dict[str, Drawing] = {
+        "Which parts of the input are pooled together, and when.": partial(
+            networks.geometry, subject
+        ),
+        "The channels of each layer, and any skips.": partial(networks.architecture, subject),
+    }
+    return Section("How it is built", [], [*sentences, repr(built)], figures)
+
+
+def capacity(subject: Subject, partitions: Partitions, seed: int) -> Section:
+    """Say across which partitions the network can and cannot model strong correlation."""
+    found = analyze(subject, _partitions(subject) if partitions is None else partitions, seed=seed)
+    section = Section("What it can and cannot correlate", summary=found.invariances[-1:])
+    if not found.ranks:
+        reason = found.refusal or "it has a single patch"
+        section.paragraphs = [
+            f"This network has no separation ranks: {reason}.",
+            *found.invariances,
+        ]
+        return section
+
+    dimensions = network_of(subject).plan.leaf_dimensions
+    most = {name: _highest_rank(dimensions, mask) for name, mask in found.masks.items()}
+    verdicts = {name: _verdict(rank, most[name]) for name, rank in found.ranks.items()}
+    section.summary[:0] = _findings(found, verdicts)
+    section.paragraphs = [
+        "Split the input into two sides. The separation rank counts the independent ways in which "
+        "the network can tie one side to the other: at 1 it treats them as unrelated. It depends "
+        "on the architecture alone, and holds for almost all weights. A rank is called strong here "
+        "if it has half the digits of the highest that any function of the same features could "
+        "have, and weak if it has a quarter or fewer.",
+        *section.summary,
+        *found.invariances[:-1],
+    ]
+    if (found.shallow_width or 0) > max(found.architecture.virtual_widths):
+        width = readable(found.shallow_width or 0)
+        section.paragraphs.append(f"To match it, a shallow network would need {width} channels.")
+    section.table = [["Partition", "Rank", "Highest possible", "Correlation"]] + [
+        [name, interval(rank), readable(most[name]), verdicts[name]]
+        for name, rank in found.ranks.items()
+    ]
+    weakest = min(found.ranks, key=lambda name: math.log(found.ranks[name].upper, most[name] + 1))
+    section.figures = {
+        "Separation ranks. A thick line joins bounds that differ.": partial(
+            expressiveness.ranks, _with_rivals(subject, found)
+        ),
+        f"The most limited partition, {quoted(weakest)}. To raise its rank, widen the coloured "
+        "regions, or pool the two sides together sooner.": partial(
+            expressiveness.partition, subject, found.masks[weakest], rank=found.ranks[weakest]
+        ),
+    }
+    return section
+
+
+def _partitions(subject: Subject) -> dict[str, Mask] | None:
+    """Columns have no left or right, so a table is split along its tree and across it."""
+    shown = architecture_of(subject).geometry
+    if column_names(subject) is None or shown.patch_count < 2:
+        return None
+    regions = shown.regions
+    branches = [regions.patches(child) for child, _ in regions.splits(len(regions) - 1)[0]]
+    first = regions.edge_start[: regions.split_start[regions.level_start[2]]]
+    parts: dict[str, Any] = {
+        "largest branch": max(branches, key=len),
+        "one of each window": np.unique(regions.child[first]),
+        "random half": "random",
+    }
+    masks = {name: partition(shown, part) for name, part in parts.items()}
+    return {name: mask for name, mask in masks.items() if not mask.all()}
+
+
+def _highest_rank(dimensions: Any, mask: Mask) -> int:
+    """Return the rank of a generic tensor: the dimension of the smaller side."""
+    tallies = (np.unique_counts(dimensions[side]) for side in (mask.ravel(), ~mask.ravel()))
+    return min(math.prod(int(d) ** int(n) for d, n in zip(*each, strict=True)) for each in tallies)
+
+
+def _verdict(rank: Rank, most: int) -> str:
+    if rank.upper == 1:
+        return "none"
+    if math.log(rank.lower, most) >= _STRONG:
+        return "strong"
+    if math.log(rank.upper, most) <= _WEAK:
+        return "weak"
+    is_between = math.log(rank.lower, most) > _WEAK and math.log(rank.upper, most) < _STRONG
+    return "moderate" if is_between else "undecided"
+
+
+def _findings(found: Analysis, verdicts: dict[str, str]) -> list[str]:
+    openings = {
+        "strong": "It can model strong correlation across",
+        "moderate": "It can model moderate correlation across",
+        "weak": "It cannot model strong correlation across",
+        "none": "It cannot model any correlation across",
+    }
+    sentences = []
+    for verdict, opening in openings.items():
+        if names := [name for name in verdicts if verdicts[name] == verdict]:
+            ranks = [found.ranks[name] for name in names]
+            bound = f"at least {readable(min(rank.lower for rank in ranks))}"
+            if verdict in ("weak", "none"):
+                bound = f"at most {readable(max(rank.upper for rank in ranks))}"
+            splits = f"the {joined(list(map(quoted, names)))} split{'s' * (len(names) > 1)}"
+            sentences.append(f"{opening} {splits}: the rank is {bound}.")
+    return sentences
+
+
+def _with_rivals(subject: Subject, found: Analysis) -> dict[str, Analysis]:
+    """Put an architecture beside the same one under the other usual geometries."""
+    own = found.architecture.geometry
+    compared = {own.name: found}
+    if isinstance(subject, Architecture) and len(own.shape) > 1:
+        for rival in (Geometry.square(own.shape), Geometry.mirror(own.shape)):
+            if rival != own and rival.depth == own.depth:
+                other = subject.replace(geometry=rival)
+                compared[f"if {rival.name}"] = analyze(other, found.masks, effort=0)
+    return compared
+
+
+def skips(subject: Subject, seed: int) -> Section | None:
+    """Weigh a network's skips against widening it."""
+    built = architecture_of(subject)
+    if not (built.connections and built.is_multilinear):
+        return None
+    gain = dense_gain(subject, seed=seed)
+    sentence = (
+        f"Without its skips, it would need a first width of "
+        f"{' to '.join(map(str, dict.fromkeys([gain.width_lower, gain.width_upper])))} in place "
+        f"of {built.widths[0]} to compute the same functions."
+    )
+    caption = "The gain of the skips against the weights that they add."
+    figures: dict[str, Drawing] = {caption: partial(expressiveness.dense_gain, gain)}
+    return Section("What its skips buy", [sentence], [sentence], figures)
+
+
+def learned(subject: Subject) -> Section | None:
+    """Say where a model, with its own weights, ties its inputs together."""
+    if isinstance(subject, Architecture) or architecture_of(subject).geometry.patch_count < 2:
+        return None
+    section = Section("What it has learned to correlate")
+    try:
+        found = region_entanglement(subject)
+    except ValueError as refusal:
+        section.paragraphs = [f"This is not measured here: {refusal}."]
+        return section
+    classes = getattr(subject, "classes_", None)
+    whose = "its first output" if classes is None else f"its score for class {quoted(classes[0])}"
+    highest, level = found.renyi2.max(), found.geometry.regions.level[found.renyi2.argmax()]
+    section.paragraphs = [
+        f"Entanglement measures how strongly the trained weights tie one region to all the rest, "
+        f"here in {whose}. At 0 the region is independent. The highest is {highest:.2f} nats, at "
+        f"level {level}, as from {math.exp(highest):.1f} equally strong terms."
+    ]
+    if (names := column_names(subject)) and len(names) >= 2 * _NAMED:
+        order = [quoted(names[at]) for at in np.argsort(-found.renyi2[: len(names)], kind="stable")]
+        section.paragraphs.append(
+            f"The columns most tied to the others are {joined(order[:_NAMED])}; "
+            f"the least, {joined(order[: -_NAMED - 1 : -1])}."
+        )
+    caption = "Brighter regions depend more on the rest of the input."
+    section.figures = {caption: partial(correlation.entanglement, found, names=names)}
+    return section

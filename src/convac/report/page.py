@@ -1,0 +1,97 @@
+"""The HTML report: one file, which needs no network and runs no script."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+import convac
+from convac.data.atomic import StrPath, check_output, replacing
+from convac.progress import progress
+from convac.report import on_structure
+from convac.report.expressiveness import Partitions
+from convac.report.rendering import INK, as_svg
+from convac.report.sections import Section
+from convac.report.subjects import Subject, architecture_of
+from convac.structure.architecture import Architecture
+from convac.structure.geometry import Geometry
+
+_MOST_SECTIONS = 8
+
+
+def write_report(
+    subject: Subject,
+    path: StrPath,
+    X: Any = None,
+    y: Any = None,
+    *,
+    partitions: Partitions = None,
+    title: str | None = None,
+    seed: int = 0,
+) -> Path:
+    """Write an HTML page on what a network can correlate and, given data, on how well it does.
+
+    Args:
+        subject: An architecture, a `ConvAC` or a fitted estimator.
+        path: The file to write, which is returned.
+        X: Samples that the estimator was not trained on.
+        y: Their labels, for a classifier.
+        partitions: As for `analyze`.
+        title: The page's heading.
+        seed: Chooses the values that are hidden, and the random partition.
+    """
+    check_report_path(path)
+    built = architecture_of(subject)
+    subject = built if isinstance(subject, Geometry) else subject
+    if y is not None and (X is None or not hasattr(subject, "classes_")):
+        raise ValueError("labels need a classifier and its samples: leave y out, or give both")
+    sections, figures = [], {}
+    with progress("Writing the report", _MOST_SECTIONS) as show:
+        for section in filter(None, _sections(subject, X, y, partitions, seed)):
+            sections.append(section)
+            for caption, drawing in section.figures.items():
+                figures[caption] = as_svg(drawing, caption)
+            show(len(sections))
+    pages = jinja2.Environment(
+        loader=jinja2.PackageLoader("convac.report", ""),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    if title is None:
+        kind = "architecture" if isinstance(subject, Architecture) else type(subject).__name__
+        title = f"Report on this {kind}"
+    page = pages.get_template("page.html").render(
+        title=title, sections=sections, figures=figures, ink=INK, version=convac.__version__
+    )
+    with replacing(path) as scratch:
+        scratch.write_text(page, encoding="utf-8", errors="replace")
+    return Path(path)
+
+
+def check_report_path(path: StrPath) -> None:
+    """Refuse a path that cannot be written, or that may be a model's or data's by mistake."""
+    if Path(path).suffix.lower() not in (".html", ".htm"):
+        raise ValueError(f"A report is a web page: name it like report.html, not '{path}'.")
+    check_output(path)
+
+
+def _sections(
+    subject: Subject, X: Any, y: Any, partitions: Partitions, seed: int
+) -> Iterator[Section | None]:
+    is_estimator = hasattr(subject, "history_")
+    if X is not None or is_estimator:
+        from convac.report import on_data  # an architecture's report needs no pandas
+
+    if X is not None and hasattr(subject, "classes_"):
+        yield from on_data.classifier(subject, X, y, seed)
+    elif X is not None:
+        yield from on_data.density(subject, X, seed)
+    yield on_structure.capacity(subject, partitions, seed)
+    yield on_structure.skips(subject, seed)
+    yield on_structure.learned(subject)
+    yield on_structure.network(subject)
+    if is_estimator:
+        yield on_data.training(subject, seed)

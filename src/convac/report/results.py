@@ -1,0 +1,124 @@
+"""Figures of how a model does: training curves, accuracy as values go missing, calibration."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import PercentFormatter
+
+from convac.report.style import GREY, canvas, label, legend_below, series
+from convac.report.subjects import Subject
+
+if TYPE_CHECKING:
+    from convac.report.measures import Predictions
+
+SHARES = (0.0, 0.1, 0.25, 0.5, 0.75, 0.9)
+
+
+def training(model: Subject, *, ax: Axes | None = None) -> Axes:
+    """Draw the loss of a fitted estimator, or a `History`, on training and held-out samples."""
+    history = getattr(model, "history_", model)
+    if not getattr(history, "step", None):
+        raise ValueError(f"training curves need a fitted estimator or a History, not {model!r:.50}")
+    ax = canvas(ax, 3.0)
+    losses = {"training": history.loss, "held out": history.validation_loss}
+    for number, (name, loss) in enumerate(losses.items()):
+        if loss:
+            ax.plot(history.step[: len(loss)], loss, label=name, markersize=4, **series(number))
+    ax.set(xlabel="Step", ylabel="Loss", title="Training", xlim=(0, None))
+    if accuracy := history.validation_accuracy:
+        ax.set_title(f"Training: held-out accuracy {accuracy[0]:.1%} to {accuracy[-1]:.1%}")
+    ax.legend(frameon=False, fontsize="small")
+    return ax
+
+
+def missing(
+    models: Subject | Mapping[str, Subject],
+    X: Any = None,
+    y: Any = None,
+    *,
+    shares: Sequence[float] = SHARES,
+    pattern: str = "random",
+    seed: int = 0,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw accuracy against the share of the values that is hidden.
+
+    Args:
+        models: A fitted classifier, or a dict of them by name. In the dict, `{share: accuracy}`
+            may stand for a model that was measured elsewhere.
+        X, y: Samples that the classifiers were not trained on, and their labels.
+        shares: The shares to hide.
+        pattern: "random" hides each value by itself; "rectangle", one block of each image.
+        seed: Chooses what is hidden.
+        ax: The axes to draw on.
+    """
+
+    def measured(model: Subject) -> Mapping[Any, float]:
+        from convac.report import measures
+
+        if isinstance(model, Mapping):
+            return model
+        data = _labelled(model, X, y)
+        return {s: measures.predictions(model, *data, s, pattern, seed).accuracy for s in shares}
+
+    named = models if isinstance(models, Mapping) else {"": models}
+    return by_share({name: measured(model) for name, model in named.items()}, "Accuracy", ax)
+
+
+def by_share(curves: Mapping[str, Mapping[Any, float]], measure: str, ax: Axes | None) -> Axes:
+    """Draw measures that are shares against the share of the values that is hidden."""
+    ax = canvas(ax, 3.2)
+    keys = {}
+    for number, (name, curve) in enumerate(curves.items()):
+        points = np.array(sorted((float(share), value) for share, value in curve.items()))
+        (keys[label(name, 36)],) = ax.plot(*points.T, markersize=5, clip_on=False, **series(number))
+    ax.set(xlabel="Values missing", ylabel=measure, xlim=(0, 1))
+    ax.set_ylim(0, max(1, *(value for curve in curves.values() for value in curve.values())))
+    _in_percent(ax)
+    if any(keys):
+        legend_below(ax, keys, 3 if max(map(len, keys)) < 16 else 2)
+    return ax
+
+
+def calibration(model: Subject, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
+    """Draw how often a classifier is right against how sure it says it is, with 95% intervals."""
+    from convac.report import measures
+
+    return reliability({"": measures.predictions(model, *_labelled(model, X, y))}, ax)
+
+
+def reliability(answers: Mapping[str, "Predictions"], ax: Axes | None) -> Axes:
+    """Draw a calibration curve for each set of answers. A dot's area shows how many it holds."""
+    from convac.report.measures import wilson
+
+    ax = canvas(ax, 3.2)
+    keys, least = {}, 0.5
+    for number, (name, each) in enumerate(answers.items()):
+        count, said, right, _ = each.bins()
+        x, line, sizes = said / count, series(number), 10 + 110 * count / count.sum()
+        ax.vlines(x, *wilson(right, count), line["color"], alpha=0.35)
+        ax.scatter(x, right / count, sizes, clip_on=False, zorder=3, **line)
+        (keys[name],) = ax.plot([], [], linestyle="", **line)
+        least = min(least, x.min())
+    (keys["calibrated"],) = ax.plot([0, 1], [0, 1], "--", color=GREY, linewidth=1)
+    ax.set(xlabel="How sure it says it is", ylabel="How often it is right")
+    ax.set(xlim=(max(0, least - 0.05), 1), ylim=(0, 1))
+    _in_percent(ax)
+    legend_below(ax, {name: line for name, line in keys.items() if name}, 3)
+    return ax
+
+
+def _labelled(model: Subject, X: Any, y: Any) -> tuple[Any, Any]:
+    from convac.report.measures import labelled
+
+    if not hasattr(model, "classes_") or X is None:
+        raise ValueError(f"this figure needs a fitted classifier with X and y, not {model!r:.50}")
+    return labelled(model, X, y)
+
+
+def _in_percent(ax: Axes) -> None:
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_formatter(PercentFormatter(1, decimals=0))
+    ax.grid(axis="y", color=GREY, alpha=0.25)
