@@ -51,7 +51,7 @@ class ScaledAlgebra:
         block, inputs = self.blocks[weights.block.number], self.join(groups, 1)
         values, top = inputs.aligned(1)
         sums = _matrices(block.rows, weights) @ values
-        if block.sparse and (torch.compiler.is_exporting() or _any_tiny(sums)):
+        if block.sparse and _any_tiny(sums):
             # A row may read only channels far below the top, so each needs a scale of its own.
             result = self._entries(weights).times(inputs.unsqueeze(1)).sum(2)
         else:
