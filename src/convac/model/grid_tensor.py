@@ -1,0 +1,73 @@
+"""The grid tensor: a network's output on every way to fill its patches from a few templates."""
+
+import copy
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+
+from convac.model.convac import ConvAC
+from convac.structure.checks import whole
+
+MAX_GRID_ENTRIES = 2**22
+_VALUES_AT_ONCE = 2**20
+
+
+@torch.no_grad()
+def grid_tensor(
+    model: ConvAC, templates: ArrayLike | None = None, output: int = 0
+) -> NDArray[np.float64]:
+    """Return the tensor whose entry (d_1, ..., d_N) is h(t_d1, ..., t_dN), computed in float64.
+
+    A rectifier network has no coefficient tensor, and this takes its place: it is the generalised
+    decomposition multiplied out. The rank of its matricisation is at most the separation rank.
+
+    Args:
+        model: Any network with few patches.
+        templates: T values of a patch, as (T,) or (T, D). By default, a discrete pixel's levels.
+        output: Which of the network's outputs.
+
+    >>> from convac import Architecture, Geometry
+    >>> network = Architecture(Geometry.square((2, 2)), activation="relu", pool="max")
+    >>> grid_tensor(ConvAC(network), templates=[-1, 0, 1]).shape
+    (3, 3, 3, 3)
+    """
+    if not isinstance(model, ConvAC):
+        raise TypeError(f"expected a ConvAC, not {model!r:.60}")
+    whole("output", output, least=0, most=model.architecture.outputs - 1)
+    values, patches = _templates(model, templates), model.patches.count
+    count = len(values)
+    if count ** min(patches, 64) > MAX_GRID_ENTRIES:
+        raise ValueError(
+            f"{count} templates on {patches:,} patches make {count}^{patches} entries, past the "
+            f"limit of {MAX_GRID_ENTRIES:,}: use a smaller network or fewer templates"
+        )
+    exact = copy.deepcopy(model).cpu().double()
+    channels = max(model.patches.size, model.plan.features, *model.architecture.virtual_widths)
+    powers = count ** torch.arange(patches).flip(0)
+    entries = []
+    for numbers in torch.arange(count**patches).split(1 + _VALUES_AT_ONCE // (patches * channels)):
+        x = exact.patches.paste(values[numbers[:, None] // powers % count])
+        if not model.plan.multiplies:
+            entries.append(exact(x)[:, output])
+            continue
+        sign, logs = (part[:, output] for part in exact.slog(x))
+        if logs.max() > np.log(np.finfo(float).max):
+            raise ValueError("some entries are too large for float64: rescale the weights")
+        entries.append(sign * logs.exp())
+    return torch.cat(entries).numpy().reshape((count,) * patches)
+
+
+def _templates(model: ConvAC, templates: ArrayLike | None) -> torch.Tensor:
+    """Return the templates as (T, D)."""
+    size, representation = model.patches.size, model.representation
+    if templates is None:
+        if size > 1 or not representation.is_discrete:
+            raise ValueError("give templates: the values that each patch takes, such as [-1, 0, 1]")
+        templates = np.arange(representation.layout.levels_by_leaf().max())
+    values = np.array(templates, dtype=np.float64)
+    if not values.ndim or len(values) < 2 or values[0].size != size:
+        raise ValueError(
+            f"expected two or more templates, as shape (T, {size}), not {values.shape}"
+        )
+    return torch.from_numpy(values.reshape(-1, size))
