@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from convac.estimators.imputer import ConvACImputer as ConvACImputer
     from convac.estimators.model_file import load as load
     from convac.estimators.model_file import save as save
-    from convac.learning.em import train_em as train_em
     from convac.learning.blends import train_blend as train_blend
+    from convac.learning.em import train_em as train_em
     from convac.learning.geometry import learn_geometry as learn_geometry
     from convac.model.completion import most_probable as most_probable
     from convac.model.convac import ConvAC as ConvAC
