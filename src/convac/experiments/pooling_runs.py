@@ -1,12 +1,13 @@
 """One training run on the blob benchmark, with Cohen and Shashua's settings."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from numpy.typing import NDArray
 
-from convac.data.blobs import SIDE
+from convac.data.blobs import SIDE, Blobs
 from convac.learning.recipe import Recipe
+from convac.learning.training import train
 from convac.model.convac import ConvAC
 from convac.structure.architecture import Architecture
 from convac.structure.checks import one_of
@@ -17,7 +18,20 @@ NETWORKS = {
     "ReLU-max": {"activation": "relu", "pool": "max"},
     "ReLU-average": {"activation": "relu", "pool": "average"},
 }
+GEOMETRIES = ("square", "mirror")
 STEPS = 15_000
+_WEIGHT_DECAY = 1e-4
+
+
+class Case(NamedTuple):
+    """What one run trains. Its `settings` are the "authors" own, or "quick" ones."""
+
+    network: str
+    geometry: str
+    task: str
+    width: int = 16
+    settings: str = "authors"
+    steps: int = STEPS
 
 
 def authors_architecture(network: str, geometry: str, width: int = 16, **more: Any) -> Architecture:
@@ -44,7 +58,7 @@ def authors_recipe(network: str, steps: int = STEPS) -> Recipe:
     """Return Adam's settings: batches of 64, and a tenth of the rate for the last fifth."""
     if network == "ConvAC":
         return Recipe(steps, rate=0.003, betas=(0.9, 0.9), eps=1e-16, schedule="step")
-    return Recipe(steps, rate=0.001, betas=(0.9, 0.999), weight_decay=1e-4, schedule="step")
+    return Recipe(steps, rate=0.001, betas=(0.9, 0.999), schedule="step")
 
 
 def quick_network(geometry: str, width: int = 16, seed: int = 0) -> ConvAC:
@@ -59,6 +73,25 @@ def quick_network(geometry: str, width: int = 16, seed: int = 0) -> ConvAC:
 def quick_recipe(steps: int = 1000) -> Recipe:
     """Return the settings that suit `quick_network`."""
     return Recipe(steps, rate=0.1)
+
+
+def trained(case: Case, training: Blobs, seed: int = 0) -> ConvAC:
+    """Train one case's network on the blobs given."""
+    network, geometry, task, width, settings, steps = case
+    one_of("settings", settings, ("authors", "quick"))
+    if settings == "quick" and network == "ConvAC":
+        model, recipe = quick_network(geometry, width, seed), quick_recipe(steps)
+    else:
+        model = authors_network(network, geometry, width, seed)
+        recipe = (
+            authors_recipe(network, steps) if settings == "authors" else Recipe(steps, rate=0.01)
+        )
+    if model.architecture.has_bias:
+        # The authors' weight decay is part of the gradient, which a recipe's is not.
+        weight = model.weight.data
+        model.weight.register_hook(lambda gradient: gradient.add(weight, alpha=_WEIGHT_DECAY))
+    train(model, *training.task(task), recipe, seed=seed, show_progress=False)
+    return model
 
 
 @torch.no_grad()
