@@ -6,6 +6,7 @@ whether it matches its left-right flip, which pixels on opposite sides tell.
 
 import zipfile
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, final
 
 import numpy as np
@@ -55,7 +56,7 @@ class Blobs:
     def load(cls, path: StrPath) -> "Blobs":
         """Read what `save` wrote."""
         try:
-            with np.lib.npyio.NpzFile(path) as arrays:
+            with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
                 return cls(arrays["images"], *(arrays[name] for name in TASKS))
         except (zipfile.BadZipFile, KeyError):
             raise ValueError(

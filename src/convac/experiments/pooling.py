@@ -61,7 +61,7 @@ def rank_table(ranks: pd.DataFrame) -> str:
 def _crossed(table: pd.DataFrame, rows: list[str], columns: str, values: str) -> str:
     crossed = table.pivot(index=rows, columns=[columns, "geometry"], values=values)
     crossed = crossed.sort_index(axis=1, ascending=[True, False])
-    text = crossed.rename_axis(columns=[None, None]).reset_index().to_string(index=False)
+    text = crossed.rename_axis(columns=["", ""]).reset_index().to_string(index=False)
     return "\n".join(line.rstrip() for line in text.splitlines())
 
 
@@ -78,7 +78,7 @@ def gain_table(gains: pd.DataFrame) -> str:
         "  the best hybrid above, in the median": "2^{log2_median_rank_in_best_hybrid:.0f}",
     }
     columns = {
-        f"{gain['side']} x {gain['side']}": [line.format_map(gain) for line in lines.values()]  # type: ignore[arg-type]
+        f"{gain['side']} x {gain['side']}": [line.format_map(gain) for line in lines.values()]
         for gain in gains.to_dict("records")
     }
     return pd.DataFrame(columns, index=list(lines)).to_string()

@@ -29,7 +29,7 @@ _logger = logging.getLogger(__name__)
 def grid(widths: Sequence[int], settings: str, steps: int) -> list[Case]:
     """Return every network, geometry and task at each width, the slowest first."""
     combinations = itertools.product(sorted(widths, reverse=True), NETWORKS, GEOMETRIES, TASKS)
-    return [Case(*names, width, settings, steps) for width, *names in combinations]
+    return [Case(n, g, task, width, settings, steps) for width, n, g, task in combinations]
 
 
 def run_cases(cases: Sequence[Case], images: int, record: Path) -> pd.DataFrame:

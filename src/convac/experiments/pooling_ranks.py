@@ -41,7 +41,7 @@ def task_partition(task: str, side: int) -> Mask:
     """
     if task == "symmetry":
         return partition((side, side), "left-right")
-    return _gray_codes(side)[1] % 2 == 1
+    return (_gray_codes(side)[1] % 2).astype(bool)
 
 
 def task_ranks(widths: Sequence[int]) -> pd.DataFrame:
