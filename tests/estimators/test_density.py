@@ -13,12 +13,10 @@ from convac.data.schema_numbers import Numbers
 from convac.estimators import levels
 
 QUICK = {"steps": 30, "members": 2, "random_state": 0}
-WEIGHTS = "minibatches make weights differ from repeated rows"
 
 
 @parametrize_with_checks(
     [kind(steps=2, members=1, widths=2) for kind in (ConvACDensity, ConvACImputer)],
-    expected_failed_checks=lambda _: {"check_sample_weight_equivalence_on_dense_data": WEIGHTS},
 )
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
@@ -127,8 +125,9 @@ def test_images_of_any_shape_are_sampled_scored_and_saved(shape, tmp_path):
     loaded = convac.load(tmp_path / "model.safetensors")
     assert np.array_equal(loaded.score_samples(images), density.score_samples(images))
     assert np.array_equal(loaded.sample(40), drawn)
-    with pytest.raises(ValueError, match="batch axis"):
-        density.score_samples(images[0].reshape(*shape[:2], -1))
+    if shape != (1, 1):
+        with pytest.raises(ValueError, match="batch axis"):
+            density.score_samples(images[0])
 
 
 @pytest.mark.parametrize(

@@ -63,8 +63,9 @@ def test_uncertainty_and_draws_match_the_true_spread(imputer, table):
     rows = table[:300].assign(float=np.nan)
     doubt, high = imputer.uncertainty(rows), (rows["text"] == "high").to_numpy()
     assert (doubt.drop(columns="float") == 0).all(axis=None)
-    assert doubt["float"][~high].mean() == pytest.approx(1, abs=0.35)
-    assert doubt["float"][high].mean() == pytest.approx(2, abs=0.35)
+    # Smoothing leaves a little weight on the other group, so a spread errs on the wide side.
+    assert 0.9 < doubt["float"][~high].mean() < 1.5
+    assert 1.8 < doubt["float"][high].mean() < 2.5
     drawn = np.stack([each["float"] for each in imputer.draws(rows, 8)])
     assert drawn[:, high].std() == pytest.approx(doubt["float"][high].mean(), abs=0.25)
     blank = imputer.uncertainty(table[:1].mask(np.ones((1, 9), bool)))

@@ -8,7 +8,6 @@ from typing import Any, final
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from convac.data.schema_numbers import Floats, Numbers
@@ -29,8 +28,8 @@ _MOST_LEARNED = 4096
 _MOST_HELD_OUT = 1000
 _GEOMETRY_ROWS = 10_000
 _MOST_ONE_HOT = 4
-_WORK = 2e11
-"""About the most multiply-adds of forward passes that further members may bring a fit to."""
+_WORK = 3e11
+"""About the most multiply-adds of forward passes that width and members may bring a fit to."""
 _MOST_WEIGHTS = 2**23
 _OWN = 0.9
 """The share of a starting feature that comes from its own sample."""
@@ -64,10 +63,10 @@ def bins_for(rows: int) -> int:
 def sizes_for(grid: Grid, rows: int, given: dict[str, Any]) -> Sizes:
     """Choose the sizes that are not `given`: as wide as the rows can train, within a set effort."""
     leaves = len(grid.levels)
-    width = int(np.clip(8 * round(math.sqrt(rows) / 20), 16, 64))
-    width = min(width, max(8, math.isqrt(_MOST_WEIGHTS // leaves) // 8 * 8))
     batch = min(256, 64 * math.ceil(rows / 64))
     steps = int(np.clip(min(10 * rows / batch, 3.5 * math.sqrt(rows)), 150, 2000))
+    affordable = math.sqrt(min(_MOST_WEIGHTS, _WORK / (steps * batch)) / leaves)
+    width = 8 * max(1, round(min(np.clip(math.sqrt(rows) / 2.5, 16, 64), affordable) / 8))
     members = int(np.clip(_WORK // (steps * batch * leaves * width**2), 1, 8))
     fixed = "square" if isinstance(grid, ImageGrid) else "sequence"
     learned = "learned" if given["growth"] or given["skips"] else "chow-liu"  # skips need layers

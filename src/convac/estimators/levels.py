@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 from convac.data.schema_kinds import Column
 from convac.data.schema_numbers import Floats, Numbers
 
-_TAIL = 1e-3
+_TAIL, _TAIL_OF_ONE_VALUE = 1e-3, 1e-6
+_FAR = 1e8
+"""From this distance on, the tail is an inverse square to the last digit."""
 
 
 def estimate(column: Column, probabilities: Floats, method: str) -> Floats:
@@ -33,8 +35,9 @@ def uncertainty(column: Column, probabilities: Floats) -> Floats:
         doubt: Floats = 1 - probabilities.max(1)
         return doubt
     weights, means = _without_sentinels(column, probabilities), np.array(column.means)
-    squares = (means - (weights @ means)[:, None]) ** 2 + np.square(column.spreads)
-    std: Floats = np.sqrt((weights * squares).sum(1))
+    unit = max(np.abs(means).max(), *column.spreads) or 1  # keeps squares finite
+    distances = np.hypot(means - (weights @ means)[:, None], column.spreads) / unit
+    std: Floats = unit * np.sqrt((weights * distances**2).sum(1))
     return std
 
 
@@ -54,6 +57,8 @@ def log_within_level(column: Numbers, values: Floats) -> Floats:
 
     That is a probability for a whole number or an exact level's value, and otherwise a density.
     """
+    gaps = np.isnan(values)
+    values = np.where(gaps, column.lows[0], values.astype(np.float64))
     level = np.searchsorted(column.cuts, values, "right")
     starts, ends = _even_part(column)
     bounds = np.r_[-np.inf, _boundaries(column), np.inf]
@@ -63,28 +68,33 @@ def log_within_level(column: Numbers, values: Floats) -> Floats:
     distance = (values - centres[level]) / scales[level]
     if column.whole:
         step = 1 / scales[level]
-        tail = np.log(np.arctan(step / (1 + distance**2 - step**2 / 4)))
+        near = distance.clip(-_FAR, _FAR)
+        tail = np.log(np.arctan(step / (1 + near**2 - step**2 / 4)))
+        tail -= 2 * np.log(np.maximum(np.abs(distance) / _FAR, 1))
     else:
         tail = -2 * np.log(np.hypot(1, distance)) - np.log(scales[level])
-    tail += np.log(_TAIL / mass)[level]
-    even = np.log((1 - _TAIL) / np.where(ends > starts, ends - starts, 1))[level]
+    share = np.where(np.equal(column.lows, column.highs), _TAIL_OF_ONE_VALUE, _TAIL)
+    tail += np.log(share / mass)[level]
+    even = np.log((1 - share) / np.where(ends > starts, ends - starts, 1))[level]
     even = np.where((ends > starts)[level], np.logaddexp(even, tail), even)
     inside = (starts[level] <= values) & (values <= ends[level])
-    return np.where(np.isnan(values), 0.0, np.where(inside, even, tail))
+    return np.where(gaps, 0.0, np.where(inside, even, tail))
 
 
 def blur_matrix(column: Column, counts: NDArray[np.int64], bandwidth: float) -> Floats:
     """Return the matrix that spreads each level's count over the neighbouring numbers.
 
-    Distance is measured in quantiles, so a value that many rows share stays sharp. Sinkhorn's
-    scaling makes the blur leave the column's own distribution, `counts`, as it is.
+    Distance is in quantiles, so that a value that many rows share stays sharp; or in tens of
+    standard deviations if that is more, so that little crosses an empty stretch. Sinkhorn's scaling
+    makes the blur leave the column's own distribution, `counts`, as it is.
     """
     matrix = np.eye(len(counts))
     if isinstance(column, Numbers):
         mass = counts[: column.levels] + 0.5
         mass /= mass.sum()
-        quantiles = mass.cumsum() - mass / 2
-        near = np.exp(-np.square((quantiles[:, None] - quantiles) / bandwidth) / 2)
+        strides = np.diff(column.means) / (10 * uncertainty(column, mass[None]).item() or 1)
+        places = np.r_[0, np.maximum((mass[1:] + mass[:-1]) / 2, strides.clip(max=1)).cumsum()]
+        near = np.exp(-np.square((places[:, None] - places) / bandwidth) / 2)
         scale = np.ones(column.levels)
         for _ in range(30):
             scale = np.sqrt(scale * mass / (near @ scale))

@@ -1,4 +1,4 @@
-"""Build pooling trees from the dependence between patches, as `Geometry.from_windows` takes them."""
+"""Build pooling trees from the dependence between patches, for `Geometry.from_windows`."""
 
 import numpy as np
 from scipy import sparse
