@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from convac.data.schema import Samples, Schema, infer_schema
 from convac.data.schema_table import TableSchema
+from convac.learning.distributed import agreed
 from convac.learning.history import History
 from convac.model.convac import ConvAC
 from convac.theory.snapshot import Snapshot
@@ -142,7 +143,7 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
             yield torch.from_numpy(codes[at : at + rows]).to(self.models_[0].weight.device)
 
     def _seed(self) -> int:
-        return int(check_random_state(self.random_state).randint(2**31 - 1))
+        return agreed(int(check_random_state(self.random_state).randint(2**31 - 1)))
 
     def _device(self) -> torch.device:
         return checked_device(self.device)

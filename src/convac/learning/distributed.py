@@ -56,10 +56,6 @@ def joined(device: str | torch.device | None = None) -> Iterator[Any]:
             _rank, _count = before
 
 
-def process_count() -> int:
-    return _count
-
-
 def is_leader() -> bool:
     """Whether this is the one process that writes files and shows progress."""
     return _rank == 0
@@ -76,25 +72,36 @@ def agreed(value: Result) -> Result:
 
 
 def from_leader(compute: Callable[[], Result]) -> Result:
-    """Return, in every process, what `compute` returns in the leader: to read its files."""
-    result: Any = agreed(compute() if is_leader() else None)
-    return result  # type: ignore[no-any-return]
+    """Call `compute` in the leader alone, and return its result or raise its refusal in all."""
+    outcome: Any = None
+    if is_leader():
+        try:
+            outcome = compute()
+        except (ValueError, OSError) as error:
+            outcome = error
+    result: Result | Exception = agreed(outcome)
+    if isinstance(result, Exception):
+        raise result
+    return result
 
 
 def start_alike(tensors: Sequence[Tensor], describe: Callable[[], str]) -> None:
-    """Copy the leader's tensors, then check that all processes describe the same run."""
+    """Check that all processes describe the same run, then give each the leader's tensors."""
     if _count == 1:
         return
     descriptions: list[str | None] = [None] * _count
-    with _contact(), torch.no_grad():
-        for tensor in tensors:
-            tensor.copy_(_broadcast(tensor))
-        distributed.all_gather_object(descriptions, describe())
+    with _contact():
+        distributed.all_gather_object(descriptions, f"{describe()} {[t.shape for t in tensors]}")
     if others := [rank for rank, each in enumerate(descriptions) if each != descriptions[0]]:
         raise ValueError(
             f"process {others[0]} has other data, settings or another seed than process 0. "
             "Give every process the whole data set and the same options"
         )
+    for tensor in tensors:
+        copy = tensor.detach().contiguous()
+        with _contact():
+            distributed.broadcast(copy, src=0)
+        tensor.detach().copy_(copy)
 
 
 def share(batch: int) -> slice:
@@ -122,12 +129,6 @@ def average(means: Sequence[Tensor], batch: int) -> list[Tensor]:
         for at, part in zip(places, flat.split([means[at].numel() for at in places]), strict=True):
             totals[at] = part.view(means[at].shape)
     return totals
-
-
-def _broadcast(tensor: Tensor) -> Tensor:
-    copy = tensor.clone(memory_format=torch.contiguous_format)
-    distributed.broadcast(copy, src=0)
-    return copy
 
 
 def _own_gpu(device: torch.device) -> str:

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 
 from convac.data.atomic import StrPath
+from convac.learning import distributed
 from convac.learning.checkpoint import Checkpoint, fingerprint
 from convac.learning.hiding import hide
 from convac.learning.history import History
@@ -123,6 +124,11 @@ class Trainer:
         self.step, self.seconds = 0, 0.0
 
     def run(self, path: StrPath | None, show_progress: bool) -> History:
+        distributed.start_alike(
+            list(self._tensors().values()),
+            lambda: fingerprint(*self.data, self.recipe, self.rule, self.seed),
+        )
+        show_progress = show_progress and distributed.is_leader()
         checkpoint = None if path is None else Checkpoint(path, self._fingerprint())
         if checkpoint:
             self._resume(checkpoint)
@@ -135,13 +141,15 @@ class Trainer:
                     saved_at = self.seconds
                 self._advance(done)
                 self.seconds = time.monotonic() - start
+                if self.recipe.time_budget is not None:
+                    self.seconds = distributed.agreed(self.seconds)
                 before, done = done, self._done()
                 if int(done * self.recipe.checks) > int(before * self.recipe.checks):
                     self._check()
                 show(done)
         if self.history.validation_loss:
             _copy(self.parameters, self.best)
-        if checkpoint:
+        if checkpoint and distributed.is_leader():
             checkpoint.remove()
         return self.history
 
@@ -185,8 +193,11 @@ class Trainer:
 
     def _gradients(self, batch: Samples) -> tuple[Tensor, list[Tensor]]:
         """Return the batch's loss, and its gradient in each parameter (for EM, its counts)."""
-        x, labels, weights = (torch.from_numpy(part).to(self.device) for part in batch)
-        return self.rule.measure(x, labels, weights)
+        own = distributed.share(len(batch.x))
+        x, labels, weights = (torch.from_numpy(part[own]).to(self.device) for part in batch)
+        loss, measured = self.rule.measure(x, labels, weights)
+        loss, *measured = distributed.average([loss, *measured], len(batch.x))
+        return loss, measured
 
     def _check(self) -> None:
         loss = float(torch.stack(self.losses).mean())
@@ -199,7 +210,7 @@ class Trainer:
         self.history.loss.append(loss)
         if self.validate:
             with torch.no_grad():
-                held_out_loss, accuracy = self.validate()
+                held_out_loss, accuracy = distributed.agreed(self.validate())
             self.history.validation_loss.append(float(held_out_loss))
             if accuracy is not None:
                 self.history.validation_accuracy.append(float(accuracy))
@@ -227,10 +238,11 @@ class Trainer:
             "history": dataclasses.asdict(self.history),
             "random": self.random.bit_generator.state,
         }
-        checkpoint.save(self._tensors(), facts)
+        if distributed.is_leader():
+            checkpoint.save(self._tensors(), facts)
 
     def _resume(self, checkpoint: Checkpoint) -> None:
-        if saved := checkpoint.load():
+        if saved := distributed.from_leader(checkpoint.load):
             tensors, facts = saved
             state = self._tensors()
             _copy(list(state.values()), [tensors[name] for name in state])
