@@ -44,14 +44,14 @@ def command(*arguments):
 
 
 def process(*arguments, status=0):
-    """Run Python in a new process, and return its seconds and its peak memory in MB."""
+    """Run Python in a new process, and return its wall seconds, CPU seconds and peak MB."""
     start = time.perf_counter()
     child = subprocess.Popen(
         [sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
     )
     _, code, usage = os.wait4(child.pid, 0)
     assert os.waitstatus_to_exitcode(code) == status, arguments
-    return time.perf_counter() - start, usage.ru_maxrss / 1024
+    return time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
 
 
 def convac(*arguments, status=0):
@@ -86,7 +86,7 @@ def limits(data, scratch):
     for name in list(files):
         (scratch / name).write_bytes(files.pop(name))
     for path in sorted(scratch.glob("a[ n]*")):
-        seconds, peak = convac("fit", path, "-o", scratch / "model", status=1)
+        seconds, _, peak = convac("fit", path, "-o", scratch / "model", status=1)
         print(f"| {path.name} | {seconds:.2f} | {peak:.0f} |")
 
 
@@ -99,9 +99,9 @@ def scaling(data, scratch):
         "predict": lambda path: ("predict", model, path, "-o", out),
         "impute": lambda path: ("impute", density, path, "-o", out),
     }
-    print("| adult | 100 rows | 100,000 | 1,000,000 |\n| --- | --- | --- | --- |")
+    print("| adult (CPU time) | 100 rows | 100,000 | 1,000,000 |\n| --- | --- | --- | --- |")
     for name, arguments in runs.items():
-        cells = ("{:.1f} s, {:.0f} MB".format(*convac(*arguments(path))) for path in files)
+        cells = ("{1:.1f} s, {2:.0f} MB".format(*convac(*arguments(path))) for path in files)
         print(f"| {name} |", " | ".join(cells), "|", flush=True)
 
 

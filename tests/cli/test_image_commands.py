@@ -67,6 +67,16 @@ def test_evaluate(run, files, tmp_path, pattern):
         assert json.loads(result.out)["accuracy"] == {"0.0": 1, "0.25": 1, "1.0": 0.5}
 
 
+def test_a_model_remembers_how_its_pictures_were_read(run, files, tmp_path):
+    options = "--resize", "2x2", "--transparent", "white", *QUICK
+    assert run("fit", files.pictures, "-o", tmp_path / "m", *options).code == 0
+    (folder := tmp_path / "new").mkdir()
+    Image.new("LA", (9, 9), (0, 0)).save(folder / "clear.png")
+    Image.new("L", (5, 7), 255).save(folder / "white.png")
+    clear, white = predicted(run("predict", tmp_path / "m", folder))["p(0)"]
+    assert clear == white != 0.5
+
+
 def test_wrong_inputs_are_refused(run, files, tmp_path):
     np.save(tmp_path / "scaled.npy", IMAGES / 255)
     refused(run("predict", files.model, tmp_path / "scaled.npy"), "Scale them")

@@ -42,6 +42,12 @@ def test_rows_without_a_label_are_counted(tmp_path, caplog):
     assert "without a label, left out: 2 of 4" in caplog.text
 
 
+@pytest.mark.parametrize("header", [True, False])
+def test_a_written_index_is_left_out(tmp_path, header):
+    pd.DataFrame({"x": np.arange(30) * 2, "y": 1}).to_csv(path := tmp_path / "a.csv", header=header)
+    assert read(path, target="last").X.to_numpy().T.tolist() == [list(range(0, 60, 2))]
+
+
 def test_one_hot_labels(tmp_path):
     assert read(tmp_path / "a.csv", "5 0 1\n6 1 0\n7 0 0\n", target="2-3").y.tolist() == [1, 0]
     named = read(tmp_path / "a.csv", "x,fir,oak\n5,False,True\n6,True,False\n", target="2-3")

@@ -32,7 +32,8 @@ class Arff:
     def open(cls, path: Path, encoding: str) -> "Arff":
         """Read the header."""
         names: list[str] = []
-        nominal, defaults = set(), []
+        defaults: list[str] = []
+        nominal: set[str] = set()
         with open_text(path, encoding) as text:
             for number, line in enumerate(map(str.strip, text), 1):
                 if line.lower().startswith("@data") and names:

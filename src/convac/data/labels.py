@@ -37,7 +37,8 @@ def label_key(label: object) -> str | float:
 def labels_in(columns: pd.DataFrame, where: str) -> Labels:
     """Return the labels in one column, or in one column per class that holds 0 or 1."""
     if columns.shape[1] == 1:
-        return columns.iloc[:, 0].astype(object).to_numpy(na_value=None, copy=True)
+        codes, values = pd.factorize(columns.iloc[:, 0])
+        return np.array([*values.tolist(), None], dtype=object)[codes]
     marks = np.column_stack([_marks(column) for _, column in columns.items()])
     wrong = ~np.isin(marks, (0, 1)).all(axis=1) | (marks.sum(axis=1) > 1)
     if wrong.any():

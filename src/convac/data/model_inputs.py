@@ -79,7 +79,7 @@ def open_input(
     if request.carried:
         raise ValueError(f"--id names a column, and '{request.path}' is no table.")
     if kind == "pictures":
-        return _picture_input(request, schema, labelled)
+        return _picture_input(request, schema, source, labelled)
     return _array_input(request, schema, source, labelled)
 
 
@@ -87,6 +87,10 @@ def _array_input(request: Request, schema: Schema, source: Source, labelled: boo
     array = open_array(request.path, request.reading.split, "test")
     shape = sample_shape(schema)
     lone = array.shape == shape and array.shape[1:] != shape[:-1]  # saved without a batch axis
+    if not lone and math.prod(array.shape[1:]) != math.prod(shape):
+        raise ValueError(
+            f"{array} has samples of shape {array.shape[1:]}; the model takes {shape}."
+        )
     chunks = iter([array.read()[None]]) if lone else array.chunks()
     archive = Archive.open(request.path, request.reading.split, "test") if array.member else None
     if archive and archive.split:
@@ -103,12 +107,17 @@ def _array_input(request: Request, schema: Schema, source: Source, labelled: boo
     return Input(_with_labels(map(Batch, chunks), labels, request), labels is not None, count)
 
 
-def _picture_input(request: Request, schema: Schema, labelled: bool) -> Input:
+def _picture_input(request: Request, schema: Schema, source: Source, labelled: bool) -> Input:
     from convac.data.pictures import Pictures
 
     if not isinstance(schema, ImageSchema):
         raise ValueError(f"'{request.path}' holds pictures, and the model takes a table's rows.")
-    pictures = Pictures.open(request.path, request.reading, "test")
+    reading = dataclasses.replace(
+        request.reading,
+        transparent=request.reading.transparent or source.transparent,
+        resize=request.reading.resize or (schema.image if source.resized else None),
+    )
+    pictures = Pictures.open(request.path, reading, "test")
     names, labels = pictures.names, None
     if labelled and request.labels is not None and request.labels != request.path:
         labels = read_labels(request.labels, request.target, request.reading, None, names)

@@ -80,7 +80,7 @@ class Pictures:
         if colour:
             images = [image if image.ndim == 3 else np.dstack([image] * 3) for image in images]
         stack = np.stack(images)
-        if stack.dtype != np.uint8 and np.isnan(stack).any():
+        if not self.reading.transparent and stack.dtype != np.uint8 and np.isnan(stack).any():
             warnings.warn(
                 "transparent pixels count as missing; --transparent white or black paints them",
                 stacklevel=2,
@@ -120,12 +120,13 @@ class Pictures:
         elif picture.mode not in ("L", "RGB"):
             picture = picture.convert("RGB")
         if self.reading.resize:
-            picture = picture.resize(self.reading.resize[::-1], Image.Resampling.BILINEAR)
+            height, width = self.reading.resize
+            picture = picture.resize((width, height), Image.Resampling.BILINEAR)
         image = np.asarray(picture)
         if picture.mode != "RGBA":
             return image / np.float32(65535 / 255) if deep else image
         colours, alpha = image[..., :3], image[..., 3:]
-        if self.reading.transparent == "missing":
+        if self.reading.transparent not in _BACKGROUNDS:
             return colours if alpha.all() else np.where(alpha, colours, np.float32("nan"))
         cover = alpha / 255
         painted = cover * colours + (1 - cover) * _BACKGROUNDS[self.reading.transparent]

@@ -38,8 +38,8 @@ class Reading:
     not_gap: Sequence[str] = ()
     sheet: str | None = None
     split: str | None = None
-    transparent: str = "missing"
-    resize: tuple[int, int] | None = None
+    transparent: str | None = None
+    resize: tuple[int, ...] | None = None
 
     def __post_init__(self) -> None:
         if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
@@ -51,7 +51,8 @@ class Reading:
         if self.resize is not None and (len(self.resize) != 2 or min(self.resize) < 1):
             raise ValueError(f"resize takes a height and a width, such as 28x28, not {self.resize}")
         whole("the number of pixels", math.prod(self.resize or ()), most=MAX_SAMPLE_VALUES)
-        one_of("transparent", self.transparent, ("missing", "white", "black"))
+        if self.transparent is not None:
+            one_of("transparent", self.transparent, ("missing", "white", "black"))
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Writing a table chunk by chunk, atomically, so that its text stays text."""
 
 import datetime
+import functools
 import gzip
 import itertools
 import re
@@ -53,7 +54,7 @@ def write_table(
         elif ending(path) == ".xlsx":
             _write_sheet(scratch, chunks, header)
         else:
-            opener: Any = gzip.open if _is_gzip(path) else open
+            opener: Any = functools.partial(gzip.open, compresslevel=4) if _is_gzip(path) else open
             with opener(scratch, "wt", encoding="utf-8", newline="") as file:
                 _write_text(file, chunks, header, "\t" if ending(path) == ".tsv" else separator)
 
@@ -64,6 +65,8 @@ def _is_gzip(path: Path) -> bool:
 
 def as_text(column: Column) -> Column:
     """Spell any column. Nulls stay null."""
+    if pa.types.is_boolean(column.type):
+        return pc.utf8_capitalize(column.cast(pa.large_string()))
     if not pa.types.is_timestamp(column.type):
         return column.cast(pa.large_string())
     text = pc.replace_substring_regex(column.cast(pa.large_string()), r"\.0+(Z|[+-]|$)", r"\1")

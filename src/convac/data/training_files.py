@@ -13,8 +13,12 @@ import pandas as pd
 
 from convac.data.arrays import Archive, Array, open_array
 from convac.data.labels import Labels, classes_of, labels_in, read_labels, targets
+from convac.data.layout import positional_name
 from convac.data.reading import TABLE_KINDS, Reading, kind_of, listed
+from convac.data.schema_json import from_json
 from convac.data.tables import open_table
+
+_FEWEST_FOR_AN_INDEX = 20
 
 _log = logging.getLogger(__name__)
 
@@ -33,15 +37,14 @@ class Source:
     ignored: list[str] = field(default_factory=list)
     gap: list[str] = field(default_factory=list)
     not_gap: list[str] = field(default_factory=list)
+    transparent: str | None = None
+    resized: bool = False
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Source":
-        """Rebuild what a model file holds."""
-        lists = {part.name: stored.get(part.name, []) for part in dataclasses.fields(cls)}
-        for name, value in lists.items():
-            if not (isinstance(value, list) and all(isinstance(item, str) for item in value)):
-                raise ValueError(f"The model file is damaged: its {name!r} is not a list of text.")
-        return cls(**lists)
+        """Rebuild what a model file holds. A model fitted in Python has little or none of it."""
+        blank = dataclasses.asdict(cls())
+        return from_json(cls, {name: stored.get(name, value) for name, value in blank.items()})
 
 
 @final
@@ -117,6 +120,9 @@ def _table(path: Path, selection: Selection, reading: Reading) -> Samples:
     names = [name for name in table.names if name in target or name not in ignored]
     frame = table.read(names, categorical.union(target))
     X = frame.drop(columns=target, errors="ignore")
+    if (first := positional_name(0)) in X and _names_rows(X[first], table.header is not None):
+        _log.info("The unnamed first column only numbers or names the rows, and is left out.")
+        X, ignored = X.drop(columns=first), [*ignored, first]
     if X.columns.empty:
         raise ValueError(f"'{path}' has no columns to learn from. Is --separator needed?")
     y = labels_in(frame.reindex(columns=target), f"'{path}'") if inside else None
@@ -126,6 +132,15 @@ def _table(path: Path, selection: Selection, reading: Reading) -> Samples:
     gaps = list(reading.gap), list(reading.not_gap)
     declared = sorted(categorical.intersection(X.columns))
     return Samples(X, y, Source(table.names, target, numbers, ignored, *gaps), declared)
+
+
+def _names_rows(column: "pd.Series[Any]", under_header: bool) -> bool:
+    """Whether a column is an index, as pandas and R write. In a sorted file it tells the class."""
+    if column.dtype.kind == "f" or len(column) < _FEWEST_FOR_AN_INDEX:
+        return False
+    if under_header:
+        return column.is_unique
+    return column.dtype.kind == "i" and column.iloc[0] in (0, 1) and (np.diff(column) == 1).all()
 
 
 def _arrays(path: Path, selection: Selection, reading: Reading) -> Samples:
@@ -138,7 +153,7 @@ def _arrays(path: Path, selection: Selection, reading: Reading) -> Samples:
         name = archive.labels(None).member
         _log.info(f"Fitting a density model. For a classifier, add --target {name}.")
     split = archive.split if archive else None
-    y = labels and read_labels(labels, selection.target, reading, split, None)
+    y = read_labels(labels, selection.target, reading, split, None) if labels else None
     target = [selection.target] if selection.target is not None else []
     return Samples(array.read(), y, Source(target=target))
 
@@ -154,7 +169,8 @@ def _pictures(path: Path, selection: Selection, reading: Reading) -> Samples:
         y = np.array(pictures.folders, dtype=object)
     elif selection.target is not None or selection.labels is not None:
         raise ValueError(f"'{path}' has no folder per class. Give a file with --labels.")
-    return Samples(pictures.read(), y, Source())
+    source = Source(transparent=reading.transparent, resized=reading.resize is not None)
+    return Samples(pictures.read(), y, source)
 
 
 def _as_images(X: pd.DataFrame | Array, shape: tuple[int, ...], path: Path) -> Array:

@@ -13,7 +13,7 @@ from convac.data.labels import UNKNOWN, UNLABELLED, class_numbers
 from convac.data.masking import mask
 from convac.data.model_inputs import Batch, Request
 from convac.data.reading import listed
-from convac.estimators.on_files.fitted import Fitted, input_for, is_classifier, source_of
+from convac.estimators.on_files.fitted import Fitted, input_for, is_classifier, require, source_of
 
 _log = logging.getLogger(__name__)
 
@@ -74,6 +74,7 @@ def evaluate(
 
 def _measures(model: Fitted, X: pd.DataFrame | Array, truth: Array | None) -> dict[str, Array]:
     if truth is None:
+        require(model, "score_samples", "score samples")
         return {"log_likelihood": model.score_samples(X)}
     known = np.flatnonzero(truth != UNKNOWN)
     log_chances = model.predict_log_proba(X)

@@ -32,6 +32,15 @@ def is_classifier(model: Fitted) -> bool:
     return hasattr(model, "classes_")
 
 
+def require(model: Fitted, method: str, job: str) -> None:
+    """Refuse a model that lacks a method, which every density model has."""
+    if not hasattr(model, method):
+        raise ValueError(
+            f"A {type(model).__name__} cannot {job}. Fit a density model: "
+            "`convac fit DATA -o MODEL`, without --target or --labels."
+        )
+
+
 def source_of(model: Fitted) -> Source:
     """Return what a model remembers of its training file; nothing, if it had none."""
     return Source.from_dict(getattr(model, "source_", None) or {})

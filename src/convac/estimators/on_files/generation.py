@@ -24,7 +24,7 @@ from convac.data.schema_numbers import Numbers
 from convac.data.table_output import as_text, write_table
 from convac.data.tables import Table
 from convac.data.tidy import Column, is_text
-from convac.estimators.on_files.fitted import Fitted, input_for
+from convac.estimators.on_files.fitted import Fitted, input_for, require
 
 _log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ def impute_file(
     model: Fitted, request: Request, output: Path | None, method: str, seed: int, uncertainty: bool
 ) -> None:
     """Write a file with its gaps filled. Every other cell stays as it was typed."""
-    _require(model, "impute")
+    require(model, "impute", "impute")
     opened = input_for(model, request, whole=True)
     filled = (
         (batch, model.impute(batch.X, method=method, random_state=state))
@@ -50,12 +50,13 @@ def impute_file(
     check_array_output(output, sample_shape(model.schema_), count)
     # Bytes cannot hold a gap, so one folder may give batches of bytes and batches of floats.
     arrays = (values.astype(np.float32) if opened.names else values for _, values in filled)
-    write_arrays(output, arrays, count, _black_and_white(model.schema_), opened.names)
+    scale = (0, 255) if opened.names else _black_and_white(model.schema_)
+    write_arrays(output, arrays, count, scale, opened.names)
 
 
 def sample_file(model: Fitted, count: int, output: Path | None, seed: int) -> None:
     """Write `count` new samples."""
-    _require(model, "sample")
+    require(model, "sample", "sample")
     schema, shape = model.schema_, sample_shape(model.schema_)
     step = max(1, CHUNK_VALUES // max(math.prod(shape), 64))
     drawn = (
@@ -72,14 +73,6 @@ def sample_file(model: Fitted, count: int, output: Path | None, seed: int) -> No
         for frame in drawn
     )
     write_table(output, tables)
-
-
-def _require(model: Fitted, ability: str) -> None:
-    if not hasattr(model, ability):
-        raise ValueError(
-            f"A {type(model).__name__} cannot {ability}. Fit a density model: "
-            "`convac fit DATA -o MODEL`, without --target or --labels."
-        )
 
 
 def _seeds(seed: int) -> Iterator[int]:
@@ -138,8 +131,8 @@ def _completed_rows(
                 place = -1 if found is None else table.places[found]
                 fills = _rounded(complete[name][known], decimals.get(name))
                 columns[place] = _with_fills(columns[place], known, fills, comma)
-        for name, doubt in as_frame(model.uncertainty(batch.X)).items() if uncertainty else ():
-            names.append(f"uncertainty({name})")
+        for column, doubt in as_frame(model.uncertainty(batch.X)).items() if uncertainty else ():
+            names.append(f"uncertainty({column})")
             sizes = pa.array(doubt.to_numpy(np.float32), from_pandas=True)
             columns.append(pc.replace_substring(as_text(sizes), ".", ",") if comma else sizes)
         yield pa.table(columns, names=names)

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from convac.data.model_inputs import Batch, Request
 from convac.data.tidy import Column
-from convac.estimators.on_files.fitted import Fitted, input_for, is_classifier
+from convac.estimators.on_files.fitted import Fitted, input_for, is_classifier, require
 
 
 def predictions(model: Fitted, request: Request) -> Iterator[pa.Table]:
@@ -28,6 +28,7 @@ def predictions(model: Fitted, request: Request) -> Iterator[pa.Table]:
 
 def _results(model: Fitted, batch: Batch) -> list[tuple[str, Column]]:
     if not is_classifier(model):
+        require(model, "score_samples", "score samples")
         return [("log_likelihood", pa.array(model.score_samples(batch.X)))]
     chances = model.predict_proba(batch.X)
     chosen = pa.array(model.classes_.tolist()).take(chances.argmax(axis=1))

@@ -9,6 +9,7 @@ from typing import Any
 import convac
 from convac.data.reading import listed
 from convac.data.training_files import Samples
+from convac.estimators.on_files.fitted import Fitted
 from convac.learning import distributed
 
 _log = logging.getLogger(__name__)
@@ -16,7 +17,7 @@ _log = logging.getLogger(__name__)
 
 def fit_and_save(samples: Samples, options: dict[str, Any], output: Path) -> None:
     """Fit a classifier, or without labels a density model. `options` are its parameters."""
-    model = convac.ConvACDensity() if samples.y is None else convac.ConvACClassifier()
+    model: Fitted = convac.ConvACDensity() if samples.y is None else convac.ConvACClassifier()
     kind = "density model" if samples.y is None else "classifier"
     known = model.get_params()
     if unknown := [name for name in options if name not in known]:
