@@ -69,7 +69,7 @@ def test_small_models_have_their_whole_spectrum():
 
 def test_purity_and_gram_passes_against_the_singular_values(nothing_is_small):
     methods = []
-    for side, model, values in small_cases(200):
+    for side, model, values in small_cases(400):
         if model.architecture.geometry.is_tree:
             found = entanglement(model, side, output=1)
             assert_matches(found, true_spectrum(model, values, side, 1))
