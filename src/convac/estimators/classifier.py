@@ -1,9 +1,6 @@
 """The classifier for tables and images with gaps."""
 
 import dataclasses
-import logging
-import math
-import time
 from collections.abc import Mapping, Sequence
 from typing import Any, Self, final
 
@@ -20,17 +17,18 @@ from torch import Tensor
 from convac.data.atomic import StrPath, check_output
 from convac.data.schema_table import TableSchema
 from convac.estimators.base import Estimator, State
-from convac.estimators.fitting import Task, fit_network
+from convac.estimators.fitting import fit_network, race
+from convac.estimators.members import Task
 from convac.estimators.gaps import Gaps, telling_gaps
 from convac.estimators.posterior import Posterior
-from convac.estimators.settings import PRESETS, Settings, bins_for, image_settings, table_settings
+from convac.estimators.settings import LEARNED, MOST_SHIFT, Settings, bins_for, candidates
 from convac.estimators.stored_module import under
 from convac.learning.recipe import in_range
-from convac.structure.checks import one_of, whole
+from convac.structure.checks import whole
 from convac.structure.geometry import Geometry
 
-_logger = logging.getLogger(__name__)
-_MOST_SHIFT = 8
+_RACE_SHARE, _TRAINING_SHARE = 0.1, 0.75
+"""The parts of a time budget. The rest is left for the starts and the calibration."""
 
 
 @final
@@ -45,8 +43,8 @@ class ConvACClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
             preset's name such as "square" or "square+mirror", or a `Geometry` over the columns
             or patches.
         preset: "quick", "default" or "accurate": how large a model, and how long a fit.
-        features, widths, growth, skips, sharing: As in `Architecture`.
-        weights: "normalized", or "signed", for which gaps are no longer integrated out exactly.
+        features, widths, sharing, growth, skips, block_size, skip_pool, skip_merge: As in
+            `Architecture`. Skips pooled by average or max make a network that takes no gaps.
         patch: The side of the square of pixels that one leaf covers.
         members: How many models make the ensemble.
         steps, batch_size, learning_rate, weight_decay: Adam's settings.
@@ -67,6 +65,7 @@ class ConvACClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     Attributes:
         classes_: The class labels, in the order of `predict_proba`'s columns.
         geometry_: The geometry of `model_`.
+        race_: The held-out loss of each candidate, if there was a race.
         network_: The whole classifier, as a module from `schema_.encode(X)` to log-probabilities.
 
     >>> X = pd.DataFrame({"legs": [2, 4, 2, 4] * 5, "coat": ["feathers", "fur"] * 10})
@@ -85,7 +84,9 @@ class ConvACClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         growth: int = 0,
         skips: Sequence[tuple[int, int]] = (),
         sharing: str | None = None,
-        weights: str = "normalized",
+        block_size: int = 1,
+        skip_pool: str = "product",
+        skip_merge: str = "concat",
         patch: int | None = None,
         members: int | None = None,
         steps: int | None = None,
@@ -113,7 +114,9 @@ class ConvACClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         self.growth = growth
         self.skips = skips
         self.sharing = sharing
-        self.weights = weights
+        self.block_size = block_size
+        self.skip_pool = skip_pool
+        self.skip_merge = skip_merge
         self.patch = patch
         self.members = members
         self.steps = steps
@@ -136,10 +139,17 @@ class ConvACClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
 
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Learn from samples and their labels."""
+        if self.checkpoint is not None:
+            check_output(self.checkpoint)
+        if (budget := self.time_budget) is not None:
+            in_range("time_budget", budget)
         task, classes = self._task(X, y, sample_weight)
-        fit = fit_network(task, self._settings(task), self.time_budget, self.checkpoint)
-        self.classes_, self.network_, self.history_ = classes, fit.network, fit.history
-        self.models_ = list(fit.network.models)
+        settings, results = race(task, self._candidates(task), budget and budget * _RACE_SHARE)
+        fit = fit_network(task, settings, budget and budget * _TRAINING_SHARE, self.checkpoint)
+        self.classes_, self.race_ = classes, results
+        self.models_, self.network_, self.history_ = fit.models, fit.network, fit.history
+        if isinstance(y, pd.Series) and isinstance(y.name, str):
+            self.source_ = {"target": [y.name]}
         return self
 
     @property
@@ -174,7 +184,7 @@ class ConvACClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         if not weights.all():
             kept = weights > 0
             samples, labels, weights = samples[kept], labels[kept], weights[kept]
-        in_order = self.geometry not in ("auto", "learned", "chow-liu", "random", "shallow")
+        in_order = self.geometry not in ("auto", "random", "shallow", *LEARNED)
         bins = bins_for(len(labels)) if self.bins is None else self.bins
         x, gaps = self._fit_schema(samples, bins, self.types, in_order), None
         if isinstance(schema := self.schema_, TableSchema):
@@ -198,20 +208,13 @@ class ConvACClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         )
         return task, classes
 
-    def _settings(self, task: Task) -> Settings:
-        schema, sizes = task.schema, (len(task.x), task.classes, self.preset)
-        chosen = (
-            table_settings(schema, *sizes)
-            if isinstance(schema, TableSchema)
-            else image_settings(schema, *sizes)
-        )
-        names = {field.name for field in dataclasses.fields(chosen)}
-        given = {
-            k: v
-            for k, v in self.get_params(deep=False).items()
-            if k in names and v is not None and v != "auto"
-        }
-        return dataclasses.replace(chosen, **given)
+    def _candidates(self, task: Task) -> list[Settings]:
+        names = {field.name for field in dataclasses.fields(Settings)}
+        options = self.get_params(deep=False).items()
+        given = {name: each for name, each in options if name in names and each is not None}
+        if self.geometry == "auto":
+            del given["geometry"]
+        return candidates(task.schema, len(task.x), task.classes, self.preset, given)
 
     def _state(self) -> State:
         network = self.network_
@@ -222,8 +225,9 @@ class ConvACClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         facts = {
             "classes": self.classes_.tolist(),
             "class_type": "U" if self.classes_.dtype.kind == "U" else self.classes_.dtype.name,
-            "shift": network.shift,
-            "flip": network.flip,
+            "shift": int(network.shift),
+            "flip": bool(network.flip),
+            "race": self.race_,
         }
         state = network.state_dict().items()
         return facts, {name: each for name, each in state if not name.startswith("models.")}
@@ -232,12 +236,13 @@ class ConvACClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         if np.dtype(facts["class_type"]).itemsize > 8:
             raise ValueError(f"classes cannot be of type {facts['class_type']!r:.40}")
         self.classes_ = np.array(facts["classes"], dtype=facts["class_type"])
+        self.race_ = {str(label): float(loss) for label, loss in facts["race"].items()}
         gaps = Gaps(**stored) if (stored := under("gaps.", tensors)) else None
-        shift = whole("shift", facts["shift"], least=0, most=_MOST_SHIFT)
+        shift = whole("shift", facts["shift"], least=0, most=MOST_SHIFT)
         self.network_ = Posterior(
             self.models_, tensors["log_prior"], gaps, shift, bool(facts["flip"])
         )
-        self.network_.calibration.data.copy_(tensors["calibration"])
+        self.network_.calibration.copy_(tensors["calibration"])
         self.network_.check(self.schema_, self.classes_.shape)
 
 

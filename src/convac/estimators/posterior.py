@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, final
+from typing import final
 
 import torch
 from torch import Tensor, nn
@@ -13,13 +13,6 @@ from convac.data.schema import Schema
 from convac.data.schema_table import TableSchema
 from convac.estimators.gaps import Gaps
 from convac.model.convac import ConvAC
-
-
-class Evidence(NamedTuple):
-    scores: Tensor
-    """log p(x | y), as (batch, members, classes)."""
-    log_seen: Tensor
-    """The log of the share of each sample's values that is present, as (batch,)."""
 
 
 @final
@@ -32,6 +25,7 @@ class Posterior(nn.Module):
     """
 
     log_prior: Tensor
+    calibration: Tensor
 
     def __init__(
         self,
@@ -45,38 +39,42 @@ class Posterior(nn.Module):
         self.models = nn.ModuleList(models)
         self.canvas = models[0].patches.image
         self.gaps, self.shift, self.flip = gaps, shift, flip
-        self.calibration = nn.Parameter(torch.zeros(2))
+        self.register_buffer("calibration", torch.zeros(2, dtype=torch.float64))
         self.register_buffer("log_prior", log_prior.double())
 
     def forward(self, x: Tensor) -> Tensor:
         """Return (batch, classes) log-probabilities for what `schema_.encode` returns."""
-        return self.logits(self.evidence(x)).mean(1).log_softmax(1)
+        x = self.read(x)
+        seen, (a, b) = self.seen(x), self.calibration
+        # With nothing seen the prior stands exactly, free of the scores' rounding.
+        sharpness = (a + b * self.log_share(seen, math.prod(x.shape[1:]))).exp() * (seen > 0)
+        return (self.scores(x).mean(1) * sharpness[:, None] + self.log_prior).log_softmax(1)
 
-    def evidence(self, x: Tensor, member: int | None = None, all_views: bool = True) -> Evidence:
-        """Score samples by every member or by one, over all views or as they are."""
+    def read(self, x: Tensor) -> Tensor:
+        """Give the gaps that tell something their level. The methods below take the result."""
+        return self.gaps.forward(x) if self.gaps else x
+
+    def scores(self, x: Tensor, member: int | None = None, all_views: bool = True) -> Tensor:
+        """Return log p(x | y) as (batch, members, classes): over all views, or as `x` is."""
         models = self.models if member is None else [self.models[member]]
-        x = self.gaps(x) if self.gaps else x
-        seen = (x == x).flatten(1).sum(1, dtype=torch.float32)
-        scores, views = (
-            torch.zeros((), dtype=torch.float64),
-            self.views() if all_views else [(0, 0, False)],
-        )
-        for view in views:
-            placed = self.place(x, *view) if x.ndim == 4 else x
-            scores = scores + torch.stack([model(placed) for model in models], 1)
-        # With nothing seen, the prior stands exactly, whatever the kind of weights.
-        scores = scores * ((seen > 0) / len(views))[:, None, None]
-        return Evidence(scores, ((seen + 1) / (math.prod(x.shape[1:]) + 1)).log())
+        views = self.views() if all_views else [(0, 0, False)]
+        inputs = (self.place(x, *view) for view in views) if x.ndim == 4 else [x]
+        scores = [torch.stack([model(each) for model in models], 1) for each in inputs]
+        return scores[0] if len(scores) == 1 else torch.stack(scores).mean(0)
 
-    def logits(self, evidence: Evidence) -> Tensor:
-        """Return each member's calibrated logits, as (batch, members, classes)."""
-        a, b = self.calibration
-        sharpness = (a + b * evidence.log_seen).exp()
-        return evidence.scores * sharpness[:, None, None] + self.log_prior
+    @staticmethod
+    def seen(x: Tensor) -> Tensor:
+        """Count the values that are present in each sample."""
+        return (x == x).flatten(1).sum(1, dtype=torch.int32).double()
+
+    @staticmethod
+    def log_share(seen: Tensor, size: int) -> Tensor:
+        return ((seen + 1) / (size + 1)).log()
 
     def check(self, schema: Schema, classes: tuple[int, ...]) -> None:
         """Raise unless the parts, as read from a file, fit each other, the schema and the classes."""
-        fits = self.log_prior.shape == classes
+        fits = self.log_prior.shape == classes and bool(self.log_prior.isfinite().all())
+        fits &= bool((self.calibration.abs() < 100).all())
         for model in self.models:
             assert isinstance(model, ConvAC)
             patches, layout = model.patches, model.representation.layout

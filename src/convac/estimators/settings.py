@@ -1,17 +1,27 @@
 """The classifier's sizes and training settings, and how they are chosen from the data."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Any, final
 
 import numpy as np
 
+from convac.data.schema import Schema
 from convac.data.schema_images import ImageSchema
 from convac.data.schema_table import TableSchema
+from convac.learning.recipe import in_range
+from convac.structure.architecture import Architecture
+from convac.structure.checks import one_of, whole
+from convac.structure.geometry import PRESETS as GEOMETRY_PRESETS
 from convac.structure.geometry import Geometry
 
 PRESETS = ("quick", "default", "accurate")
+LEARNED = {"learned": "balanced", "chow-liu": "chow-liu"}
+"""The geometries that are learned from the data, and their methods in `learn_geometry`."""
+MOST_SHIFT = 8
+MOST_MEMBERS = 64
 
 
 @final
@@ -23,7 +33,7 @@ class Settings:
     features: int
     first_width: int
     last_width: int
-    """Unless `widths` is given, it doubles at each level from the first up to the last."""
+    """Unless `widths` is given, the width doubles at each level from the first up to the last."""
     members: int
     steps: int
     batch_size: int
@@ -31,70 +41,176 @@ class Settings:
     weight_decay: float
     generative: float
     missing: float
-    whole: float
+    complete: float
     """The share of training samples in which nothing is hidden."""
     widths: int | Sequence[int] | None = None
-    growth: int = 0
-    skips: Any = ()
     sharing: str = "none"
-    weights: str = "normalized"
+    growth: int = 0
+    skips: Sequence[tuple[int, int]] = ()
+    block_size: int = 1
+    skip_pool: str = "product"
+    skip_merge: str = "concat"
     patch: int = 1
     shift: int = 0
     flip: bool = False
-    pace: float = 1.0
-    eps: float = 1e-8
-    betas: Any = (0.9, 0.99)
-    own: float = 0.3
-    scale: float = 0.7
-    share: bool = True
-    learn: bool = True
-    start: tuple[float, float] = (0, 0)
 
-    def widths_for(self, geometry: Geometry) -> int | Sequence[int]:
-        if self.widths is not None:
-            return self.widths
-        return [
-            min(self.first_width << min(level, 10), self.last_width)
-            for level in range(geometry.depth)
-        ]
+    def __post_init__(self) -> None:
+        whole("members", self.members, most=MOST_MEMBERS)
+        whole("shift", self.shift, least=0, most=MOST_SHIFT)
+        for name in ("steps", "batch_size", "patch"):
+            whole(name, getattr(self, name))
+        for name in ("learning_rate", "weight_decay", "generative"):
+            in_range(name, getattr(self, name))
+        in_range("missing", self.missing, below=1)
+        if not isinstance(self.geometry, Geometry) and "+" not in str(self.geometry):
+            one_of("geometry", self.geometry, ("auto", *LEARNED, *GEOMETRY_PRESETS))
+
+    @property
+    def label(self) -> str:
+        """The geometry, in words."""
+        name = self.geometry if isinstance(self.geometry, str) else self.geometry.name
+        patches = f" over {self.patch} x {self.patch} patches" * (self.patch > 1)
+        return name + patches + " with shared weights" * (self.sharing != "none")
+
+    def architecture(self, geometry: Geometry, classes: int) -> Architecture:
+        doubled = (self.first_width << min(level, 20) for level in range(geometry.depth))
+        widths = [min(each, self.last_width) for each in doubled]
+        return Architecture(
+            geometry,
+            features=self.features,
+            widths=widths if self.widths is None else self.widths,
+            outputs=classes,
+            sharing=self.sharing,
+            growth=self.growth,
+            skips=self.skips,
+            block_size=self.block_size,
+            skip_pool=self.skip_pool,
+            skip_merge=self.skip_merge,
+        )
 
 
 def bins_for(rows: int) -> int:
-    """How many levels a column of numbers gets."""
-    return int(np.clip(math.sqrt(rows) / 2, 8, 64))
+    """Return how many levels a column of numbers gets."""
+    return _between(math.sqrt(rows) / 2, 8, 64)
 
 
-def table_settings(schema: TableSchema, rows: int, classes: int, preset: str) -> Settings:
-    width = max(32, 4 * math.ceil(classes / 2))
-    return Settings(
+def candidates(
+    schema: Schema, rows: int, classes: int, preset: str, given: Mapping[str, Any]
+) -> list[Settings]:
+    """Return the settings worth racing, the usual choice first. All keep what the user gave."""
+    one_of("preset", preset, PRESETS)
+    given = dict(given)
+    if isinstance(schema, TableSchema):
+        if wrong := [name for name in ("shift", "flip") if given.get(name)] or (
+            ["patch"] * (given.get("patch", 1) != 1)
+        ):
+            raise ValueError(f"{wrong[0]}= is for images, of shape (n, h, w), and not for tables")
+        options = _for_table(schema, rows, classes, preset)
+    else:
+        options = _for_images(schema, rows, classes, preset)
+        if isinstance(geometry := given.get("geometry"), Geometry):
+            given.setdefault("patch", _patch_under(geometry, schema.image))
+    agreeing = [
+        option
+        for option in options
+        if all(given.get(name, usual) == usual for name, usual in _layout(option).items())
+    ]
+    options = agreeing or options[:1]
+    if given.get("skips") or not isinstance(given.get("widths", 1), Integral):
+        options = options[:1]  # these count levels, of which the others have more
+    if given.get("growth") or given.get("sharing", "none") != "none":
+        options = [option for option in options if option.geometry != "chow-liu"]
+    chosen = [replace(_connected(option, given), **given) for option in options]
+    if isinstance(schema, TableSchema) and "geometry" in given:
+        return chosen[:1]
+    return [option for at, option in enumerate(chosen) if option not in chosen[:at]]
+
+
+def _layout(settings: Settings) -> dict[str, Any]:
+    return {"patch": settings.patch, "sharing": settings.sharing}
+
+
+def _connected(settings: Settings, given: Mapping[str, Any]) -> Settings:
+    """Adapt the defaults to the connections that the user asked for."""
+    if given.get("skip_merge") == "add":
+        width = np.ravel(given.get("widths", given.get("features", settings.first_width)))[0]
+        settings = replace(settings, features=width, first_width=width, last_width=width)
+    if given.get("skip_pool", "product") != "product":  # such a network takes no gaps
+        settings = replace(settings, missing=0.0, shift=0, generative=0.0)
+    return settings
+
+
+def _for_table(schema: TableSchema, rows: int, classes: int, preset: str) -> list[Settings]:
+    columns = len(schema.leaves)
+    width = _between(8 * math.ceil(classes / 4), 32, 256)
+    members = _between(1600 / columns, 1, 6)
+    steps = _between(9 * math.sqrt(rows), 300, 6000)
+    usual = Settings(
         geometry="learned",
-        features=int(np.clip(max(schema.levels), 2, 8 if rows < 3000 else 16)),
+        features=_between(max(schema.levels), 2, 8 if rows < 3000 or columns > 200 else 16),
         first_width=width,
-        last_width=width,
-        members=4,
-        steps=int(np.clip(rows / 8, 400, 1500)),
-        batch_size=128,
-        learning_rate=0.05,
-        weight_decay=0.0,
-        generative=0.1,
+        last_width=max(width, 128 if rows > 30_000 and columns > 64 else 32),
+        members={"quick": 1, "default": members, "accurate": 3 * members}[preset],
+        steps=steps * (2 if preset == "accurate" else 1),
+        batch_size=128 if rows < 50_000 else 256,
+        learning_rate=0.12,
+        weight_decay=float(np.clip(2 / math.sqrt(rows), 0.01, 0.08)),
+        generative=min(0.1, 4 / columns) * min(1, 3000 / rows),
         missing=0.9,
-        whole=0.1,
+        complete=0.15,
     )
+    others = ["chow-liu"] * (4 < columns <= 1000) + ["sequence"] * (
+        not schema.named and columns > 4
+    )
+    return [usual, *(replace(usual, geometry=name) for name in others)]
 
 
-def image_settings(schema: ImageSchema, rows: int, classes: int, preset: str) -> Settings:
-    return Settings(
+def _for_images(schema: ImageSchema, rows: int, classes: int, preset: str) -> list[Settings]:
+    side = max(schema.image)
+    effort = {"quick": 0.25, "default": 1, "accurate": 4}[preset]
+    is_large = preset == "accurate" and rows >= 10_000
+    usual = Settings(
         geometry="square",
-        features=16,
-        first_width=32,
-        last_width=128,
-        members=1,
-        steps=3000,
+        features=24 if side >= 16 else 8,
+        first_width=64 if is_large else 32,
+        last_width=max(256 if is_large else 128 if rows >= 10_000 else 64, min(2 * classes, 512)),
+        members=1 if rows >= 10_000 or preset == "quick" else 4,
+        steps=round(effort * _between(rows / 8, 400, 10_000)),
         batch_size=128,
-        learning_rate=0.05,
-        weight_decay=0.0,
-        generative=0.003,
-        missing=0.95,
-        whole=0.1,
-        patch=2 if max(schema.image) >= 16 else 1,
+        learning_rate=0.1,
+        weight_decay=float(np.clip(2 / math.sqrt(rows), 0.01, 0.05)),
+        generative=0.0002 * max(1, 60_000 / rows),
+        missing=0.99,
+        complete=0.1,
+        patch=max(2, math.ceil(side / 32)) if side >= 16 else 1,
+        shift=int(preset == "accurate"),
     )
+    # Textures and symmetries need the same weights everywhere, and single pixels to compare.
+    shared = replace(
+        usual,
+        features=2 if schema.binary and schema.channels == 1 else 8,
+        first_width=32,
+        last_width=max(32, min(2 * classes, 512)),
+        steps=round(usual.steps * 1.5),
+        batch_size=64,
+        weight_decay=0.0,
+        generative=0.0,
+        missing=0.95,
+        complete=0.5,
+        sharing="full",
+        patch=math.ceil(side / 64),
+        shift=0,
+    )
+    return [usual, shared, replace(shared, geometry="mirror")]
+
+
+def _patch_under(geometry: Geometry, image: tuple[int, ...]) -> int:
+    """Return the side of the patches into which a geometry cuts the image."""
+    for patch in range(1, max(image) + 1):
+        if math.prod(math.ceil(side / patch) for side in image) <= geometry.patch_count:
+            break
+    return patch
+
+
+def _between(value: float, least: int, most: int) -> int:
+    return max(least, min(int(value), most))

@@ -14,12 +14,12 @@ from convac.learning.hiding import Values, hide
 class Augmentation:
     """Shifts and flips images, and hides values.
 
-    A share `whole` of the samples keeps all its values; each of the others loses a share drawn
+    A share `complete` of the samples keeps all its values; each of the others loses a share drawn
     evenly from 0 up to `missing`.
     """
 
     missing: float
-    whole: float
+    complete: float
     shift: int = 0
     flip: bool = False
 
@@ -29,7 +29,7 @@ class Augmentation:
             x[::2] = x[::2, :, ::-1]  # the batch is in a random order
         if self.shift:
             x = _shifted(x, self.shift, random)
-        shares = (random.random(len(x)) - self.whole).clip(min=0) / (1 - self.whole)
+        shares = (random.random(len(x)) - self.complete).clip(min=0) / (1 - self.complete)
         return hide(x, self.missing * shares, random) if self.missing else x
 
 

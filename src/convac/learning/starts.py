@@ -11,12 +11,13 @@ from convac.model.representations import Categorical, Gaussian
 
 _CLUSTERED_VALUES = 2**17
 _ROUNDS = 8
+_SCALE = 0.7
+_OWN = 0.3
+"""The share of each channel that comes from its one sample."""
 
 
 @torch.no_grad()
-def start_gaussians(
-    features: Gaussian, patches: Tensor, scale: float, generator: torch.Generator
-) -> None:
+def start_gaussians(features: Gaussian, patches: Tensor, generator: torch.Generator) -> None:
     """Put the Gaussians at the k-means of (n, N, D) standardised patches."""
     size, count = patches.shape[2], features.layout.features
     points = patches.reshape(-1, size)
@@ -31,7 +32,7 @@ def start_gaussians(
         sizes = torch.bincount(nearest, minlength=count)[:, None]
         centres = centres.index_add(0, nearest, points) / (sizes + 1)
     features.mean.copy_(centres.T + 0.01 * features.mean)
-    features.log_scale.fill_(scale).log_()
+    features.log_scale.fill_(_SCALE).log_()
 
 
 @torch.no_grad()
@@ -56,15 +57,14 @@ def start_tables(features: Categorical, codes: Tensor, ordered: Sequence[int]) -
 
 
 @torch.no_grad()
-def start_mixture(
-    model: ConvAC, x: Tensor, labels: Tensor, own: float, generator: torch.Generator
-) -> None:
+def start_mixture(model: ConvAC, x: Tensor, labels: Tensor, generator: torch.Generator) -> None:
     """Make channel k a naive Bayes model of class k modulo their number, leaning to one sample.
 
-    Higher levels start near the identity, so the network starts as a mixture of such models. A
-    share `own` of each channel comes from its sample.
+    Higher levels start near the identity, so the network starts as a mixture of such models.
     """
     if model.architecture.sharing != "none":
+        # One matrix serves all places. Channels that tell features apart only faintly would stall.
+        model.plan.blocks[0].of(model.weight).mul_(3)
         return
     classes = model.architecture.outputs
     shares = model.leaves(x).exact().slog()[1].softmax(1).float()  # (N, M, n)
@@ -73,12 +73,10 @@ def start_mixture(
     links = (link for level in model.plan.levels for link in level.links if link.source == 0)
     channels = torch.arange(max(model.architecture.widths)) % classes
     samples = torch.multinomial(members.T[channels] + 1e-9, 1, generator=generator)[:, 0]
-    rows = ((1 - own) * means[..., channels] + own * shares[..., samples]).mT + 0.01 / shares.shape[
-        1
-    ]
+    rows = (
+        (1 - _OWN) * means[..., channels] + _OWN * shares[..., samples]
+    ).mT + 0.01 / shares.shape[1]
     for link in links:
         block, index = link.steps[0].weights
         chosen = rows[torch.tensor(link.rows), : block.rows]
-        block.of(model.weight)[torch.tensor(index)] = (
-            chosen if model.weight_kind == "signed" else chosen.log()
-        )
+        block.of(model.weight)[torch.tensor(index)] = chosen.log()
