@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from convac.data.schema_json import from_json
 
 _SAMPLED_VALUES = 2**22
-_OTHER_SCALE = 8
+OTHER_SCALE = 8
 """Pixels this many times the training range beyond it are on another scale."""
 
 
@@ -117,12 +117,12 @@ class ImageSchema:
 
     def _check_scale(self, X: NDArray[Any]) -> None:
         low, high = _extremes(X)
-        reach = _OTHER_SCALE * (self.high - self.low)
+        reach = OTHER_SCALE * (self.high - self.low)
         too_large = reach > 0 and (high > self.high + reach or low < self.low - reach)
         # 0 to 1 for 0 to 255, or 8 bits for 16. A few dark pixels among gaps prove nothing.
         too_small = 0 < high <= self.high / 200 and high < self.dimmest and not np.isnan(X).any()
-        if 0 < high <= 1 < self.dimmest and self.high > _OTHER_SCALE and not too_small:
-            too_small = self.dimmest > _OTHER_SCALE if not self.whole else bool((X % 1 > 0).any())
+        if 0 < high <= 1 < self.dimmest and self.high > OTHER_SCALE and not too_small:
+            too_small = self.dimmest > OTHER_SCALE if not self.whole else bool((X % 1 > 0).any())
         if too_large or too_small:
             raise ValueError(
                 f"the model was trained on pixels from {self.low:g} to {self.high:g}, but these "

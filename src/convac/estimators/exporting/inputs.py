@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from convac.data.schema_categories import Categories
-from convac.data.schema_images import _OTHER_SCALE, ImageSchema
+from convac.data.schema_images import OTHER_SCALE, ImageSchema
 from convac.data.schema_kinds import Column
 from convac.data.schema_numbers import Numbers
 from convac.data.schema_table import TableSchema
@@ -41,9 +41,9 @@ def image_input(schema: ImageSchema, pixel: Numbers | None = None) -> Input:
     """Pixels come on the training images' scale. With `pixel`, the networks read their levels."""
     shape = schema.shape if schema.channel_axis else schema.image
     x = _flat(Graph(NAME, np.float32, shape), shape)
-    reach = _OTHER_SCALE * (schema.high - schema.low) or math.inf
+    reach = OTHER_SCALE * (schema.high - schema.low) or math.inf
     wrong = _is_infinite(x) | (x > schema.high + reach) | (x < schema.low - reach)
-    if schema.whole and schema.dimmest > 1 and schema.high > _OTHER_SCALE:  # 0 to 1 for 0 to 255
+    if schema.whole and schema.dimmest > 1 and schema.high > OTHER_SCALE:  # 0 to 1 for 0 to 255
         wrong |= (x > x.op("Floor")) & ~(x > 1.0).any(1).unsqueeze(1)
     values = (x - schema.offset) * (1 / schema.scale) if pixel is None else _levels(x, [pixel.cuts])
     described = _described(np.float32, shape) | {"range": [schema.low, schema.high]}
