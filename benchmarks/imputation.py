@@ -4,7 +4,8 @@ python benchmarks/imputation.py DATA_FOLDER
 
 A column's error is its RMSE over its standard deviation, or for categories the share that is
 wrong; a table's is the mean over its columns. The peers get standardised numbers and one-hot
-categories, and their largest indicator is their answer.
+categories, and their largest indicator is their answer. IterativeImputer predicts an indicator
+from its siblings, which are missing with it, so it also runs on category codes, rounded.
 """
 
 import argparse
@@ -60,9 +61,20 @@ def by_peer(imputer, X):
     return pd.DataFrame(filled)
 
 
+def on_codes(imputer, X):
+    kinds = X.select_dtypes(exclude="number").astype("category")
+    kinds = {name: cells.cat.remove_unused_categories().cat for name, cells in kinds.items()}
+    codes = X.assign(**{name: each.codes.replace(-1, np.nan) for name, each in kinds.items()})
+    filled = by_peer(imputer, codes)
+    for name, each in kinds.items():
+        filled[name] = each.categories[filled[name].round().clip(0, codes[name].max()).astype(int)]
+    return filled
+
+
 METHODS = {
     "convac": lambda X, seed: convac.ConvACImputer(random_state=seed).fit_transform(X),
     "IterativeImputer": lambda X, seed: by_peer(IterativeImputer(random_state=seed), X),
+    "IterativeImputer, codes": lambda X, seed: on_codes(IterativeImputer(random_state=seed), X),
     "KNNImputer": lambda X, seed: by_peer(KNNImputer(), X),
     "mean and mode": lambda X, seed: by_peer(SimpleImputer(), X),
 }

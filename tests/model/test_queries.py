@@ -143,6 +143,13 @@ def test_continuous_queries_agree_with_integration(representation):
     assert stats.kstest(drawn, lambda at: np.interp(at, grid, cumulative)).pvalue > 1e-3
 
 
+@pytest.mark.parametrize("query", [log_probability, posterior, sample, most_probable])
+@pytest.mark.parametrize("code", [3, -1, 0.5])
+def test_a_category_out_of_range_is_refused(query, code):
+    with pytest.raises(ValueError, match="out of range"):
+        query(network(NETWORKS["plain"][0], levels=3), [[code, NAN, 0, 0]])
+
+
 def test_a_prior_picks_or_weighs_the_outputs():
     model = network(NETWORKS["classes"][0], levels=2)
     scores = model(EVIDENCE).detach()
@@ -162,7 +169,7 @@ def test_results_keep_the_layout_of_their_inputs_however_they_are_chunked(shape,
     x = torch.randn(5, *shape, generator=seeded())
     x[x > 0.5] = NAN
     whole = posterior(model, x).mean
-    monkeypatch.setattr(mixture, "_CHUNK_ELEMENTS", 400)
+    monkeypatch.setattr(mixture, "_CHUNK_ELEMENTS", 50)
     with torch.inference_mode():
         assert torch.allclose(posterior(model, x).mean, whole, atol=1e-5)
         for filled in sample(model, x), most_probable(model, x), whole.float():

@@ -212,4 +212,4 @@ def _start_from_samples(model: ConvAC, features: Categorical, codes: Codes, blur
     for link in (link for level in model.plan.levels for link in level.links if link.source == 0):
         block = link.steps[0].weights.block
         diagonal = torch.arange(block.rows)[:, None] % count == torch.arange(count)
-        block.of(model.weight).exp_().lerp_(diagonal.float(), _DIAGONAL).log_()
+        block.of(model.weight.data).exp_().lerp_(diagonal.float(), _DIAGONAL).log_()

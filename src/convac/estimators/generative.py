@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -22,12 +23,12 @@ from convac.estimators.density_fitting import bins_for, fit_members, sizes_for
 from convac.estimators.grids import Codes, Grid, ImageGrid, TableGrid
 from convac.model.completion import most_probable
 from convac.model.mixture import Mixture
-from convac.model.queries import posterior, sample
+from convac.model.queries import sample
 from convac.structure.checks import one_of, whole
 from convac.structure.geometry import Geometry
 
 METHODS = ("mean", "median", "most-probable", "sample")
-_CHUNK_PROBABILITIES = 2**22
+_CHUNK_VALUES = 2**22
 
 
 class DensityEstimator(Estimator):
@@ -133,7 +134,7 @@ class DensityEstimator(Estimator):
         if method == "most-probable":
             values = self._values(most_probable(self.models_, codes).cpu().numpy(), None)
         else:
-            values = self._summaries(codes, lambda *both: levels.estimate(*both, method))
+            values = self._summaries(codes, partial(levels.estimate, method=method))
         return self.grid_.filled(samples, values)
 
     def draws(self, X: Any, count: int = 5, random_state: Any = None) -> list[Samples]:
@@ -157,30 +158,20 @@ class DensityEstimator(Estimator):
         """Reduce each gap's posterior over its levels to one number; other cells get NaN."""
         result = np.full(codes.shape, np.nan)
         incomplete = np.flatnonzero(np.isnan(codes).any(1))
-        step = max(1, _CHUNK_PROBABILITIES // (codes.shape[1] * max(self.grid_.levels)))
-        for rows in (incomplete[at : at + step] for at in range(0, len(incomplete), step)):
-            probabilities, gaps, part = (
-                self._pooled(codes[rows]),
-                np.isnan(codes[rows]),
-                result[rows],
-            )
+        # Weighing members by how well they explain a row would leave just one, in a wide table.
+        members = [Mixture(model) for model in self.models_]
+        for rows in (incomplete[chunk] for chunk in members[0].chunks(len(incomplete))):
+            patches = members[0].patches.cut(members[0].read(codes[rows]))
+            total = sum(member.marginals(patches).flatten(1, 2).cpu().numpy() for member in members)
+            probabilities = np.asarray(total) / len(members)
+            gaps, part = np.isnan(codes[rows]), result[rows]
             for column, cells in self.grid_.columns:
                 if (own := gaps[:, cells]).any():
-                    part[:, cells][own] = summarise(column, probabilities[:, cells][own])
+                    part[:, cells][own] = summarise(
+                        column, probabilities[:, cells][own].astype(float)
+                    )
             result[rows] = part
         return result
-
-    def _pooled(self, codes: Codes) -> Floats:
-        """Return the mean of the members' posteriors, as (rows, cells, levels).
-
-        Weighing members by how well they explain a row would leave just one, in a wide table.
-        """
-        total = np.zeros((*codes.shape, max(self.grid_.levels)))
-        for model in self.models_:
-            probabilities = posterior(model, codes).probabilities
-            assert probabilities is not None
-            total += probabilities.cpu().numpy()
-        return total / len(self.models_)
 
     def _draw(self, codes: Codes, random: np.random.Generator, blank: bool = False) -> Floats:
         """Draw each row's gaps from a member chosen at random. `blank` rows are all gaps."""
@@ -196,7 +187,7 @@ class DensityEstimator(Estimator):
 
     def _values(self, codes: Codes, random: np.random.Generator | None) -> Floats:
         values = np.empty(codes.shape)
-        step = 1 + _CHUNK_PROBABILITIES // codes.shape[1]
+        step = 1 + _CHUNK_VALUES // codes.shape[1]
         for rows in (slice(at, at + step) for at in range(0, len(codes), step)):
             for column, cells in self.grid_.columns:
                 values[rows, cells] = levels.value_of(

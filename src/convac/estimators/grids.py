@@ -51,7 +51,7 @@ class TableGrid:
         labels = pd.DataFrame(X, copy=False).columns
         chosen = np.atleast_1d(np.array(given, dtype=object))
         if len(chosen) == len(labels) and all(isinstance(b, bool | np.bool_) for b in chosen):
-            chosen = labels[chosen.astype(bool)]
+            chosen = labels.to_numpy()[chosen.astype(bool)]
         found = find_columns([*map(str, chosen)], labels.tolist())
         if -1 in found:
             raise ValueError(f"given names {chosen[found.index(-1)]!r}, which is not a column")
@@ -214,7 +214,7 @@ def _filled(
     if isinstance(cells.dtype, pd.CategoricalDtype):
         cells = cells.cat.add_categories(pd.Index(fills.unique()).difference(cells.cat.categories))
     result = cells.copy()
-    result.iloc[gaps] = fills.astype(cells.dtype).array
+    result.iloc[np.flatnonzero(gaps)] = fills.astype(cells.dtype).array
     return result
 
 

@@ -19,10 +19,10 @@ _FAR = 1e8
 def estimate(column: Column, probabilities: Floats, method: str) -> Floats:
     """Return the mean or median of a number, or a category's likeliest level, from (cells, V)."""
     if not isinstance(column, Numbers):
-        return probabilities.argmax(1).astype(np.float64)
+        return np.asarray(probabilities.argmax(1), np.float64)
     weights = _without_sentinels(column, probabilities)
     if method == "mean":
-        return weights @ np.array(column.means)
+        return np.asarray(weights @ column.means, np.float64)
     below = weights.cumsum(1)
     level = (below < 0.5).sum(1)
     chosen = np.arange(len(level)), level
@@ -32,7 +32,7 @@ def estimate(column: Column, probabilities: Floats, method: str) -> Floats:
 def uncertainty(column: Column, probabilities: Floats) -> Floats:
     """Return a number's standard deviation, or the chance that the likeliest category is wrong."""
     if not isinstance(column, Numbers):
-        doubt: Floats = 1 - probabilities.max(1)
+        doubt: Floats = 1 - probabilities.max(1) / probabilities.sum(1)
         return doubt
     weights, means = _without_sentinels(column, probabilities), np.array(column.means)
     unit = max(np.abs(means).max(), *column.spreads) or 1  # keeps squares finite
@@ -90,7 +90,7 @@ def blur_matrix(column: Column, counts: NDArray[np.int64], bandwidth: float) -> 
     """
     matrix = np.eye(len(counts))
     if isinstance(column, Numbers):
-        mass = counts[: column.levels] + 0.5
+        mass = counts[: column.levels].astype(np.float64) + 0.5
         mass /= mass.sum()
         strides = np.diff(column.means) / (10 * uncertainty(column, mass[None]).item() or 1)
         places = np.r_[0, np.maximum((mass[1:] + mass[:-1]) / 2, strides.clip(max=1)).cumsum()]

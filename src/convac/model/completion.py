@@ -13,7 +13,6 @@ from torch import Tensor
 
 from convac.model.emissions import Continuous, Discrete
 from convac.model.mixture import Mixture, Models, Prior, require_possible
-from convac.model.queries import mix
 from convac.structure.checks import whole
 
 _ROUNDS = 12
@@ -126,7 +125,7 @@ class _Search:
         patches = patches.clone()
         while (unfinished := patches.isnan().flatten(1).any(1)).any():
             part = patches[unfinished]
-            marginals = mix(self.mixture.responsibilities(part), self.tables).flatten(1, 2)
+            marginals = self.mixture.marginals(part, self.tables).flatten(1, 2)
             top, candidate = marginals.max(2)
             doubt = torch.where(part.isnan().flatten(1), -top / marginals.sum(2), math.inf)
             rank = doubt.argsort(dim=1, stable=True).argsort(1)
@@ -141,4 +140,4 @@ class _Search:
     def _values(self, candidate: Tensor, like: Tensor) -> Tensor:
         """Return (batch, N, D) values from (batch, N * D) numbers of candidates."""
         values = self.candidates.flatten(0, 1).gather(1, candidate.T).T
-        return values.unflatten(1, like.shape[1:]).to(like.dtype)
+        return values.reshape(-1, *like.shape[1:]).to(like.dtype)

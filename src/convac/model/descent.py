@@ -41,6 +41,9 @@ class _Choice(torch.autograd.Function):
         return None, *(below.float() for below in ctx.rule(above[0].long()))
 
 
+_through: Callable[..., Tensor] = _Choice.apply
+
+
 @final
 class Descent:
     """The algebra of marked values."""
@@ -87,7 +90,7 @@ class Descent:
                 column = column - channels
             return below
 
-        return Marked(self.scaled.convolve(evidence, weights), _Choice.apply(rule, *markers))
+        return Marked(self.scaled.convolve(evidence, weights), _through(rule, *markers))
 
     def merge(self, summands: Sequence[Marked], weights: Weights) -> Marked:
         evidence, markers = zip(*summands, strict=True)
@@ -98,7 +101,7 @@ class Descent:
             column = self._column(weights, above, torch.stack(logs, -1))
             return [above * (column == position) for position in range(len(evidence))]
 
-        return Marked(self.scaled.merge(evidence, weights), _Choice.apply(rule, *markers))
+        return Marked(self.scaled.merge(evidence, weights), _through(rule, *markers))
 
     def _column(self, weights: Weights, above: Tensor, logs: Tensor) -> Tensor:
         """Draw a column of each chosen row, given (regions, draws, columns) log evidence."""

@@ -10,11 +10,12 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
+from torch.nn import functional
 
-from convac.engine.leaves import Leaves, LogFeatures
+from convac.engine.leaves import Leaves, LogFeatures, Tables
 from convac.engine.parameters import Parameters
 from convac.model.convac import ConvAC
-from convac.model.emissions import Emission, emission_of
+from convac.model.emissions import Discrete, Emission, emission_of
 from convac.structure.checks import whole
 
 Models = ConvAC | Sequence[ConvAC]
@@ -22,7 +23,7 @@ Models = ConvAC | Sequence[ConvAC]
 Prior = int | Tensor | ArrayLike | None
 """One output's number, or a weight for each output. By default the outputs weigh the same."""
 
-_CHUNK_ELEMENTS = 2**23
+_CHUNK_ELEMENTS = 2**21
 _TILE = 64
 
 
@@ -41,11 +42,20 @@ def require_density(model: ConvAC) -> None:
     raise ValueError(f"this network is not a probability density: that needs {need}")
 
 
+@torch.no_grad()
 def log_features(leaves: Leaves) -> Tensor:
     """Return (batch, N, M) logs. The gradient of log h in them is the posterior over features."""
-    with torch.no_grad():
-        logs = leaves.exact().slog()[1].permute(2, 0, 1)
-    return logs.requires_grad_()
+    if not isinstance(leaves, Tables):
+        unit, log_scale = leaves.exact()
+        return log_scale.masked_fill(unit == 0, -math.inf).permute(2, 0, 1).requires_grad_()
+    codes, table, _ = leaves
+    leaves._replace(log_probability=table[..., :1]).exact()  # checks the codes
+    count, size, levels, features = table.shape
+    rows = functional.pad(table, (0, 0, 0, 1)).view(-1, features)  # a gap reads a row of zeros
+    first = torch.arange(count * size, device=table.device).view(count, size) * (levels + 1)
+    index = first + codes.nan_to_num(levels).long()
+    logs = functional.embedding_bag(index.reshape(-1, size), rows, mode="sum")
+    return logs.view(*codes.shape[:2], features).detach().requires_grad_()
 
 
 @final
@@ -83,7 +93,8 @@ class Mixture:
             convolutions = len(architecture.geometry.regions.child) * architecture.block_size
             elements += convolutions * max(architecture.virtual_widths)
             elements += layout.leaves * layout.size * max(layout.features, int(levels))
-        count = max(1, _CHUNK_ELEMENTS // elements)
+        # A large network may take eight times as much, to fill one tile of the fused kernels.
+        count = max(1, _CHUNK_ELEMENTS // elements, min(_TILE, 8 * _CHUNK_ELEMENTS // elements))
         return count - count % _TILE if count > _TILE else count
 
     def chunks(self, count: int) -> Iterator[slice]:
@@ -100,7 +111,7 @@ class Mixture:
         """Lay (batch, N, D, ...) out as inputs of the given shape, which excludes the batch."""
         numbers = torch.arange(math.prod(shape), device=self.device).reshape(1, *shape)
         order = self.patches.cut(numbers).flatten().argsort()
-        return cells.flatten(1, 2)[:, order].unflatten(1, shape)
+        return torch.unflatten(cells.flatten(1, 2)[:, order], 1, tuple(shape))
 
     @torch.no_grad()
     def log_joint(self, patches: Tensor) -> Tensor:
@@ -111,6 +122,8 @@ class Mixture:
         parts = [self.log_joint(part).logsumexp(1) for part in patches.split(self.chunk)]
         return torch.cat(parts)
 
+    @torch.inference_mode(False)
+    @torch.no_grad()
     def responsibilities(self, patches: Tensor) -> list[Tensor]:
         """Return, for each network, the probability that it and each feature made each patch.
 
@@ -121,9 +134,19 @@ class Mixture:
             total = self._log_joint([LogFeatures(part) for part in logs]).logsumexp(1)
             require_possible(total)
             shares = torch.autograd.grad(total.sum(), logs)
-        # The fused kernels work in float32; this restores the sum to float64's precision.
+        # The fused kernels work in float32, and leave each sum a little off one.
         whole_share = torch.stack([share.sum(2, keepdim=True) for share in shares]).sum(0)
         return [share / whole_share for share in shares]
+
+    def marginals(self, patches: Tensor, tables: Sequence[Tensor] | None = None) -> Tensor:
+        """Return the posterior over each missing value's categories, as (batch, N, D, V).
+
+        Or, given each network's (N, D, V, M) densities at V points, the posterior density there.
+        """
+        tables = tables or [each.table for each in self.emissions if isinstance(each, Discrete)]
+        pairs = zip(self.responsibilities(patches), tables, strict=True)
+        parts = (torch.einsum("bnm,ndvm->bndv", share, table.to(share)) for share, table in pairs)
+        return sum(parts, next(parts))
 
     def _log_joint(self, leaves: Sequence[Leaves]) -> Tensor:
         networks = zip(self.models, self.parameters, leaves, strict=True)

@@ -5,7 +5,6 @@ its batch in pieces, so its memory is bounded by that of its inputs and its resu
 """
 
 import math
-from collections.abc import Sequence
 from numbers import Integral
 from typing import NamedTuple
 
@@ -80,13 +79,12 @@ def posterior(model: Models, x: Tensor | ArrayLike, *, prior: Prior = None) -> P
     )
     for rows in mixture.chunks(len(patches)):
         values = patches[rows, ..., None]
-        shares = mixture.responsibilities(patches[rows])
         if table is None:
             centre, variance = _components(mixture)
-            weights = torch.cat(shares, 2)[:, :, None]
+            weights = torch.cat(mixture.responsibilities(patches[rows]), 2)[:, :, None]
         else:
             centre, variance = torch.arange(table.shape[3], device=x.device), mean.new_zeros(())
-            weights = mix(shares, [e.table for e in mixture.emissions if isinstance(e, Discrete)])
+            weights = mixture.marginals(patches[rows]).double()
             table[rows] = weights.where(values.isnan(), values == centre)
         expected = (weights * centre).sum(3, keepdim=True)
         spread = (weights * ((centre - expected).square() + variance)).sum(3, keepdim=True)
@@ -138,12 +136,6 @@ def sample(
             drawn = mixture.emissions[number].draw(features, generator)
             patches[rows] = drawn.to(values.dtype).where(values.isnan(), values)
     return mixture.restore(patches, x.shape[1:])
-
-
-def mix(shares: Sequence[Tensor], tables: Sequence[Tensor]) -> Tensor:
-    """Weigh each network's (N, D, V, M) table by its responsibilities, into (batch, N, D, V)."""
-    parts = (torch.einsum("bnm,ndvm->bndv", *pair) for pair in zip(shares, tables, strict=True))
-    return sum(parts, next(parts))
 
 
 def _components(mixture: Mixture) -> tuple[Tensor, Tensor]:
