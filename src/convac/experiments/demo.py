@@ -2,6 +2,7 @@
 
 import logging
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from sklearn.datasets import load_digits
@@ -10,53 +11,75 @@ from sklearn.model_selection import train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
 
+from convac.data.arrays import Array
 from convac.data.atomic import check_output, replacing
-from convac.data.blobs import TASKS, make_blobs
+from convac.data.blobs import SIDE, TASKS, make_blobs
 from convac.data.masking import mask
 from convac.estimators.classifier import ConvACClassifier
 from convac.estimators.model_file import save
 from convac.experiments import pooling_runs
+from convac.experiments.pooling_ranks import PARTITIONS, task_partition
 from convac.progress import progress
+from convac.report.measures import Curve
 from convac.report.page import write_report
 from convac.report.results import SHARES
 from convac.theory.separation import separation_rank
 
 _BLOBS, _TEST_BLOBS, _STEPS = 15_000, 3000, 1000
-_PARTITIONS = ("checkerboard", "left-right")
 _logger = logging.getLogger(__name__)
+
+
+class Digits(NamedTuple):
+    """A trained classifier, its test data, and its accuracy beside a usual baseline's."""
+
+    classifier: ConvACClassifier
+    images: Array
+    labels: Array
+    accuracies: dict[str, Curve]
 
 
 def run(out: Path) -> None:
     """Print both results, and write a model, its test data and its report into the folder `out`."""
     out.mkdir(parents=True, exist_ok=True)
-    model, data, report = (
-        out / name for name in ("digits.safetensors", "digits-test.npz", "report.html")
-    )
+    model, data, report = out / "digits.safetensors", out / "digits-test.npz", out / "report.html"
     for path in (model, data, report):
         check_output(path)
 
+    classifier, images, labels, accuracies = classify_digits()
+    print(f"\nAccuracy on {len(labels)} test digits, as pixels go missing at random\n")
+    print("  missing", *(f"   {name}" for name in accuracies))
+    for share in SHARES:
+        cells = (f"{curve[share]:{len(name) + 3}.1%}" for name, curve in accuracies.items())
+        print(f"  {share:7.0%}", *cells)
+    print(flush=True)
+    _compare_geometries()
+
+    save(classifier, model)
+    with replacing(data) as scratch:
+        np.savez_compressed(scratch, images=images, labels=labels)
+    write_report(classifier, report, images, labels, title="A classifier of handwritten digits")
+    print(f"\nThe digits model: {model}\nIts test data:    {data}")
+    print(f"Its report:       {report.resolve()}")
+
+
+def classify_digits() -> Digits:
+    """Train with defaults on three quarters of scikit-learn's digits, and test on the rest."""
     digits = load_digits()
-    X, X_test, y, y_test = train_test_split(
+    X, images, y, labels = train_test_split(
         digits.images, digits.target, stratify=digits.target, random_state=0
     )
     _logger.info("Training a classifier on %s handwritten digits.", f"{len(X):,}")
     classifier = ConvACClassifier(random_state=0).fit(X, y)
     peer = make_pipeline(SimpleImputer(), SVC()).fit(X.reshape(len(X), -1), y)
-    print(f"\nAccuracy on {len(y_test)} test digits, as pixels go missing at random\n")
-    print(f"  {'missing':>8}{'ConvAC':>9}{'SVM, gaps filled with the mean':>33}")
-    for share in SHARES:
-        hidden = np.asarray(mask(X_test, share, np.random.default_rng(0)))
-        own, other = classifier.score(hidden, y_test), peer.score(hidden.reshape(-1, 64), y_test)
-        print(f"  {share:8.0%}{own:9.1%}{other:33.1%}", flush=True)
-    print()
-    _compare_geometries()
-
-    save(classifier, model)
-    with replacing(data) as scratch:
-        np.savez_compressed(scratch, images=X_test, labels=y_test)
-    write_report(classifier, report, X_test, y_test, title="A classifier of handwritten digits")
-    print(f"\nThe digits model: {model}\nIts test data:    {data}")
-    print(f"Its report:       {report.resolve()}")
+    hidden = {
+        share: np.reshape(mask(images, share, np.random.default_rng(0)), (len(images), -1))
+        for share in SHARES
+    }
+    accuracies = {
+        name: {share: each.score(flat, labels) for share, flat in hidden.items()}
+        for name, each in {"ConvAC": classifier, "SVM with mean filling": peer}.items()
+    }
+    return Digits(classifier, images, labels, accuracies)
 
 
 def _compare_geometries() -> None:
@@ -71,13 +94,16 @@ def _compare_geometries() -> None:
                 model = pooling_runs.trained(case, training)
                 row.append(f"{pooling_runs.accuracy(model, *test.task(task)):.1%}")
                 show(number * len(TASKS) + len(row))
-            row += [str(separation_rank(model, part)) for part in _PARTITIONS]
-    print("\nThe pooling geometry decides what a network can learn, here of 32 x 32 blobs\n")
-    print(f"  {'':8}{'test accuracy':>24}{'separation rank':>28}")
-    for name, (closed, symmetric, near, far) in {"": [*TASKS, *_PARTITIONS], **rows}.items():
+            row += [str(separation_rank(model, task_partition(task, SIDE))) for task in TASKS]
+    print("\nThe pooling geometry decides what a network can learn about 32 x 32 blobs\n")
+    print(f"  {'':8}{'test accuracy':>24}{'separation rank across':>28}")
+    for name, (closed, symmetric, near, far) in {
+        "": [*TASKS, *PARTITIONS.values()],
+        **rows,
+    }.items():
         print(f"  {name:8}{closed:>12}{symmetric:>12}{near:>15}{far:>13}")
     print(
-        "\n  Closedness is told by neighbouring pixels, which a checkerboard separates;"
-        "\n  symmetry by the left and right halves. Each task needs a high rank across its own.",
+        "\n  Neighbouring pixels tell whether a blob is closed, and its left and right halves"
+        "\n  whether it is symmetric. The ranks say, before training, which geometry will win.",
         flush=True,
     )

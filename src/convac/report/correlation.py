@@ -1,5 +1,7 @@
 """Figures of the correlation that a trained model has learned."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
@@ -26,7 +28,7 @@ def entanglement(
     found = model if isinstance(model, RegionEntanglement) else region_entanglement(model, output)
     shown, values = found.geometry, found.renyi2
     names = column_names(model) if names is None else names
-    scale = {"cmap": "viridis", "norm": Normalize(0, max(values.max(), 1e-3))}
+    scale: dict[str, Any] = {"cmap": "viridis", "norm": Normalize(0, max(values.max(), 1e-3))}
     if suits_dendrogram(shown, names):
         ax, _ = dendrogram(shown, names, ax, 0.9, array=values[:-1], linewidths=4, **scale)
     else:

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -31,6 +32,7 @@ Partitions = Iterable[Part] | Mapping[str, Part] | None
 _SIDES = ListedColormap(["#f6d88f", BLUE])
 _UNCUT = "#88888830"
 _MOST_GROWTH = 4
+_MOST_WRITTEN = 16
 
 
 def partition(
@@ -55,7 +57,11 @@ def partition(
         for region, _ in by_level[level]:
             patches = shown.regions.patches(region)
             colours[patches], regions[patches] = to_rgba(tints.get(level, GREY)), region
+    on_j = ~mask.ravel() & (regions >= 0)
+    colours[on_j] = 0.55 * colours[on_j] + 0.45  # paler, so that the partition shows through
     keys = {"Side I": Patch(color=_SIDES(1)), "Side J": Patch(color=_SIDES(0))}
+    blanks = min(len(levels), len(tints) + 1) - 2  # they keep the cut's keys in the second column
+    keys |= {" " * (1 + blank): Patch(visible=False) for blank in range(blanks)}
     for level, tint in tints.items():
         count = counted(len(by_level[level]), *(("region",) if level else ("patch", "patches")))
         most = max(channels for _, channels in by_level[level])
@@ -68,6 +74,10 @@ def partition(
     panels.show(0, "The partition", to_rgba_array(_SIDES(mask.ravel().astype(int))))
     panels.show(1, "The cut that limits the rank", colours)
     panels.outline(1, regions)
+    if len(rank.cut.regions) <= _MOST_WRITTEN:
+        for region, channels in zip(rank.cut.regions, rank.cut.channels, strict=True):
+            if (patches := np.flatnonzero(regions == region)).size:
+                panels.write(1, patches, f"{channels:,}")
     style.legend_below(panels.ax, keys, 2, 0.4)
     panels.ax.set_title(f"Separation rank {interval(rank)}")
     return panels.ax
@@ -129,11 +139,15 @@ def draw_ranks(
     ax.set(ylim=(len(parts) - 0.5, -0.5), xlabel="Separation rank")
     ax.set_yticks(range(len(parts)), [label(part, 22) for part in parts])
     size = min(24, 0.8 * 72 * style.inches(ax)[1] / len(parts))
-    pictures = {at: masks[part] for at, part in enumerate(parts) if np.ndim(masks.get(part)) == 2}
+    pictures = {
+        at: masks[part] for at, part in enumerate(parts) if np.ndim(masks.get(part, ())) == 2
+    }
     ax.tick_params(axis="y", length=0, pad=size + 10 if pictures else 4)
     for at, mask in pictures.items():
-        picture = OffsetImage(_SIDES(mask.astype(int)), zoom=size / max(mask.shape))
-        place = {"xycoords": ax.get_yaxis_transform(), "boxcoords": "offset points"}
+        picture = OffsetImage(
+            _SIDES(mask.astype(int)), zoom=size / max(mask.shape), interpolation="nearest"
+        )
+        place: dict[str, Any] = {"xycoords": ax.get_yaxis_transform(), "boxcoords": "offset points"}
         ax.add_artist(AnnotationBbox(picture, (0, at), (-size / 2 - 6, 0), frameon=False, **place))
     if len(table) > 1:
         style.legend_below(ax, keys, 3 if max(map(len, keys)) < 16 else 2)
@@ -145,8 +159,8 @@ def dense_gain(
 ) -> Axes:
     """Draw the gain of skips against the weights that they add, beside what widening gives.
 
-    Skips above the line are the cheaper way. `subjects` are networks that differ only in their
-    skips, or results of `dense_gain`. A network without skips is tried at growth 1 to 4.
+    `subjects` are networks that differ only in their skips, or results of `dense_gain`. A network
+    without skips is tried at growth 1 to 4.
     """
     named = by_name(subjects)
     first = architecture_of(next(iter(named.values())))
@@ -170,12 +184,16 @@ def dense_gain(
         (keys[label(name)],) = ax.plot(x, float(gain.lower), linestyle="", zorder=3, **line)
         ax.vlines(x, float(gain.lower), float(gain.upper), line["color"], linewidth=5, alpha=0.45)
         highest = max(highest, gain.upper)
-    factors = [1 + (highest * Fraction(11, 10) - 1) * Fraction(step, 24) for step in range(25)]
-    wider = [gains_.widened(plain, factor) for factor in factors]
-    curve = [(added(each), each.widths[0] / plain.widths[0]) for each in wider]
-    (keys["widening instead"],) = ax.plot(*zip(*curve, strict=True), "--", color=GREY)
+    first_width = plain.widths[0]
+    widths = np.geomspace(first_width + 1, math.ceil(highest * first_width) + 1, 24).round()
+    wider = [gains_.widened(plain, Fraction(int(each), first_width)) for each in np.unique(widths)]
+    curve = [(added(each), each.widths[0] / first_width) for each in wider]
+    (keys["widening instead"],) = ax.plot(*zip(*curve, strict=True), ".--", color=GREY)
     ax.set(xlabel="Weights added", ylabel="Gain: the widening that matches")
-    ax.set_title("Skips above the line beat widening")
+    ax.set_title("Above the line, skips save weights")
+    if min(x for line in keys.values() for x in np.ravel(line.get_xdata())) > 0:
+        ax.set_xscale("log")
+        ax.xaxis.set_minor_formatter("")
     ax.xaxis.set_major_formatter(EngFormatter(sep=""))
     style.legend_below(ax, keys, 3)
     return ax

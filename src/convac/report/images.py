@@ -55,9 +55,7 @@ def completions(
 
 def _schema(model: Subject) -> Any:
     if not hasattr(model, "impute") or not hasattr(getattr(model, "schema_", None), "image"):
-        raise ValueError(
-            f"this figure needs a ConvACDensity or ConvACImputer fitted to images, not {model!r:.50}"
-        )
+        raise ValueError(f"this figure needs a density model fitted to images, not {model!r:.50}")
     return model.schema_
 
 

@@ -1,6 +1,7 @@
 """Figures of how a network is built: its geometry, and its convolutions with their skips."""
 
 import math
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -26,13 +27,15 @@ from convac.report.subjects import Subject, architecture_of, column_names
 from convac.report.trees import Names, dendrogram, regions_at, shown_levels, suits_dendrogram
 from convac.structure.architecture import Architecture
 from convac.structure.geometry import Geometry
+from convac.structure.regions import Indices
 
-_SHADES = LinearSegmentedColormap.from_list("windows", ["#dbeaf5", "#6fa8cf"])
+_SHADES = LinearSegmentedColormap.from_list("windows", ["#e4eef6", "#a3c4dc"])
+_FOLLOWED = "#b23c00"
 _GOLDEN = (5**0.5 - 1) / 2
 """Multiples of it, less their whole parts, give consecutive regions unlike shades."""
 _MOST_TREES = 4
-_MOST_LAYERS = 40
-_LAYER = 0.32
+_MOST_LAYERS = 14
+_LAYER = 0.27
 """The inches that a convolution takes."""
 
 
@@ -47,7 +50,7 @@ def geometry(subject: Subject, *, names: Names = None, ax: Axes | None = None) -
         ax, _ = dendrogram(shown, names, ax, margin=0.9, colors=BLUE)
     else:
         ax = _windows(shown, ax)
-    ax.set_title(f"{label(shown.name.capitalize())} pooling of {sides(shown.shape)}")
+    ax.set_title(f"Geometry: {label(shown.name)}, {sides(shown.shape)}")
     return ax
 
 
@@ -58,19 +61,34 @@ def _windows(shown: Geometry, ax: Axes | None) -> Axes:
     if shown.parts:  # a row to each tree
         views = [(tree, level) for tree in trees for level in range(1, 1 + columns)]
     panels = Panels(ax, shown.shape, len(views), columns, margin=0.75)
-    patch = np.ravel_multi_index([side * 3 // 16 for side in shown.shape], shown.shape)
+    patch = _followed_patch(trees[0])
     for number, (tree, level) in enumerate(views):
         regions, below = (regions_at(tree.regions, each) for each in (level, level - 1))
         colours, followed = _SHADES(regions * _GOLDEN % 1), regions == regions[patch]
         colours[followed] = to_rgba(ORANGE)
-        colours[below == below[patch]] = to_rgba(RED)
+        colours[below == below[patch]] = to_rgba(_FOLLOWED)
         count = counted(len(np.unique(regions)), "region")
         title = f"{tree.name}, level {level}" if shown.parts else f"Level {level}: {count}"
         panels.show(number, title, colours)
         panels.outline(number, np.where(followed, below, regions))
-    keys = {"One region": RED, "is pooled with these": ORANGE, "Other windows": _SHADES(0.5)}
+    keys: dict[str, Any] = {
+        "One region": _FOLLOWED,
+        "is pooled with these": ORANGE,
+        "Other windows": _SHADES(0.5),
+    }
     legend_below(panels.ax, {key: Patch(color=colour) for key, colour in keys.items()}, 3, 0.4)
     return panels.ax
+
+
+def _followed_patch(tree: Geometry) -> int:
+    """Return a patch that is pooled at every level, and if possible off the lines of symmetry."""
+    if tree.is_layered:
+        return int(np.ravel_multi_index([side * 3 // 16 for side in tree.shape], tree.shape))
+    regions = tree.regions
+    region = len(regions) - 1
+    while region >= regions.leaves:  # regions are numbered level by level
+        region = max(child for child, _ in regions.splits(region)[0])
+    return region
 
 
 def architecture(subject: Subject, *, ax: Axes | None = None) -> Axes:
@@ -91,11 +109,11 @@ def architecture(subject: Subject, *, ax: Axes | None = None) -> Axes:
         keys["Skipping past"] = Patch(color=ORANGE)
         keys[f"Skip ({network.skip_merge})"] = Line2D([], [], color=RED)
         legend_below(ax, keys, 3, 0.4)
-    every = math.ceil(len(rows) * 0.16 / inches(ax)[1])
+    every = math.ceil(len(rows) * 0.22 / inches(ax)[1])
     labelled = [*range(0, len(rows) - every, every), len(rows) - 1]
     ax.set_yticks(rows[labelled], [names[at] for at in labelled], fontsize="small")
     for at in labelled:
-        channels = f"  {made[at]:,}" + f" + {carried[at]:,}" * bool(carried[at])
+        channels = f"\u00a0{made[at]:,}" + f" + {carried[at]:,}" * bool(carried[at])
         ax.text(made[at] + carried[at], rows[at], channels, va="center", fontsize="small")
     ax.set_xlim(-0.48 * widest * bool(network.connections), 1.35 * widest)
     ax.set_ylim(rows[-1] + 0.6, -1.6)
@@ -106,10 +124,14 @@ def architecture(subject: Subject, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def _layers(network: Architecture) -> tuple[list[str], np.ndarray, np.ndarray]:
+def _layers(network: Architecture) -> tuple[list[str], Indices, Indices]:
     """Return each layer's name, the channels that it makes, and those that pass it by."""
     plan = network.plan
-    names, made, carried = [f"features of {plan.leaves:,}"], [plan.features], [0]
+    names, made, carried = (
+        ["features"],
+        [plan.features],
+        [0],
+    )
     sizes = [(plan.features,), *(level.channels for level in plan.levels)]
     for level in plan.levels:
         groups = list(sizes[level.links[0].source])
@@ -120,8 +142,8 @@ def _layers(network: Architecture) -> tuple[list[str], np.ndarray, np.ndarray]:
             carried.append(sum(groups[1:]))
             if step.addition:
                 groups = [groups[position] for position in (0, *step.addition.keeps)]
-        names[-1] += f", pool to {len(level.regions):,}"
-    names.append(f"output ({network.convolutions})")
+        names[-1] += ", pool" + f" to {len(level.regions):,}" * network.geometry.is_layered
+    names.append(f"output, number {network.convolutions}")
     return names, np.array([*made, network.outputs]), np.array([*carried, 0])
 
 

@@ -25,7 +25,7 @@ def as_html(shown: object) -> str | None:
     picture = base64.b64encode(as_png(drawing)).decode()
     return (
         f"<pre>{html.escape(str(shown))}</pre>"
-        f'<img src="data:image/png;base64,{picture}" alt="{type(shown).__name__}" width="520">'
+        f'<img src="data:image/png;base64,{picture}" alt="{type(shown).__name__}" width="480">'
     )
 
 

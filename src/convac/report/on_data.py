@@ -9,7 +9,7 @@ import numpy as np
 
 from convac.data.masking import mask
 from convac.data.schema import Samples
-from convac.report import images, measures, results
+from convac.report import filling, images, measures, results
 from convac.report.measures import Predictions
 from convac.report.results import SHARES
 from convac.report.sections import Section, joined, quoted
@@ -21,7 +21,7 @@ _MOST_CLASSIFIED = 20_000
 _MOST_FILLED = 200_000
 """Likewise, the values of the samples that are filled."""
 _MOST_CLASSES = 30
-_GOOD_CALIBRATION = 0.02
+_GOOD_CALIBRATION, _FAIR_CALIBRATION = 0.02, 0.05
 _PATTERNS = {"random": "at random", "rectangle": "in one rectangle"}
 _CAUTION = "These figures are fair only if the model was not trained on this data."
 
@@ -34,7 +34,7 @@ def classifier(model: Subject, X: Any, y: Any, seed: int) -> Iterator[Section]:
 
     rows = measures.chosen_rows(len(truth), _MOST_CLASSIFIED, seed)
     classify = partial(measures.predictions, model, samples[rows], truth[rows], seed=seed)
-    whole = Predictions(*(part[rows] for part in answers))
+    whole = Predictions._make(part[rows] for part in answers)
     patterns = list(_PATTERNS)[: 1 + (samples.ndim > 2)]
     hidden = {
         pattern: {share: classify(share, pattern) if share else whole for share in SHARES}
@@ -67,7 +67,7 @@ def _accuracy(answers: Predictions, classes: Any) -> Section:
     table = [["Class", "Samples", "Correct", "Most often taken for"]]
     for number in hardest[:_MOST_CLASSES]:
         wrong = np.bincount(answers.predicted[(answers.truth == number) & ~answers.correct])
-        other = f"{classes[wrong.argmax()]} ({wrong.max():,}\u00d7)" if len(wrong) else ""
+        other = f"{quoted(classes[wrong.argmax()])} ({wrong.max():,})" if len(wrong) else ""
         share = right[number] / sizes[number]
         table.append([str(classes[number]), f"{sizes[number]:,}", f"{share:.1%}", other])
     return Section("How accurate it is", [f"{finding}."], paragraphs, table=table)
@@ -90,7 +90,13 @@ def _degradation(hidden: dict[str, dict[float, Predictions]], count: int) -> Sec
         paragraphs.append(f"This is measured on {_MOST_CLASSIFIED:,} of the samples.")
     caption = "Accuracy against the share of the values that is hidden."
     figure = partial(results.missing, curves)
-    return Section("As values go missing", [finding], paragraphs, {caption: figure}, _table(curves))
+    return Section(
+        "As values go missing",
+        [finding],
+        paragraphs,
+        figures={caption: figure},
+        table=_table(curves),
+    )
 
 
 def _table(curves: dict[str, measures.Curve]) -> list[list[str]]:
@@ -116,7 +122,8 @@ def _calibration(answers: dict[str, Predictions]) -> Section:
         elif abs(sure - each.accuracy) < error / 2:
             verdict = "is too sure of some answers and not sure enough of others"
         else:
-            verdict = "is too sure of itself" if sure > each.accuracy else "is too cautious"
+            fault = "too sure of itself" if sure > each.accuracy else "too cautious"
+            verdict = f"is a little {fault}" if error <= _FAIR_CALIBRATION else f"is {fault}"
         findings.append(
             f"{opening} {verdict}: it is {sure:.1%} sure on average, and {each.accuracy:.1%} right."
         )
@@ -126,7 +133,7 @@ def _calibration(answers: dict[str, Predictions]) -> Section:
         )
     caption = "Larger marks hold more answers. Bars are 95% intervals."
     figure = partial(results.reliability, answers)
-    return Section("How well calibrated it is", findings[:1], paragraphs, {caption: figure})
+    return Section("How well calibrated it is", findings[:1], paragraphs, figures={caption: figure})
 
 
 def density(model: Subject, X: Any, seed: int) -> Iterator[Section]:
@@ -134,14 +141,18 @@ def density(model: Subject, X: Any, seed: int) -> Iterator[Section]:
     samples = measures.samples_for(model, X)
     most = max(_MOST_FILLED // math.prod(samples.shape[1:]), 16)
     some = samples[measures.chosen_rows(len(samples), most, seed)]
-    yield _filling(model, some, seed)
+    model.schema_.encode(some)  # gives the warnings about this data, once
+    with measures.repeating():
+        filled = _filling(model, some, seed)
+        doubts = filling.calibration(model, some, 0.25, seed)
+    yield filled
 
     sentences = [
-        f"It expects {stated:.1%} of the categories that it fills in to be wrong, and {found:.1%} are."
+        f"It expects {stated:.1%} of the categories it fills in to be wrong, and {found:.1%} are."
         if kind == "categories"
-        else f"Of the {kind} that it fills in, {1 - found:.1%} are within two of its stated standard "
-        f"deviations of the truth; for a normal distribution that would be {1 - stated:.1%}."
-        for kind, (stated, found) in measures.filling_calibration(model, some, 0.25, seed).items()
+        else f"Of the {kind} that it fills in, {1 - found:.1%} are within two of its stated "
+        f"standard deviations of the truth; a normal distribution would give {1 - stated:.1%}."
+        for kind, (stated, found) in doubts.items()
     ]
     if sentences:
         paragraphs = [f"A quarter of the values were hidden. {' '.join(sentences)}"]
@@ -155,18 +166,19 @@ def _filling(model: Subject, samples: Samples, seed: int) -> Section:
         "error is given as a share of what the mean or the commonest value would make, so lower "
         f"is better, and at 100% the model adds nothing. {_CAUTION}"
     ]
-    if curves := measures.filling_errors(model, samples, SHARES[1:], seed):
+    if curves := filling.relative_errors(model, samples, SHARES[1:], seed):
         section.table = _table(curves)
         caption = "The error of the filled values, against that of a constant."
         section.figures[caption] = partial(results.by_share, curves, "Relative error")
-    if halves := [f"{each[0.5]:.0%} for {kind}" for kind, each in curves.items() if 0.5 in each]:
+    if halves := [f"{kind} with {each[0.5]:.0%}" for kind, each in curves.items() if 0.5 in each]:
         section.summary = [
-            f"With half of the values hidden, its error against a constant fill's is {joined(halves)}."
+            f"With half of the values hidden, it fills in {joined(halves)} of the error that a "
+            "constant guess makes."
         ]
         section.paragraphs += section.summary
     if hasattr(model, "score"):
         score = model.score(samples)
-        section.paragraphs.append(f"Their mean log-likelihood is {score:,.2f} nats.")
+        section.paragraphs.append(f"The samples' mean log-likelihood is {score:,.2f} nats.")
     if samples.ndim > 2:
         gaps = mask(samples[:8], 0.4, np.random.default_rng(seed), "rectangle")
         caption = "Images with a rectangle hidden, and how the model completes them."
@@ -179,7 +191,10 @@ def training(model: Subject, seed: int) -> Section | None:
     if not model.history_.step:
         return None
     section = Section("How it was trained")
-    section.paragraphs = [f"Training took {counted(model.history_.step[-1], 'step')}."]
+    section.paragraphs = [
+        f"Training took {counted(model.history_.step[-1], 'step')}. The two losses are measured "
+        "under different conditions, so compare their trends rather than their heights."
+    ]
     section.figures["The loss at each check."] = partial(results.training, model)
     if hasattr(model, "impute") and hasattr(model.schema_, "image"):
         section.figures["New images from the model."] = partial(images.samples, model, seed=seed)

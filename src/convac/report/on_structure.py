@@ -21,9 +21,8 @@ from convac.theory.gain import dense_gain
 from convac.theory.network import network_of
 from convac.theory.rank import Rank, readable
 
-_STRONG, _WEAK = 1 / 2, 1 / 4
-"""Shares of the digits of the highest rank that a partition allows."""
 _NAMED = 3
+_BRANCH, _NEIGHBOURS = "largest branch", "one of each window"
 
 
 def network(subject: Subject) -> Section:
@@ -49,7 +48,7 @@ def network(subject: Subject) -> Section:
         ),
         "The channels of each layer, and any skips.": partial(networks.architecture, subject),
     }
-    return Section("How it is built", [], [*sentences, repr(built)], figures)
+    return Section("How it is built", paragraphs=sentences, code=repr(built), figures=figures)
 
 
 def capacity(subject: Subject, partitions: Partitions, seed: int) -> Section:
@@ -65,36 +64,50 @@ def capacity(subject: Subject, partitions: Partitions, seed: int) -> Section:
         return section
 
     dimensions = network_of(subject).plan.leaf_dimensions
-    most = {name: _highest_rank(dimensions, mask) for name, mask in found.masks.items()}
+    most = {name: _full_rank(dimensions, mask) for name, mask in found.masks.items()}
     verdicts = {name: _verdict(rank, most[name]) for name, rank in found.ranks.items()}
     section.summary[:0] = _findings(found, verdicts)
     section.paragraphs = [
         "Split the input into two sides. The separation rank counts the independent ways in which "
         "the network can tie one side to the other: at 1 it treats them as unrelated. It depends "
         "on the architecture alone, and holds for almost all weights. A rank is called strong here "
-        "if it has half the digits of the highest that any function of the same features could "
-        "have, and weak if it has a quarter or fewer.",
+        "if it has half the digits of the full rank, which is that of an unrestricted tensor over "
+        "the same features, and weak if it has a quarter or fewer.",
         *section.summary,
         *found.invariances[:-1],
     ]
     if (found.shallow_width or 0) > max(found.architecture.virtual_widths):
         width = readable(found.shallow_width or 0)
-        section.paragraphs.append(f"To match it, a shallow network would need {width} channels.")
-    section.table = [["Partition", "Rank", "Highest possible", "Correlation"]] + [
+        section.paragraphs.append(
+            f"To match it, a shallow network would need at least {width} channels."
+        )
+    section.table = [["Partition", "Rank", "Full rank", "Verdict"]] + [
         [name, interval(rank), readable(most[name]), verdicts[name]]
         for name, rank in found.ranks.items()
     ]
-    weakest = min(found.ranks, key=lambda name: math.log(found.ranks[name].upper, most[name] + 1))
-    section.figures = {
-        "Separation ranks. A thick line joins bounds that differ.": partial(
-            expressiveness.ranks, _with_rivals(subject, found)
-        ),
-        f"The most limited partition, {quoted(weakest)}. To raise its rank, widen the coloured "
-        "regions, or pool the two sides together sooner.": partial(
-            expressiveness.partition, subject, found.masks[weakest], rank=found.ranks[weakest]
-        ),
-    }
+    caption = "Separation ranks. A thick line joins bounds that differ."
+    section.figures[caption] = partial(expressiveness.ranks, _with_rivals(subject, found))
+    if (names := column_names(subject)) and partitions is None:
+        section.paragraphs.insert(1, _about_columns(found.masks[_BRANCH], names))
+    elif not names:
+        weakest = min(most, key=lambda name: math.log(found.ranks[name].upper + 1, most[name] + 1))
+        caption = (
+            f"The most limited split, {quoted(weakest)}. All that passes between its sides goes "
+            "through the channels of the regions in colour, which are paler on side J."
+        )
+        mask, rank = found.masks[weakest], found.ranks[weakest]
+        section.figures[caption] = partial(expressiveness.partition, subject, mask, rank=rank)
     return section
+
+
+def _about_columns(branch: Mask, names: list[str]) -> str:
+    inside = [quoted(names[at]) for at in np.flatnonzero(branch)]
+    others = len(inside) - 2 * _NAMED
+    shown = inside if others < 2 else [*inside[: 2 * _NAMED], f"{others:,} more"]
+    return (
+        f"The {quoted(_BRANCH)} of its tree is {joined(shown)}; these meet the other columns "
+        f"last. {quoted(_NEIGHBOURS.capitalize())} parts the columns that are pooled first."
+    )
 
 
 def _partitions(subject: Subject) -> dict[str, Mask] | None:
@@ -106,29 +119,28 @@ def _partitions(subject: Subject) -> dict[str, Mask] | None:
     branches = [regions.patches(child) for child, _ in regions.splits(len(regions) - 1)[0]]
     first = regions.edge_start[: regions.split_start[regions.level_start[2]]]
     parts: dict[str, Any] = {
-        "largest branch": max(branches, key=len),
-        "one of each window": np.unique(regions.child[first]),
+        _BRANCH: max(branches, key=len),
+        _NEIGHBOURS: np.unique(regions.child[first]),
         "random half": "random",
     }
     masks = {name: partition(shown, part) for name, part in parts.items()}
-    return {name: mask for name, mask in masks.items() if not mask.all()}
+    return {name: mask for name, mask in masks.items() if name == _BRANCH or not mask.all()}
 
 
-def _highest_rank(dimensions: Any, mask: Mask) -> int:
+def _full_rank(dimensions: Any, mask: Mask) -> int:
     """Return the rank of a generic tensor: the dimension of the smaller side."""
     tallies = (np.unique_counts(dimensions[side]) for side in (mask.ravel(), ~mask.ravel()))
     return min(math.prod(int(d) ** int(n) for d, n in zip(*each, strict=True)) for each in tallies)
 
 
-def _verdict(rank: Rank, most: int) -> str:
+def _verdict(rank: Rank, full: int) -> str:
     if rank.upper == 1:
         return "none"
-    if math.log(rank.lower, most) >= _STRONG:
-        return "strong"
-    if math.log(rank.upper, most) <= _WEAK:
-        return "weak"
-    is_between = math.log(rank.lower, most) > _WEAK and math.log(rank.upper, most) < _STRONG
-    return "moderate" if is_between else "undecided"
+    verdicts = {
+        "strong" if bound**2 >= full else "weak" if bound**4 <= full else "moderate"
+        for bound in (rank.lower, rank.upper)
+    }
+    return verdicts.pop() if len(verdicts) == 1 else "undecided"
 
 
 def _findings(found: Analysis, verdicts: dict[str, str]) -> list[str]:
@@ -137,14 +149,14 @@ def _findings(found: Analysis, verdicts: dict[str, str]) -> list[str]:
         "moderate": "It can model moderate correlation across",
         "weak": "It cannot model strong correlation across",
         "none": "It cannot model any correlation across",
+        "undecided": "The bounds leave open how much it can model across",
     }
     sentences = []
     for verdict, opening in openings.items():
         if names := [name for name in verdicts if verdicts[name] == verdict]:
             ranks = [found.ranks[name] for name in names]
-            bound = f"at least {readable(min(rank.lower for rank in ranks))}"
-            if verdict in ("weak", "none"):
-                bound = f"at most {readable(max(rank.upper for rank in ranks))}"
+            ends = min(rank.lower for rank in ranks), max(rank.upper for rank in ranks)
+            bound = " to ".join(dict.fromkeys(map(readable, ends)))
             splits = f"the {joined(list(map(quoted, names)))} split{'s' * (len(names) > 1)}"
             sentences.append(f"{opening} {splits}: the rank is {bound}.")
     return sentences
@@ -175,7 +187,7 @@ def skips(subject: Subject, seed: int) -> Section | None:
     )
     caption = "The gain of the skips against the weights that they add."
     figures: dict[str, Drawing] = {caption: partial(expressiveness.dense_gain, gain)}
-    return Section("What its skips buy", [sentence], [sentence], figures)
+    return Section("What its skips buy", [sentence], [sentence], figures=figures)
 
 
 def learned(subject: Subject) -> Section | None:
@@ -189,12 +201,14 @@ def learned(subject: Subject) -> Section | None:
         section.paragraphs = [f"This is not measured here: {refusal}."]
         return section
     classes = getattr(subject, "classes_", None)
-    whose = "its first output" if classes is None else f"its score for class {quoted(classes[0])}"
-    highest, level = found.renyi2.max(), found.geometry.regions.level[found.renyi2.argmax()]
+    whose = "" if architecture_of(subject).outputs == 1 else ", here in its first output"
+    whose = whose if classes is None else f", here in its score for class {quoted(classes[0])}"
+    top = found.renyi2.argmax()
     section.paragraphs = [
-        f"Entanglement measures how strongly the trained weights tie one region to all the rest, "
-        f"here in {whose}. At 0 the region is independent. The highest is {highest:.2f} nats, at "
-        f"level {level}, as from {math.exp(highest):.1f} equally strong terms."
+        f"Entanglement measures how strongly the trained weights tie one region to all the rest"
+        f"{whose}. At 0 the region is independent. The highest, at level "
+        f"{found.geometry.regions.level[top]}, is {found.renyi2[top]:.2g} nats: on a scale from 0 "
+        f"to 1, the nearest function without that tie is {found.distance[top]:.2g} away."
     ]
     if (names := column_names(subject)) and len(names) >= 2 * _NAMED:
         order = [quoted(names[at]) for at in np.argsort(-found.renyi2[: len(names)], kind="stable")]

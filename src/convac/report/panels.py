@@ -70,12 +70,25 @@ class Panels:
         for axis, along in ((0, (1, 0)), (1, (0, 1))):
             starts = np.argwhere(np.diff(picture, axis=axis))[:, ::-1] + along[::-1]
             lines.append(np.stack([starts, starts + along], axis=1))
-        scale = 1 / self.columns, self.height / self.rows
-        segments = np.concatenate(lines) * scale + self._corner(number)
-        width = min(1, 10 * self.side / self.columns)
+        segments = np.concatenate(lines) * self._cell + self._corner(number)
+        width = min(1.2, 7 * self.side / self.columns)
         self.ax.add_collection(
             LineCollection(list(segments), colors="white", linewidths=width, rasterized=True)
         )
+
+    def write(self, number: int, patches: NDArray[np.int64], text: str) -> None:
+        """Write in the middle of some patches, if they fill a rectangle that has room."""
+        chosen = np.bincount(patches, minlength=math.prod(self.shape))
+        cells = np.argwhere(flat_picture(chosen, self.shape, 0))[:, ::-1]
+        spans = np.ptp(cells, axis=0) + 1
+        if spans.prod() == len(cells) and min(spans * self._cell * self.side) > _TITLE:
+            x, y = (cells.mean(axis=0) + 0.5) * self._cell + self._corner(number)
+            card = {"boxstyle": "round,pad=0.2", "facecolor": "white", "linewidth": 0}
+            self.ax.text(x, y, text, ha="center", va="center", color="black", size=8, bbox=card)
+
+    @property
+    def _cell(self) -> NDArray[np.float64]:
+        return np.array([1 / self.columns, self.height / self.rows])
 
     def _corner(self, number: int) -> tuple[float, float]:
         row, column = divmod(number, self.across)

@@ -18,7 +18,7 @@ SHARES = (0.0, 0.1, 0.25, 0.5, 0.75, 0.9)
 
 def training(model: Subject, *, ax: Axes | None = None) -> Axes:
     """Draw the loss of a fitted estimator, or a `History`, on training and held-out samples."""
-    history = getattr(model, "history_", model)
+    history: Any = getattr(model, "history_", model)
     if not getattr(history, "step", None):
         raise ValueError(f"training curves need a fitted estimator or a History, not {model!r:.50}")
     ax = canvas(ax, 3.0)
@@ -27,8 +27,12 @@ def training(model: Subject, *, ax: Axes | None = None) -> Axes:
         if loss:
             ax.plot(history.step[: len(loss)], loss, label=name, markersize=4, **series(number))
     ax.set(xlabel="Step", ylabel="Loss", title="Training", xlim=(0, None))
-    if accuracy := history.validation_accuracy:
-        ax.set_title(f"Training: held-out accuracy {accuracy[0]:.1%} to {accuracy[-1]:.1%}")
+    if history.validation_loss:
+        best = int(np.argmin(history.validation_loss))
+        accuracy = "".join(
+            f" ({each:.1%} right)" for each in history.validation_accuracy[best:][:1]
+        )
+        ax.axvline(history.step[best], color=GREY, linestyle=":", label=f"best held out{accuracy}")
     ax.legend(frameon=False, fontsize="small")
     return ax
 
@@ -98,7 +102,7 @@ def reliability(answers: Mapping[str, "Predictions"], ax: Axes | None) -> Axes:
     for number, (name, each) in enumerate(answers.items()):
         count, said, right, _ = each.bins()
         x, line, sizes = said / count, series(number), 10 + 110 * count / count.sum()
-        ax.vlines(x, *wilson(right, count), line["color"], alpha=0.35)
+        ax.vlines(x, *wilson(right, count), line["color"], alpha=0.5)
         ax.scatter(x, right / count, sizes, clip_on=False, zorder=3, **line)
         (keys[name],) = ax.plot([], [], linestyle="", **line)
         least = min(least, x.min())

@@ -16,6 +16,7 @@ class Section:
     summary: list[str] = field(default_factory=list)
     """Its main findings, which open the report."""
     paragraphs: list[str] = field(default_factory=list)
+    code: str = ""
     figures: dict[str, Drawing] = field(default_factory=dict)
     """By caption."""
     table: list[list[str]] = field(default_factory=list)

@@ -17,7 +17,7 @@ BLUE, ORANGE, GREEN, RED, PINK, SKY, GREY = COLOURS = (
 )
 """Okabe and Ito's colours, which stay apart under each common kind of colour blindness."""
 _MARKERS = "osD^vPX*"
-WIDTH = 5.2
+WIDTH = 4.8
 """In inches: text stays readable when a figure shrinks to the width of a phone."""
 
 
@@ -26,7 +26,8 @@ class Sheet(Figure):
     """A figure for one plot, which sets its height."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options | {"layout": "constrained"})
+        options["layout"] = "constrained"
+        super().__init__(*arguments, **options)
 
 
 def canvas(ax: Axes | None, height: float = 3.4) -> Axes:
@@ -69,7 +70,7 @@ def label(text: object, most: int = 28) -> str:
     return shown.replace("$", r"\$")
 
 
-def legend_below(ax: Axes, entries: dict[str, Any], columns: int = 2, drop: float = 3.0) -> None:
+def legend_below(ax: Axes, entries: dict[str, Any], columns: int = 2, drop: float = 3.5) -> None:
     """Put a legend of labels and artists under the axes, `drop` lines of text down."""
     ax.legend(
         list(entries.values()),

@@ -25,7 +25,7 @@ def shown_levels(depth: int, first: int = 1) -> list[int]:
     """Return the levels to draw. Of a deep tree, more from near the leaves, where it changes most.
 
     >>> shown_levels(5), shown_levels(100)
-    ([1, 2, 3, 4, 5], [1, 3, 6, 16, 40, 100])
+    ([1, 2, 3, 4, 5], [1, 3, 7, 17, 41, 100])
     """
     levels = [first]
     while levels[-1] < depth:
