@@ -12,6 +12,8 @@ import pytest
 
 import convac
 from convac.data import tables
+from convac.learning import training
+from convac.learning.checkpoint import Checkpoint
 
 QUICK = ("--steps", 30, "--set", "members=1")
 
@@ -264,6 +266,24 @@ def test_an_interrupted_or_failed_command_leaves_earlier_files(run, files, tmp_p
     assert run("fit", files.data, "--target", "kind", "-o", earlier).code == 130
     assert earlier.read_text() == "earlier"
     assert sorted(tmp_path.iterdir()) == [cut, earlier]
+
+
+def test_an_interrupted_fit_resumes_from_its_checkpoint(run, files, tmp_path, monkeypatch):
+    save, saves = Checkpoint.save, []
+
+    def save_until_interrupted(*arguments):
+        saves.append(save(*arguments))
+        if len(saves) == 2:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(training, "SECONDS_BETWEEN_CHECKPOINTS", 0)
+    monkeypatch.setattr(Checkpoint, "save", save_until_interrupted)
+    model, state = tmp_path / "model", tmp_path / "state"
+    arguments = "fit", files.data, "--target", "kind", "-o", model, "--checkpoint", state, *QUICK
+    assert (run(*arguments).code, state.exists(), model.exists()) == (130, True, False)
+    assert "Resuming" in run(*arguments).err
+    assert run("predict", model, files.data) == run("predict", files.model, files.data)
+    assert not state.exists()
 
 
 def test_under_torchrun_only_the_first_process_writes(run, files, monkeypatch):

@@ -19,6 +19,7 @@ from convac.data.arrays import CHUNK_VALUES, Array
 from convac.data.model_inputs import Batch, Input, Request, sample_shape
 from convac.data.reading import listed
 from convac.data.schema import Schema
+from convac.data.schema_categories import Unread
 from convac.data.schema_images import ImageSchema
 from convac.data.schema_numbers import Numbers
 from convac.data.table_output import as_text, write_table
@@ -72,6 +73,8 @@ def sample_file(model: Fitted, count: int, output: Path | None, seed: int) -> No
         pa.table({name: _rounded(cells, decimals.get(name)) for name, cells in frame.items()})
         for frame in drawn
     )
+    if empty := [each.name for each in schema.columns if isinstance(each, Unread)]:
+        _log.info(f"Left empty, since their values are not modelled: {listed(empty)}.")
     write_table(output, tables)
 
 
@@ -119,14 +122,15 @@ def _completed_rows(
     for batch, values in filled:
         assert batch.chunk is not None
         names, columns = list(table.header or table.names), list(batch.chunk.columns)
-        given, complete = as_frame(batch.X), as_frame(values)
-        for name, found in opened.columns.items():
-            gaps = given[name].isna().to_numpy()
-            known = gaps & complete[name].notna().to_numpy() if gaps.any() else gaps
-            done, left[name] = done + known.sum(), left[name] + (gaps & ~known).sum()
+        complete = as_frame(values)
+        still = complete.isna().to_numpy().T
+        closed = as_frame(batch.X).isna().to_numpy().T & ~still
+        done += closed.sum()
+        left.update(dict(zip(opened.columns, still.sum(axis=1).tolist(), strict=True)))
+        for (name, found), known in zip(opened.columns.items(), closed, strict=True):
             if found is None:
                 names.append(name)
-                columns.append(pa.nulls(len(gaps), pa.large_string()))
+                columns.append(pa.nulls(len(known), pa.large_string()))
             if known.any():
                 place = -1 if found is None else table.places[found]
                 fills = _rounded(complete[name][known], decimals.get(name))
