@@ -122,9 +122,9 @@ def test_a_mirror_window_is_drawn_at_its_four_reflections():
 
 def test_bars_are_the_virtual_widths_and_arcs_the_skips():
     ax = plot.architecture(SMALL, ax=sheet())
-    ends = [bar.get_x() + bar.get_width() for bar in ax.containers[1]]
-    assert ends == [2, 5, 6, 6, 1]
-    arcs = [tuple(arc[[0, -1], 1].round()) for arc in ax.collections[0].get_segments()]
+    _, carried, skips = ax.collections
+    assert [bar.vertices[:, 0].max() for bar in carried.get_paths()] == [2, 5, 6, 6, 1]
+    arcs = [tuple(arc[[0, -1], 1].round()) for arc in skips.get_segments()]
     assert arcs == [(-1, 1), (0, 2), (1, 3)]
 
 

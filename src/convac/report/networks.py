@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection
+from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.colors import LinearSegmentedColormap, to_rgba
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
@@ -101,10 +101,10 @@ def architecture(subject: Subject, *, ax: Axes | None = None) -> Axes:
     rows = np.arange(len(names)) - 1
     ax = canvas(ax, min(len(rows), _MOST_LAYERS) * _LAYER + 1.3)
     widest = max(made + carried)
-    ax.barh(rows, made, 0.7, color=[GREY, *[BLUE] * network.convolutions, GREY])
+    _bars(ax, rows, 0 * made, made, [GREY, *[BLUE] * network.convolutions, GREY])
     keys: dict[str, Patch | Line2D] = {"Made here": Patch(color=BLUE)}
     if network.connections:
-        ax.barh(rows, carried, 0.7, left=made, color=ORANGE)
+        _bars(ax, rows, made, made + carried, [ORANGE])
         _arcs(ax, network, 0.45 * widest)
         keys["Skipping past"] = Patch(color=ORANGE)
         keys[f"Skip ({network.skip_merge})"] = Line2D([], [], color=RED)
@@ -145,6 +145,12 @@ def _layers(network: Architecture) -> tuple[list[str], Indices, Indices]:
         names[-1] += ", pool" + f" to {len(level.regions):,}" * network.geometry.is_layered
     names.append(f"output, number {network.convolutions}")
     return names, np.array([*made, network.outputs]), np.array([*carried, 0])
+
+
+def _bars(ax: Axes, rows: Indices, left: Indices, right: Indices, colours: list[str]) -> None:
+    """Draw one collection: `barh` makes an artist of each bar, which takes seconds for a chain."""
+    x, y = np.stack([left, right, right, left], axis=1), rows[:, None] + [-0.35, -0.35, 0.35, 0.35]
+    ax.add_collection(PolyCollection(list(np.stack([x, y], axis=2)), facecolors=colours))
 
 
 def _arcs(ax: Axes, network: Architecture, reach: float) -> None:

@@ -111,7 +111,7 @@ class Level(NamedTuple):
     """The size of each group in the result."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Plan:
     """What `walk` runs. `levels[l]` makes level `l + 1`; level 0 is the leaves, in patch order."""
 
@@ -153,3 +153,7 @@ class Plan:
     def shares_weights(self) -> bool:
         """Whether some matrix serves several convolutions."""
         return self.multiply_adds > sum(b.size for b in self.blocks if b.role != "merge")
+
+    def __repr__(self) -> str:
+        sizes = f"{self.leaves:,} leaves, {len(self.levels):,} levels"
+        return f"Plan({sizes}, {self.weight_count:,} weights in {len(self.blocks):,} blocks)"

@@ -20,7 +20,7 @@ def starts(sizes: ArrayLike) -> Indices:
     return np.concatenate([[0], np.cumsum(sizes)]).astype(np.int64)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Regions:
     """Regions numbered level by level: the leaves in patch order first, the root last.
 
@@ -58,6 +58,9 @@ class Regions:
             child=np.argsort(order)[edges[:, 0]],
             place=edges[:, 1].copy(),
         )
+
+    def __repr__(self) -> str:
+        return f"Regions({len(self):,} over {self.leaves:,} patches, depth {self.depth:,})"
 
     def __len__(self) -> int:
         return int(self.level_start[-1])

@@ -2,13 +2,14 @@
 
 import functools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, final
 
 import numpy as np
 
+from convac.progress import progress
 from convac.structure.architecture import Architecture
 from convac.structure.checks import grid_shape, whole
 from convac.structure.drawn import Drawn
@@ -126,8 +127,11 @@ def advise(
     least = min(kind.plan.weight_count for kind in kinds)
     if budget < least:
         raise ValueError(f"a budget of {budget:,} is too small: the least network has {least:,}")
-    judge = _Judge(masks.values())
-    found = _search([kind for kind in kinds if kind.plan.weight_count <= budget], budget, judge)
+    kinds = [kind for kind in kinds if kind.plan.weight_count <= budget]
+    moves = _QUERIES // (len(masks) + 2)
+    with progress("Searching widths", len(kinds) * (len(_DECAYS) + 2) + 2 * moves) as show:
+        judge = _Judge(masks.values(), show)
+        found = _search(kinds, budget, judge, moves)
     found.sort(key=lambda each: (judge.score(each), -each.plan.weight_count), reverse=True)
 
     candidates = [
@@ -147,13 +151,14 @@ def advise(
 class _Judge:
     """Scores architectures against the highest rank that some others reach on each partition."""
 
-    def __init__(self, masks: Iterable[Mask]) -> None:
-        self.masks = list(masks)
+    def __init__(self, masks: Iterable[Mask], show: Callable[[float], None]) -> None:
+        self.masks, self.show = list(masks), show
         self.peaks = [1] * len(self.masks)
         self.ranks = functools.cache(self._ranks)
 
     def _ranks(self, network: Architecture) -> list[int]:
         """Return only the lower bounds, which take a quarter of the time of whole ranks."""
+        self.show(self.ranks.cache_info().currsize)
         return [max_flow(find_subtrees(network_of(network), mask)) for mask in self.masks]
 
     def calibrate(self, networks: Sequence[Architecture]) -> None:
@@ -168,7 +173,9 @@ class _Judge:
         return self.shares(self.ranks(network))
 
 
-def _search(kinds: list[Architecture], budget: int, judge: _Judge) -> list[Architecture]:
+def _search(
+    kinds: list[Architecture], budget: int, judge: _Judge, moves: int
+) -> list[Architecture]:
     """Return good widths for each kind of network, with equal effort for dense and standard."""
     tried = [
         [filled(kind, _profile(kind.geometry.depth, decay), budget) for decay in _DECAYS]
@@ -181,7 +188,6 @@ def _search(kinds: list[Architecture], budget: int, judge: _Judge) -> list[Archi
         sides = ([each for each in found if bool(each.growth) == dense] for dense in (False, True))
         return [max(side, key=judge.score) for side in sides if side]
 
-    moves = _QUERIES // (len(judge.masks) + 2)
     for leader in leaders():
         widths = improved(leader, budget, judge.score, moves).widths
         for number, kind in enumerate(kinds):

@@ -7,6 +7,7 @@ from typing import Any, final
 
 import numpy as np
 
+from convac.progress import progress
 from convac.structure.architecture import Architecture
 from convac.structure.drawn import Drawn
 from convac.structure.partition import NAMES, Mask, Part, partition
@@ -112,10 +113,11 @@ def analyze(
         require_products(architecture, "the separation rank", average_skips=True)
     except ValueError as refusal:
         return Analysis(architecture, masks, {}, invariances(network), str(refusal))
-    ranks = {
-        name: separation_rank(subject, mask, effort=effort, seed=seed)
-        for name, mask in masks.items()
-    }
+    ranks = {}
+    with progress("Bounding ranks", len(masks)) as show:
+        for name, mask in masks.items():
+            ranks[name] = separation_rank(subject, mask, effort=effort, seed=seed)
+            show(len(ranks))
     return Analysis(architecture, masks, ranks, invariances(network))
 
 

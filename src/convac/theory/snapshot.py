@@ -11,7 +11,7 @@ from convac.structure.architecture import Architecture
 from convac.structure.plan import Plan
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Snapshot:
     """A copy of a model's weights, in float64."""
 
@@ -26,6 +26,9 @@ class Snapshot:
     """Computes the features' inner products, as (N, M, M); a ValueError if they have none."""
     repeats_features: bool = False
     """Whether feature m of a leaf of dimension d is always its feature m mod d, as in one-hot."""
+
+    def __repr__(self) -> str:
+        return f"Snapshot({self.architecture!r})"
 
 
 @runtime_checkable

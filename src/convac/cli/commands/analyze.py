@@ -7,25 +7,15 @@ from typing import Annotated, Any
 import typer
 
 from convac.cli import options
+from convac.cli.groups import describes_architecture
 
 
+@describes_architecture
 def analyze(
     model: Annotated[
         Path | None,
         typer.Argument(metavar="[MODEL]", help="A saved model, in place of the options."),
     ] = None,
-    shape: options.ShapeOption = None,
-    geometry: options.GeometryOption = None,
-    window: options.WindowOption = None,
-    features: options.FeaturesOption = None,
-    width: options.WidthOption = None,
-    outputs: options.OutputsOption = None,
-    sharing: options.SharingOption = None,
-    growth: options.GrowthOption = None,
-    skip: options.SkipOption = None,
-    block_size: options.BlockSizeOption = None,
-    skip_pool: options.SkipPoolOption = None,
-    skip_merge: options.SkipMergeOption = None,
     partition: options.PartitionOption = None,
     effort: Annotated[
         float,
@@ -33,6 +23,8 @@ def analyze(
     ] = 1.0,
     seed: Annotated[int, typer.Option(min=0, help="For random tests and partitions.")] = 0,
     as_json: options.JsonOption = False,
+    *,
+    described: dict[str, Any],
 ) -> None:
     """Print the parameters, operations, separation ranks and invariances of a network.
 
@@ -47,20 +39,6 @@ def analyze(
     import convac
     from convac.theory import analysis
 
-    described: dict[str, Any] = {
-        "shape": shape,
-        "geometry": geometry,
-        "window": window,
-        "features": features,
-        "width": width,
-        "outputs": outputs,
-        "sharing": sharing,
-        "growth": growth,
-        "skip": skip,
-        "block_size": block_size,
-        "skip_pool": skip_pool,
-        "skip_merge": skip_merge,
-    }
     if model is not None:
         options.refuse_beside_model(**described)
     parts = {text: options.parse_partition(text) for text in partition} if partition else None
