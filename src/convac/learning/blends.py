@@ -20,6 +20,7 @@ from torch import Tensor, nn
 
 from convac.engine.engine import Engine
 from convac.engine.parameters import Parameters
+from convac.learning.distributed import agreed
 from convac.learning.history import History
 from convac.learning.losses import HybridLoss, Loss
 from convac.learning.recipe import Recipe
@@ -128,7 +129,7 @@ def _share(recipe: Recipe, steps: float, runs: int | None = None) -> Recipe:
 @torch.no_grad()
 def _loss_of(model: ConvAC, x: NDArray[Any], y: NDArray[Any], loss: Loss) -> float:
     labels = torch.from_numpy(y.astype(np.int64)).to(model.weight.device)
-    return float(loss(model(x), labels, torch.ones_like(labels)))
+    return agreed(float(loss(model(x), labels, torch.ones_like(labels))))
 
 
 def _tree_model(model: ConvAC, hybrid: Hybrid) -> ConvAC:
