@@ -79,3 +79,9 @@ def test_options_load_no_torch():
     code += "app(['analyze', '--shape', '8x8', '--growth', '1'], standalone_mode=False); "
     code += "sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0
+
+
+def test_each_geometry_given_is_analysed():
+    options = "--shape 4x4 --geometry square --geometry mirror --partition left-right --json"
+    lines = run(*options.split()).splitlines()
+    assert [json.loads(line)["ranks"]["left-right"]["lower"] for line in lines] == [16, 2**8]

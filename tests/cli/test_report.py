@@ -52,6 +52,7 @@ def test_options_describe_the_architecture_and_its_partitions(run, tmp_path):
         ("{model} --target y -o r.html", "describe DATA"),
         ("{model} x.npy -o r.html", "has no labels"),
         ("absent.safetensors -o r.html", "absent.safetensors"),
+        ("--geometry square --geometry mirror -o r.html", "one --geometry"),
         ("-o absent/r.html", "no folder"),
     ],
 )

@@ -40,7 +40,7 @@ describes_architecture = option_group(
     "described",
     {
         "shape": options.ShapeOption,
-        "geometry": options.GeometryOption,
+        "geometry": options.GeometriesOption,
         "window": options.WindowOption,
         "features": options.FeaturesOption,
         "width": options.WidthOption,
@@ -54,4 +54,4 @@ describes_architecture = option_group(
     },
     dict,
 )
-"""Passes `described`, the arguments of `options.build_architecture`."""
+"""Passes `described`, the arguments of `options.build_architectures`."""

@@ -22,15 +22,14 @@ def _option(name: str, metavar: str, description: str) -> Any:
 ShapeOption = Annotated[
     str | None, _option("--shape", "HxW", "The grid of patches, such as 32x32 or 1024.")
 ]
-GeometryOption = Annotated[
-    str | None,
-    _option(
-        "--geometry",
-        "NAME",
-        "square, mirror, dilated, shallow, sequence, chain or random; a blend such as "
-        "square+mirror; or a tree of patch numbers such as [[0,3],[1,2]], or a JSON file of one.",
-    ),
-]
+_GEOMETRY = _option(
+    "--geometry",
+    "NAME",
+    "square, mirror, dilated, shallow, sequence, chain or random; a blend such as "
+    "square+mirror; or a tree of patch numbers such as [[0,3],[1,2]], or a JSON file of one.",
+)
+GeometryOption = Annotated[str | None, _GEOMETRY]
+GeometriesOption = Annotated[list[str] | None, _GEOMETRY]
 WindowOption = Annotated[
     int | None, _option("--window", "SIZE", "The window of the sequence or random geometry.")
 ]
@@ -130,22 +129,24 @@ def parse_partition(text: str) -> str | list[int]:
     return patches
 
 
-def build_architecture(
+def build_architectures(
     shape: str | None = None,
-    geometry: str | None = None,
+    geometry: list[str] | None = None,
     window: int | None = None,
     width: str | None = None,
     skip: list[str] | None = None,
     **plain: Any,
-) -> "Architecture":
-    """Build what the options describe; `plain` are `Architecture`'s arguments of the same name."""
+) -> list["Architecture"]:
+    """Build one for each geometry; `plain` are `Architecture`'s arguments of the same name."""
     from convac.structure.architecture import Architecture
 
     sides = None if shape is None else parse_shape(shape)
     plain |= {"widths": None if width is None else parse_widths(width)}
     given = {name: value for name, value in plain.items() if value is not None}
-    pooling = parse_geometry(geometry or "square", sides, window)
-    return Architecture(pooling, skips=parse_skips(skip or []), **given)
+    return [
+        Architecture(parse_geometry(text, sides, window), skips=parse_skips(skip or []), **given)
+        for text in geometry or ["square"]
+    ]
 
 
 def refuse_beside_model(**options: Any) -> None:

@@ -134,8 +134,9 @@ def draw_ranks(
     ax.set_xscale("function", functions=(np.arcsinh, np.sinh))
     exact = all(rank.exact for row in table.values() for rank in row.values())
     ax.set_xlim(0, math.sinh(math.asinh(highest) * (1.25 if exact else 1.55)))
-    ticks = [0, *(10**power for power in range(8) if 10**power <= 2 * highest)]
-    ax.set_xticks(ticks, [f"1e{tick}" if tick > 1 else 10**tick for tick in ticks])
+    digits = (0, 1, 3, 10, 30) if highest < 30 else (0, *(10**power for power in range(8)))
+    ticks = [tick for tick in digits if tick <= 2 * highest][:: 1 + (highest > 5000)]
+    ax.set_xticks(ticks, [f"1e{tick}" if tick > 3 else f"{10**tick:,}" for tick in ticks])
     ax.set(ylim=(len(parts) - 0.5, -0.5), xlabel="Separation rank")
     ax.set_yticks(range(len(parts)), [label(part, 22) for part in parts])
     size = min(24, 0.8 * 72 * style.inches(ax)[1] / len(parts))

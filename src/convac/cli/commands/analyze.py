@@ -29,11 +29,13 @@ def analyze(
     """Print the parameters, operations, separation ranks and invariances of a network.
 
     The defaults are 32x32 patches, square pooling, 2 features, width 16, and every named partition.
+    Repeat --geometry to compare several; --json then gives a line to each.
 
     \b
     Examples:
       convac analyze --shape 32x32 --geometry mirror --width 16 --sharing full
       convac analyze --shape 16 --growth 1 --partition 0,3,8-11 --json
+      convac analyze --geometry square --geometry mirror --partition mask.png
       convac analyze model.safetensors
     """
     import convac
@@ -42,6 +44,8 @@ def analyze(
     if model is not None:
         options.refuse_beside_model(**described)
     parts = {text: options.parse_partition(text) for text in partition} if partition else None
-    subject = options.build_architecture(**described) if model is None else convac.load(model)
-    found = analysis.analyze(subject, parts, effort=effort, seed=seed)
-    print(json.dumps(found.to_dict()) if as_json else found)
+    subjects: list[Any]
+    subjects = options.build_architectures(**described) if model is None else [convac.load(model)]
+    found = [analysis.analyze(each, parts, effort=effort, seed=seed) for each in subjects]
+    texts = (json.dumps(each.to_dict()) if as_json else str(each) for each in found)
+    print(*texts, sep="\n" if as_json else "\n\n\n")

@@ -50,7 +50,9 @@ def report(
     subject: Any
     X = y = None
     if model is None:
-        subject = options.build_architecture(**described)
+        subject, *others = options.build_architectures(**described)
+        if others:
+            raise ValueError("A report is on one --geometry. `convac analyze` compares several.")
     else:
         options.refuse_beside_model(**described)
         title = f"Report on {model.name}" if title is None else title
