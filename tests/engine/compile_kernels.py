@@ -1,4 +1,4 @@
-"""Compile, without a device, each kernel that a training step launches: `MODULE CAPABILITY...`.
+"""Compile a training step's kernels without a device. An argument is a target and a case: 90:wide.
 
 The interpreter runs kernels as Python, so it misses type errors and the limits of the hardware.
 """

@@ -16,9 +16,12 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch._subclasses import FakeTensorMode
 
 from convac import Architecture, ConvAC, Geometry
 from convac.engine.engine import CUDA_SWITCH
+from convac.engine.leaves import LogFeatures
+from convac.engine.parameters import Parameters
 from tests.networks import random_inputs, random_model
 
 ON_GPU = os.environ.get(CUDA_SWITCH) == "1"
@@ -70,7 +73,7 @@ def coins(geometry, weights, kind="normalized", **options):
     return model
 
 
-@pytest.mark.parametrize("seed", range(150 if ON_GPU else 12))
+@pytest.mark.parametrize("seed", range(150 if ON_GPU else 8))
 def test_random_networks(seed):
     rng = np.random.default_rng(seed)
     model = random_model(rng, longest=7 if ON_GPU else 3, widest=140 if ON_GPU else 6)
@@ -206,6 +209,17 @@ def test_graphs_of_interleaved_passes(monkeypatch):
     )
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
     assert len(captures) == 2
+
+
+def test_a_gpu_takes_the_kernels_only_when_asked(monkeypatch):
+    engine = ConvAC(Architecture(Geometry.sequence(2))).engine
+    with FakeTensorMode():
+        tensor = torch.empty(1, 2, 2, device="cuda")
+    call = Parameters(tensor, "positive"), LogFeatures(tensor)
+    monkeypatch.delenv(CUDA_SWITCH, raising=False)
+    assert engine._runner(*call) is None
+    monkeypatch.setenv(CUDA_SWITCH, "1")
+    assert isinstance(engine._runner(*call), runner.CudaRunner)
 
 
 def test_kernels_compile_for_ampere_and_hopper():

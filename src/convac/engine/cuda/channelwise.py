@@ -93,7 +93,7 @@ def _weight(weights, windows, member, channels):
     """Return the mantissa and exponent of a summand's weight in each channel, and its offset."""
     offset, first_row, count, _, _ = read_member(windows, member)
     entries, wanted = offset + channels * count, channels < windows.channels
-    weight = tl.load(weights.values + entries, wanted, 0.0)
+    weight = tl.load(weights.scaled + entries, wanted, 0.0)
     if weights.kind == "signed":
         scale = tl.load(weights.exponents + first_row + channels, wanted, 0.0)
     else:

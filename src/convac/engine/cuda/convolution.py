@@ -45,7 +45,7 @@ def convolve_and_pool(memory, source, windows, sums, tops):
             at, inside = _entries(windows, offset, count, rows, columns)
             total = tl.dot(
                 value * tl.exp2(power - raised[:, None]),
-                tl.trans(tl.load(memory.weights.values + at, inside, 0.0)),
+                tl.trans(tl.load(memory.weights.scaled + at, inside, 0.0)),
                 total * tl.exp2(top - raised)[:, None],
                 input_precision=_PRECISION,
             )
@@ -71,7 +71,7 @@ def flows_of_inputs(memory, source, windows, sums, tops):
         at, inside = _entries(windows, offset, count, rows, columns)
         gradient = tl.dot(
             _gradient_in_sums(memory, windows, sums, member, window, samples, rows),
-            tl.load(memory.weights.values + at, inside, 0.0),
+            tl.load(memory.weights.scaled + at, inside, 0.0),
             gradient,
             input_precision=_PRECISION,
         )

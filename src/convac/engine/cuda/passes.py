@@ -93,7 +93,7 @@ class Passes:
         """Return the gradients in the weight vector and in the leaves' tensors."""
         weights = tape.memory.weights
         if wanted[0]:
-            weights = weights._replace(gradients=torch.zeros_like(weights.values))
+            weights = weights._replace(gradients=torch.zeros_like(weights.scaled))
         flows = torch.zeros_like(tape.memory.mantissas)
         memory = tape.memory._replace(weights=weights, flows=flows)
         flows[self.outputs] = incoming.T  # the gradient in log |h| is the flow of h

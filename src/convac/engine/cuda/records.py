@@ -8,7 +8,7 @@ GAUSSIANS, TABLES, GIVEN = map(tl.constexpr, range(3))
 
 
 class Weights(NamedTuple):
-    """The prepared weights: each row of `values` is to be multiplied by 2 to its exponent.
+    """The prepared weights: each row of `scaled` is to be multiplied by 2 to its exponent.
 
     Unless they are signed, a merge's rows hold base-2 logarithms, and their gradients are flows:
     the weights of a trained blend can lie hundreds of nats apart, as its summands do.
@@ -18,7 +18,7 @@ class Weights(NamedTuple):
     row_count: int
     starts: Any
     is_merge: Any
-    values: Any
+    scaled: Any
     exponents: Any
     gradients: Any = None
 

@@ -43,7 +43,7 @@ def prepare_weights(weights, vector):
         else:
             entries = (entries - top[:, None]) * LOG2_E + largest[:, None]
             entries = tl.where(is_merge[:, None], entries, tl.exp2(entries))
-        tl.store(weights.values + at, entries, inside)
+        tl.store(weights.scaled + at, entries, inside)
 
 
 @triton.jit
@@ -71,7 +71,7 @@ def finish_gradients(weights):
 def _flows(weights, at, inside, is_merge):
     """Return the gradients in the weights' logarithms, and the weights."""
     gradient = tl.load(weights.gradients + at, inside, 0.0)
-    value = tl.load(weights.values + at, inside, 0.0)
+    value = tl.load(weights.scaled + at, inside, 0.0)
     flow = tl.where(is_merge[:, None], gradient, gradient * value)
     return flow, tl.where(is_merge[:, None], tl.exp2(value), value)
 
