@@ -148,6 +148,13 @@ def test_extreme_weights_and_inputs(export):
         np.testing.assert_allclose(export(model)[0](x)[0], model.exact(x), rtol=1e-12, atol=1e-4)
 
 
+def test_a_narrow_gaussian_far_from_zero(export):
+    model = ConvAC(Architecture(Geometry.sequence(2)))
+    model.representation.mean.data[:], model.representation.log_scale.data[:] = 1e6, -8
+    x = [[1e6, np.nan], [1e6, 1e6]]
+    np.testing.assert_allclose(export(model)[0](x)[0], model.exact(x).detach(), atol=1e-6)
+
+
 def test_a_module_flags_invalid_codes_and_gaps_without_a_meaning(export):
     model = ConvAC(Architecture(Geometry.sequence(2), 3), "categorical", levels=[2, 3])
     run, description = export(model)

@@ -15,6 +15,9 @@ from convac.estimators.posterior import Posterior
 from convac.model.convac import ConvAC
 from convac.structure.walk import walk
 
+_MOST_CANCELLED = 1e6
+"""The expanded square is one quick product, and off by about 1e-16 of its terms, in nats."""
+
 
 def network_scores(model: ConvAC, x: Symbol, views: Tensor | None = None) -> Logs:
     """Return the (batch, views, outputs) of flat, valid inputs. A rectifier's `size` is h itself.
@@ -67,10 +70,7 @@ def _log_features(model: ConvAC, values: Symbol) -> Symbol:
     """Return (N, batch, M) from (N, batch, D)."""
     leaves, graph, missing = _leaves(model), values.graph, values.op("IsNaN")
     if isinstance(leaves, Gaussians):
-        mean, log_scale = (each.double()[:, None] for each in leaves[1:])
-        distance = (values.unsqueeze(3) - mean) * ((-log_scale).exp() / math.sqrt(2))
-        peak = graph.symbol(-log_scale - math.log(math.tau) / 2)
-        return missing.unsqueeze(3).choose(0.0, peak - distance * distance).reduce("Sum", 2)
+        return _log_gaussians(values, missing, leaves.mean.double(), leaves.log_scale.double())
     assert isinstance(leaves, Tables | Indicators)
     table = leaves[1].double()
     if isinstance(leaves, Indicators):
@@ -81,6 +81,17 @@ def _log_features(model: ConvAC, values: Symbol) -> Symbol:
     first_rows = rows * np.arange(owners * size).reshape(owners, 1, size)
     index = missing.choose(0.0, values + 1.0).cast(np.int64) + first_rows
     return graph.weights(table.flatten(0, 2)).op("Gather", index).reduce("Sum", 2)
+
+
+def _log_gaussians(values: Symbol, missing: Symbol, mean: Tensor, log_scale: Tensor) -> Symbol:
+    peak, rate = -log_scale - math.log(math.tau) / 2, (-2 * log_scale).exp() / 2
+    if (rate * mean.square()).max() > _MOST_CANCELLED:
+        gap = values.unsqueeze(3) - mean[:, None]
+        logs = gap * gap * -rate[:, None] + peak[:, None]
+        return missing.unsqueeze(3).choose(0.0, logs).reduce("Sum", 2)
+    present = missing.choose(0.0, values)
+    powers = concatenate([(~missing).cast(), present, present * present], 2)
+    return powers @ torch.cat([peak - rate * mean.square(), 2 * rate * mean, -rate], 1)
 
 
 def _leaves(model: ConvAC) -> Leaves:
