@@ -95,9 +95,8 @@ class Categories:
     def decode(self, codes: NDArray[Any]) -> "pd.Series[Any]":
         """Return each code's category, in the column's own type."""
         index = np.nan_to_num(codes, nan=-1).astype(int)
-        cells = pd.Series(
-            pd.Categorical.from_codes(index, pd.Index(self.categories)), name=self.name
-        )
+        categories: pd.Index[Any] = pd.Index(self.categories)
+        cells = pd.Series(pd.Categorical.from_codes(index, categories), name=self.name)
         if self.dtype == "category":
             return cells
         cannot_hold_gaps = self.dtype.startswith(("bool", "int", "uint")) and cells.hasnans

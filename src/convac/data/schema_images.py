@@ -44,7 +44,7 @@ class ImageSchema:
         """Infer the schema of (n, h, w) or (n, h, w, channels) images."""
         if X.ndim not in (3, 4) or 0 in X.shape:
             raise ValueError(
-                f"expected a table or images: shape (n, d), (n, h, w) or (n, h, w, c), not {X.shape}"
+                f"expected a table or images: (n, d), (n, h, w) or (n, h, w, c), not {X.shape}"
             )
         if X.ndim == 4 and X.shape[1] <= 4 < X.shape[3]:
             raise ValueError(

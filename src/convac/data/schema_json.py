@@ -14,7 +14,8 @@ def from_json(cls: type[Record], described: Any) -> Record:
         raise ValueError(f"this does not describe a {cls.__name__}: {described!r:.80}")
     fields = {}
     for name, annotation in annotations.items():
-        value, container = described[name], get_origin(annotation)
+        value = described[name]
+        container: Any = get_origin(annotation)
         if container in (tuple, list) and isinstance(value, list | tuple):
             fits = all(_is(item, get_args(annotation)[0]) for item in value)
             fields[name] = container(value)

@@ -17,7 +17,9 @@ Column = Numbers | Categories | Unread
 TYPES = ("number", "category", "date", "ignore")
 _ENOUGH = 20
 """With fewer values than this, nothing can be told from how rarely they repeat."""
-_NAMES_AN_ID = re.compile(r"(.* )?(id|key|no|nr|number)|id .*|index|row|unnamed: 0|#?")
+_NAMES_AN_ID = re.compile(
+    r"(.* )?(id|uid|key|ref|serial|no|nr|number)|id .*|index|row|unnamed: 0|#?"
+)
 _logger = logging.getLogger(__name__)
 
 

@@ -195,7 +195,8 @@ def _equal_count_cuts(counts: NDArray[np.intp], bins: int) -> NDArray[np.bool_]:
     size = sizes[np.argmax(largest <= sizes)]
     mass, alone = np.minimum(counts, size), counts >= size
     cuts: NDArray[np.bool_] = np.diff((mass.cumsum() - mass / 2) // size) > 0
-    return cuts | alone[1:] | alone[:-1]
+    cuts |= alone[1:] | alone[:-1]
+    return cuts
 
 
 def _outlying_side(distinct: Floats) -> NDArray[np.int64]:

@@ -25,7 +25,7 @@ _KINDS: dict[str, type[Column]] = {
     **dict.fromkeys(("identifier", "empty", "ignore"), Unread),
     "category": Categories,
 }
-_FEW_ROWS = 32
+_FEW_ROWS = 64
 """Up to here, a loop over the cells beats the fixed cost of each pandas call."""
 
 

@@ -82,7 +82,7 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
         if hasattr(X, "to_pandas"):
             return pd.DataFrame(X.to_pandas())
         if isinstance(X, np.ma.MaskedArray):
-            X = X.astype(float if X.dtype.kind in "biuf" else object).filled(np.nan)
+            X = np.ma.filled(X.astype(float if X.dtype.kind in "biuf" else object), np.nan)
         if isinstance(X, list | tuple) and np.asarray(X).dtype.kind == "U":
             X = np.array(X, dtype=object)  # keeps numbers and NaN among the text as they are
         samples: NDArray[Any] = check_array(
@@ -143,7 +143,10 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
             yield torch.from_numpy(codes[at : at + rows]).to(self.models_[0].weight.device)
 
     def _seed(self) -> int:
-        return agreed(int(check_random_state(self.random_state).randint(2**31 - 1)))
+        # A fit can resume only with the seed that it began with.
+        resumes = self.random_state is None and getattr(self, "checkpoint", None) is not None
+        source = check_random_state(0 if resumes else self.random_state)
+        return agreed(int(source.randint(2**31 - 1)))
 
     def _device(self) -> torch.device:
         return checked_device(self.device)

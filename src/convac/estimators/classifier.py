@@ -18,8 +18,8 @@ from convac.data.atomic import StrPath, check_output
 from convac.data.schema_table import TableSchema
 from convac.estimators.base import Estimator, State
 from convac.estimators.fitting import fit_network, race
-from convac.estimators.members import Task
 from convac.estimators.gaps import Gaps, telling_gaps
+from convac.estimators.members import Task
 from convac.estimators.posterior import Posterior
 from convac.estimators.settings import LEARNED, MOST_SHIFT, Settings, bins_for, candidates
 from convac.estimators.stored_module import under
@@ -168,7 +168,7 @@ class ConvACClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Return the most probable class of each sample."""
-        best = self.predict_log_proba(X).argmax(1)
+        best: NDArray[np.intp] = self.predict_log_proba(X).argmax(1)
         return self.classes_[best]
 
     def _task(
@@ -185,7 +185,7 @@ class ConvACClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
             kept = weights > 0
             samples, labels, weights = samples[kept], labels[kept], weights[kept]
         in_order = self.geometry not in ("auto", "random", "shallow", *LEARNED)
-        bins = bins_for(len(labels)) if self.bins is None else self.bins
+        bins = bins_for(len(labels), max(samples.shape[1], 1)) if self.bins is None else self.bins
         x, gaps = self._fit_schema(samples, bins, self.types, in_order), None
         if isinstance(schema := self.schema_, TableSchema):
             telling = telling_gaps(np.isnan(x), labels) & self.informative_gaps

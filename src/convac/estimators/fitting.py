@@ -54,10 +54,9 @@ def race(
     budget = None if time_budget is None else time_budget / len(options)
     losses = []
     for option in options:
-        widths = {"first_width": min(option.first_width, 32), "last_width": option.first_width}
-        brief = replace(option, members=members, steps=steps, shift=0, flip=False, **widths)
-        if option.skip_merge == "add":
-            brief = replace(brief, first_width=option.first_width)
+        narrow = option.first_width if option.skip_merge == "add" else min(option.first_width, 32)
+        brief = replace(option, members=members, steps=steps, first_width=narrow, last_width=narrow)
+        brief = replace(brief, shift=0, flip=False)
         losses.append(fit_network(task, brief, budget, checks=1).loss)
     winner = options[agreed(int(np.argmin([_LEAD * losses[0], *losses[1:]])))]
     results = {option.label: loss for option, loss in zip(options, losses, strict=True)}
@@ -99,13 +98,13 @@ def fit_network(
     )
     members = _Members(network)
     loss = HybridLoss(generative=settings.generative, log_prior=network.log_prior)
-    paces = {each: _GAUSSIAN_PACE for part in members.gaussians for each in part.parameters()}
+    slow: list[Tensor] = [each for part in members.gaussians for each in part.parameters()]
     history = train(
         members,
         task.x,
         task.labels,
         recipe,
-        rule=Adam(members, loss, recipe, {**paces}),
+        rule=Adam(members, loss, recipe, dict.fromkeys(slow, _GAUSSIAN_PACE)),
         sample_weight=weights,
         augment=Augmentation(settings.missing, settings.complete, settings.shift, settings.flip),
         validate=(lambda: held_out.calibrate(all_views=False)[1:])

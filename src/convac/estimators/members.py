@@ -59,7 +59,7 @@ class Task:
         return logs
 
     def folds(self, members: int) -> list[Indices]:
-        """Return the rows that each member leaves out: stratified, and none of a very rare class."""
+        """Return the rows that each member leaves out: stratified, and none of a tiny class."""
         order = np.random.default_rng(self.seed).permutation(len(self.labels))
         order = order[np.argsort(self.labels[order], kind="stable")]
         order = order[np.bincount(self.labels)[self.labels[order]] >= 5]

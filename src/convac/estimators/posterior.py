@@ -48,7 +48,8 @@ class Posterior(nn.Module):
         seen, (a, b) = self.seen(x), self.calibration
         # With nothing seen the prior stands exactly, free of the scores' rounding.
         sharpness = (a + b * self.log_share(seen, math.prod(x.shape[1:]))).exp() * (seen > 0)
-        return (self.scores(x).mean(1) * sharpness[:, None] + self.log_prior).log_softmax(1)
+        logits: Tensor = self.scores(x).mean(1) * sharpness[:, None] + self.log_prior
+        return logits.log_softmax(1)
 
     def read(self, x: Tensor) -> Tensor:
         """Give the gaps that tell something their level. The methods below take the result."""
@@ -72,7 +73,7 @@ class Posterior(nn.Module):
         return ((seen + 1) / (size + 1)).log()
 
     def check(self, schema: Schema, classes: tuple[int, ...]) -> None:
-        """Raise unless the parts, as read from a file, fit each other, the schema and the classes."""
+        """Raise unless the parts, as read from a file, fit the schema and the classes."""
         fits = self.log_prior.shape == classes and bool(self.log_prior.isfinite().all())
         fits &= bool((self.calibration.abs() < 100).all())
         for model in self.models:

@@ -89,9 +89,9 @@ class Settings:
         )
 
 
-def bins_for(rows: int) -> int:
+def bins_for(rows: int, columns: int) -> int:
     """Return how many levels a column of numbers gets."""
-    return _between(math.sqrt(rows) / 2, 8, 64)
+    return _between(min(math.sqrt(rows) / 2, 2048 / columns), 8, 64)
 
 
 def candidates(
@@ -143,25 +143,23 @@ def _connected(settings: Settings, given: Mapping[str, Any]) -> Settings:
 def _for_table(schema: TableSchema, rows: int, classes: int, preset: str) -> list[Settings]:
     columns = len(schema.leaves)
     width = _between(8 * math.ceil(classes / 4), 32, 256)
-    members = _between(1600 / columns, 1, 6)
+    members = _between(1500 / columns, 1, 6)
     steps = _between(9 * math.sqrt(rows), 300, 6000)
     usual = Settings(
         geometry="learned",
-        features=_between(max(schema.levels), 2, 8 if rows < 3000 or columns > 200 else 16),
+        features=_between(max(schema.levels), 2, 4 if columns > 200 else 8 if rows < 3000 else 16),
         first_width=width,
         last_width=max(width, 128 if rows > 30_000 and columns > 64 else 32),
         members={"quick": 1, "default": members, "accurate": 3 * members}[preset],
         steps=steps * (2 if preset == "accurate" else 1),
         batch_size=128 if rows < 50_000 else 256,
         learning_rate=0.12,
-        weight_decay=float(np.clip(2 / math.sqrt(rows), 0.01, 0.08)),
+        weight_decay=float(np.clip(2 / math.sqrt(rows), 0.015, 0.08)),
         generative=min(0.1, 4 / columns) * min(1, 3000 / rows),
         missing=0.9,
         complete=0.15,
     )
-    others = ["chow-liu"] * (4 < columns <= 1000) + ["sequence"] * (
-        not schema.named and columns > 4
-    )
+    others = ["chow-liu"] * (4 < columns <= 200) + ["sequence"] * (not schema.named and columns > 4)
     return [usual, *(replace(usual, geometry=name) for name in others)]
 
 

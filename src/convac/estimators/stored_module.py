@@ -75,7 +75,7 @@ def _representation_size(architecture: Architecture, options: dict[str, Any]) ->
 
 
 def _refuse_undefined(model: ConvAC) -> None:
-    """A logarithm of -inf is a weight of zero, unless a whole row has it. Elsewhere it is a fault."""
+    """A logit of -inf is a weight of zero, unless a whole row has it. Elsewhere it is a fault."""
     for name, tensor in model.state_dict().items():
         if tensor.is_floating_point() and tensor.isneginf().any():
             if name == "weight":

@@ -39,7 +39,7 @@ def _shifted(images: Values, most: int, random: np.random.Generator) -> Values:
     padded = np.full((count, height + 2 * most, width + 2 * most, channels), np.nan, np.float32)
     padded[:, most:-most, most:-most] = images
     rows = padded.reshape(count, height + 2 * most, -1)
-    crops = sliding_window_view(rows, (height, width * channels), axis=(1, 2))  # type: ignore[call-overload]
+    crops = sliding_window_view(rows, (height, width * channels), axis=(1, 2))
     down, right = random.integers(2 * most + 1, size=(2, count))
     shifted: Values = crops[np.arange(count), down, right * channels].reshape(images.shape)
     return shifted

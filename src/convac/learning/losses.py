@@ -16,7 +16,8 @@ class HybridLoss:
     """The cross-entropy of softmax(scores / temperature), minus `generative` times log p(x | y).
 
     Scores are (batch, classes), or (batch, members, classes) with a weight for each member. With
-    `log_prior`, they stay class-conditional however uneven the classes are. With one output the cross-entropy is zero, so `generative=1` is maximum likelihood.
+    `log_prior`, they stay class-conditional however uneven the classes are. With one output the
+    cross-entropy is zero, so `generative=1` is maximum likelihood.
     """
 
     temperature: float = 1.0

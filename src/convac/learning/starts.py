@@ -64,7 +64,7 @@ def start_mixture(model: ConvAC, x: Tensor, labels: Tensor, generator: torch.Gen
     """
     if model.architecture.sharing != "none":
         # One matrix serves all places. Channels that tell features apart only faintly would stall.
-        model.plan.blocks[0].of(model.weight).mul_(3)
+        model.plan.blocks[0].of(model.weight.data).mul_(3)
         return
     classes = model.architecture.outputs
     shares = model.leaves(x).exact().slog()[1].softmax(1).float()  # (N, M, n)
@@ -79,4 +79,4 @@ def start_mixture(model: ConvAC, x: Tensor, labels: Tensor, generator: torch.Gen
     for link in links:
         block, index = link.steps[0].weights
         chosen = rows[torch.tensor(link.rows), : block.rows]
-        block.of(model.weight)[torch.tensor(index)] = chosen.log()
+        block.of(model.weight.data)[torch.tensor(index)] = chosen.log()

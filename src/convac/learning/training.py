@@ -63,7 +63,8 @@ def train(
         show_progress: Whether to show a progress bar in a terminal.
 
     >>> from convac import Architecture, ConvAC, Geometry
-    >>> model = ConvAC(Architecture(Geometry.sequence(2), widths=4, outputs=2), "one-hot")
+    >>> architecture = Architecture(Geometry.sequence(2), widths=8, outputs=2)
+    >>> model = ConvAC(architecture, "one-hot", generator=torch.Generator().manual_seed(0))
     >>> x, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
     >>> history = train(model, x, y, Recipe(steps=100, rate=0.2))
     >>> model(x).argmax(1).tolist()
@@ -171,7 +172,7 @@ class Trainer:
 
     def _batch(self) -> Samples:
         rows = self._rows()
-        x, labels, weights = (part[rows] for part in self.data)
+        x, labels, weights = self.data.x[rows], self.data.labels[rows], self.data.weights[rows]
         if self.augment:
             x = self.augment(x, self.random)
         if self.recipe.missing:
@@ -224,7 +225,8 @@ class Trainer:
         )
 
     def _fingerprint(self) -> str:
-        return fingerprint(*self.data, *self.parameters, self.recipe, self.rule, self.seed)
+        changes = self.augment if dataclasses.is_dataclass(self.augment) else None
+        return fingerprint(*self.data, *self.parameters, self.recipe, self.rule, changes, self.seed)
 
     def _tensors(self) -> dict[str, Tensor]:
         state = [*self.parameters, *self.rule.state, *self.best]
