@@ -65,8 +65,9 @@ def quick_network(geometry: str, width: int = 16, seed: int = 0) -> ConvAC:
     """Return the authors' ConvAC with normalised weights, which needs a tenth of the steps."""
     architecture = authors_architecture("ConvAC", geometry, width)
     model = ConvAC(architecture, "one-hot", generator=torch.Generator().manual_seed(seed))
-    # Channels that tell black from white only faintly leave the run on a plateau.
-    model.plan.blocks[0].of(model.weight.data).mul_(3)
+    # Channels range evenly from black to white: a lopsided random draw can stall the whole run.
+    leaning = torch.linspace(-2, 2, width)
+    model.plan.blocks[0].of(model.weight.data).copy_(torch.stack([leaning, -leaning], 1))
     return model
 
 
