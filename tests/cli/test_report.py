@@ -41,7 +41,9 @@ def test_a_report_on_files_agrees_with_evaluate(demo, run, tmp_path):
 def test_options_describe_the_architecture_and_its_partitions(run, tmp_path):
     options = "--shape", "8", "--width", "3", "--partition", "0-3"
     assert run("report", *options, "-o", tmp_path / "r.html").code == 0
-    assert "the “0-3” split: the rank is 3." in (tmp_path / "r.html").read_text("utf-8")
+    assert "the “0-3” split: the rank is 3 of a possible 16." in (tmp_path / "r.html").read_text(
+        "utf-8"
+    )
 
 
 @pytest.mark.parametrize(

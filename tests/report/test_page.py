@@ -83,7 +83,7 @@ def test_filling_errors_match_a_direct_computation(table):
 @pytest.mark.parametrize(
     ("geometry", "width", "sentence"),
     [
-        ("square", 16, "cannot model strong correlation across the “left-right” split: .* 16\\."),
+        ("square", 16, "cannot model strong correlation across the “left-right” split: .* 16 of"),
         ("mirror", 16, "can model strong correlation across the “left-right” split: .* 1.34e154"),
         ("mirror", 1, "cannot model any correlation"),
     ],

@@ -5,17 +5,18 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize
+from matplotlib.colors import LogNorm, Normalize
 from matplotlib.ticker import MaxNLocator
 
 from convac.report.panels import Panels
 from convac.report.style import BLUE, canvas
 from convac.report.subjects import Subject, column_names
 from convac.report.trees import Names, dendrogram, regions_at, shown_levels, suits_dendrogram
+from convac.theory.algebras import Array
 from convac.theory.entanglement import Entanglement, RegionEntanglement, region_entanglement
 
 _SMALLEST = 1e-12
-"""Squared singular values below this are mostly rounding error."""
+"""Entropies and squared singular values below this are mostly rounding error."""
 
 
 def entanglement(
@@ -26,9 +27,9 @@ def entanglement(
     `model` may also be a result of `region_entanglement`. `names` are those of its columns.
     """
     found = model if isinstance(model, RegionEntanglement) else region_entanglement(model, output)
-    shown, values = found.geometry, found.renyi2
+    shown, values = found.geometry, found.renyi2.clip(_SMALLEST / 2)
     names = column_names(model) if names is None else names
-    scale: dict[str, Any] = {"cmap": "viridis", "norm": Normalize(0, max(values.max(), 1e-3))}
+    scale: dict[str, Any] = {"cmap": "viridis", "norm": _scale(values)}
     if suits_dendrogram(shown, names):
         ax, _ = dendrogram(shown, names, ax, 0.9, array=values[:-1], linewidths=4, **scale)
     else:
@@ -45,6 +46,14 @@ def entanglement(
     bar.ax.tick_params(labelsize="small")
     ax.set_title("Entanglement of each region with the rest")
     return ax
+
+
+def _scale(values: Array) -> Normalize:
+    """Return a logarithmic scale if a linear one would leave most regions equally dark."""
+    top = values.max()
+    if top < _SMALLEST or np.median(values) > top / 20:
+        return Normalize(0, max(top, 1e-6))
+    return LogNorm(top / 1e6, top, clip=True)
 
 
 def _beside(ax: Axes) -> Axes:

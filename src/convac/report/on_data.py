@@ -120,7 +120,9 @@ def _calibration(answers: dict[str, Predictions]) -> Section:
         elif error <= 2 * by_chance:
             verdict = "is calibrated as far as so few samples can tell"
         elif abs(sure - each.accuracy) < error / 2:
-            verdict = "is too sure of some answers and not sure enough of others"
+            verdict = (
+                "is fairly well calibrated" if error <= _FAIR_CALIBRATION else "is badly calibrated"
+            )
         else:
             fault = "too sure of itself" if sure > each.accuracy else "too cautious"
             verdict = f"is a little {fault}" if error <= _FAIR_CALIBRATION else f"is {fault}"

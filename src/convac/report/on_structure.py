@@ -66,7 +66,7 @@ def capacity(subject: Subject, partitions: Partitions, seed: int) -> Section:
     dimensions = network_of(subject).plan.leaf_dimensions
     most = {name: _full_rank(dimensions, mask) for name, mask in found.masks.items()}
     verdicts = {name: _verdict(rank, most[name]) for name, rank in found.ranks.items()}
-    section.summary[:0] = _findings(found, verdicts)
+    section.summary[:0] = _findings(found, verdicts, most)
     section.paragraphs = [
         "Split the input into two sides. The separation rank counts the independent ways in which "
         "the network can tie one side to the other: at 1 it treats them as unrelated. It depends "
@@ -143,7 +143,7 @@ def _verdict(rank: Rank, full: int) -> str:
     return verdicts.pop() if len(verdicts) == 1 else "undecided"
 
 
-def _findings(found: Analysis, verdicts: dict[str, str]) -> list[str]:
+def _findings(found: Analysis, verdicts: dict[str, str], full: dict[str, int]) -> list[str]:
     openings = {
         "strong": "It can model strong correlation across",
         "moderate": "It can model moderate correlation across",
@@ -157,6 +157,8 @@ def _findings(found: Analysis, verdicts: dict[str, str]) -> list[str]:
             ranks = [found.ranks[name] for name in names]
             ends = min(rank.lower for rank in ranks), max(rank.upper for rank in ranks)
             bound = " to ".join(dict.fromkeys(map(readable, ends)))
+            if len(possible := {full[name] for name in names}) == 1 and max(possible) >= ends[1]:
+                bound += f" of a possible {readable(*possible)}"
             splits = f"the {joined(list(map(quoted, names)))} split{'s' * (len(names) > 1)}"
             sentences.append(f"{opening} {splits}: the rank is {bound}.")
     return sentences
@@ -208,7 +210,9 @@ def learned(subject: Subject) -> Section | None:
         f"Entanglement measures how strongly the trained weights tie one region to all the rest"
         f"{whose}. At 0 the region is independent. The highest, at level "
         f"{found.geometry.regions.level[top]}, is {found.renyi2[top]:.2g} nats: on a scale from 0 "
-        f"to 1, the nearest function without that tie is {found.distance[top]:.2g} away."
+        f"to 1, the nearest function without that tie is {found.distance[top]:.2g} away.",
+        "The measure weighs each input by the square of its score, so it describes the patterns "
+        "that the model favours most. Low values do not rule out ties among rarer ones.",
     ]
     if (names := column_names(subject)) and len(names) >= 2 * _NAMED:
         order = [quoted(names[at]) for at in np.argsort(-found.renyi2[: len(names)], kind="stable")]

@@ -71,7 +71,7 @@ class Panels:
             starts = np.argwhere(np.diff(picture, axis=axis))[:, ::-1] + along[::-1]
             lines.append(np.stack([starts, starts + along], axis=1))
         segments = np.concatenate(lines) * self._cell + self._corner(number)
-        width = min(1.2, 7 * self.side / self.columns)
+        width = min(1.2, 7 * self.side / math.sqrt(segments.shape[0] / 2 + 1))
         self.ax.add_collection(
             LineCollection(list(segments), colors="white", linewidths=width, rasterized=True)
         )
