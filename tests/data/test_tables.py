@@ -125,6 +125,8 @@ def test_another_encoding_needs_its_option(read, encoding):
         ("yew,,,,\n" + saved(rows=ROWS), "yew"),
         ("yew,East,40,3000,2010\n" + saved(rows=ROWS), "yew"),
         ("1,2,3\n4,5,6\n", 1),
+        ("y,y,n\n", "y"),
+        ("red,?,big\nblue,round,small\n", "red"),
         ("0 0 1 \n1 0 1 \n", 0),
         ("5.1,3.5,setosa\n", 5.1),
         ("y,n\nn,n\ny,y\nn,y\ny,n\n", "y"),
@@ -207,6 +209,7 @@ def test_rows_of_gaps_keep_their_place(read, caplog):
     caplog.set_level(logging.INFO)
     assert read("a,b\n,\n1,2\n,\n3,4\nNA,NA\n")["a"].isna().tolist() == [1, 0, 1, 0, 1]
     assert "rows of gaps: 2" in caplog.text
+    assert read(",\n1,2\n")["column_1"].isna().tolist() == [1, 0]
     assert read('a\n1\n\n""\n4\n\n')["a"].isna().tolist() == [0, 1, 1, 0]
 
 

@@ -66,7 +66,9 @@ def find_layout(
         _log.info(f"Skipped above the table in '{path}': {notes}.")
     used = max((_extent(row) for row in table[at + is_header :] if len(row) == width), default=0)
     if not is_header:
-        return Layout(numbers[at], None, width, 1 if ragged else used)
+        # With no title above them, rows of bare separators are rows of gaps.
+        start = numbers[at] if at or ragged else reading.skip_rows or 0
+        return Layout(start, None, width, 1 if ragged else used)
     header = _fitted_header(rows[numbers[at]], table[at + 1 :], width, 0 if ragged else used)
     least = 1 if ragged else _extent(header)
     return Layout(numbers[at] + 1, header, len(header), least)
@@ -165,8 +167,11 @@ def _is_header(row: list[str], body: list[list[str]], by_default: bool) -> bool 
     if not votes["word"] and row in body:
         votes = _votes(row, body)
     for_header, for_data = votes["word"] + votes["unseen"], votes["figure"] + votes["seen"]
+    if not (for_data or votes["word"]):  # only custom speaks for a header
+        names = [cell for cell in row if cell]
+        return by_default and len(set(names) - GAPS) == len(names) and all(row[1:-1])
     if not for_data:
-        return bool(votes["word"]) or by_default
+        return True
     if not votes["seen"] and _is_numbering(row, body):
         return True if for_header or row[:3] in (["0", "1", "2"], ["", "0", "1"]) else None
     if votes["word"]:
