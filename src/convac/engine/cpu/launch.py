@@ -72,6 +72,12 @@ def _entry_point() -> Any:
             return numba.cfunc(signature, error_model="numpy")(enter)
 
 
+def _address(buffer: Tensor | NDArray[Any]) -> int:
+    if isinstance(buffer, np.ndarray):  # quicker than buffer.ctypes.data
+        return ctypes.addressof(ctypes.c_char.from_buffer(buffer))  # type: ignore[arg-type]
+    return buffer.data_ptr()
+
+
 @final
 class Job:
     """The record that the kernels read (see `records.JOB`). It keeps its buffers alive."""
@@ -84,12 +90,9 @@ class Job:
     def set(self, **fields: int | Tensor | NDArray[Any]) -> None:
         """Set sizes, and addresses from contiguous tensors and arrays."""
         self.fields.update(fields)
+        record = self.record
         for name, value in fields.items():
-            if isinstance(value, np.ndarray):
-                value = ctypes.addressof(ctypes.c_char.from_buffer(value.data))
-            elif not isinstance(value, int):
-                value = value.data_ptr()
-            setattr(self.record, name, value)
+            setattr(record, name, value if isinstance(value, int) else _address(value))
 
     def copy(self) -> "Job":
         other = Job()
@@ -98,8 +101,10 @@ class Job:
 
     def run(self, task: int, ranges: Indices) -> None:
         """Run a task whose shares cover the given (shares, 4) ranges, and wait for it."""
-        self.set(next_share=0, shares=len(ranges), task=task, ranges=ranges)
-        entry, address = _entry_point().address, ctypes.addressof(self.record)
+        record = self.record
+        record.next_share, record.shares, record.task = 0, len(ranges), task
+        record.ranges = _address(ranges)
+        entry, address = _entry_point().address, ctypes.addressof(record)
         if _in_parallel:
             _in_parallel(entry, address, len(ranges), 0)
         else:

@@ -21,6 +21,8 @@ from convac.engine.parameters import Parameters
 from convac.structure.plan import Plan
 from convac.structure.regions import Indices
 
+Outline = tuple[Job, Schedule, Indices]
+"""A job with its constant fields set, its schedule, and the threads' shares of the columns."""
 _FAMILIES = {
     Gaussians: r.GAUSSIANS,
     Tables: r.TABLES,
@@ -41,7 +43,7 @@ class Runner:
         self.preparer = Preparer(plan)
         self.prepared: WhileUnchanged[Prepared] = WhileUnchanged()
         self.programs: dict[bool, Program] = {}
-        self.schedules: dict[tuple[int, ...], tuple[Schedule, Indices]] = {}
+        self.outlines: dict[tuple[int, ...], Outline] = {}
 
     def __call__(self, parameters: Parameters, leaves: Leaves) -> tuple[Tensor, Tensor, bool]:
         """Return the signs, the scores, and whether any score is NaN to ask for the exact walk."""
@@ -72,43 +74,50 @@ class Runner:
             self.programs[training] = compile_plan(self.plan, training)
         return self.programs[training]
 
-    def _schedule(self, batch: int, columns: int, training: bool) -> tuple[Schedule, Indices]:
-        """Return the schedule, and the threads' shares of the input columns."""
+    def _outline(self, batch: int, size: int, training: bool) -> Outline:
+        """Return all that depends only on the sizes, so that a small call costs little."""
         vectors, threads = -(-batch // LANES), torch.get_num_threads()
-        key = vectors, columns, threads, training
-        if key not in self.schedules:
-            copied = (
-                (0 if self.plan.shares_weights else self.plan.weight_count) if training else None
+        key = vectors, size, threads, training
+        if key not in self.outlines:
+            program, columns = self.program(training), self.plan.leaves * size
+            copied = 0 if self.plan.shares_weights else self.plan.weight_count
+            schedule = make_schedule(
+                program, vectors * LANES, threads, copied if training else None
             )
-            schedule = make_schedule(self.program(training), vectors * LANES, threads, copied)
-            self.schedules[key] = schedule, ranges(even_bounds(columns, threads), schedule.tiles)
-        return self.schedules[key]
+            job = Job(
+                tiles=schedule.tiles,
+                width=schedule.width,
+                columns=columns,
+                patch_size=size,
+                operations=program.operations,
+                operands=program.operands,
+                segments=program.segments,
+                store_rows=program.store_rows,
+                scratch_rows=program.scratch_rows,
+                local_rows=program.local_rows,
+                workspace_rows=program.workspace_rows,
+            )
+            self.outlines[key] = (
+                job,
+                schedule,
+                ranges(even_bounds(columns, threads), schedule.tiles),
+            )
+        return self.outlines[key]
 
     def forward(
         self, prepared: Prepared, bias: Tensor | None, leaves: Leaves, training: bool
     ) -> Run:
-        program, patches = self.program(training), leaves.patches.float().contiguous()
+        patches = leaves.patches.float().contiguous()
         batch, count, size = patches.shape
-        schedule, column_shares = self._schedule(batch, count * size, training)
-        threads, lanes = len(column_shares), schedule.width * LANES
+        outline, schedule, column_shares = self._outline(batch, size, training)
+        job, threads, lanes = outline.copy(), len(column_shares), schedule.width * LANES
         padded, outputs = schedule.tiles * lanes, self.plan.output.block.rows
-        job = Job(
+        job.set(
             batch=batch,
-            tiles=schedule.tiles,
-            width=schedule.width,
-            columns=count * size,
-            patch_size=size,
-            operations=program.operations,
-            operands=program.operands,
-            segments=program.segments,
-            store_rows=program.store_rows,
-            scratch_rows=program.scratch_rows,
-            local_rows=program.local_rows,
-            workspace_rows=program.workspace_rows,
             patches=patches,
             inputs=patches.new_empty(padded * count * size),
-            store=patches.new_empty(padded * program.store_rows),
-            workspace=patches.new_empty(threads * program.workspace_rows * lanes),
+            store=patches.new_empty(padded * job.record.store_rows),
+            workspace=patches.new_empty(threads * job.record.workspace_rows * lanes),
             shifts=np.zeros((threads, padded)),
             scores=np.empty((batch, outputs)),
             signs=np.empty((batch, outputs)),
