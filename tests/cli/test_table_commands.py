@@ -1,5 +1,6 @@
 """fit, predict, evaluate, impute and sample, on tables."""
 
+import contextlib
 import csv
 import io
 import json
@@ -12,6 +13,7 @@ import pytest
 
 import convac
 from convac.data import tables
+from convac.estimators.on_files import tracking
 from convac.learning import training
 from convac.learning.checkpoint import Checkpoint
 
@@ -284,6 +286,23 @@ def test_an_interrupted_fit_resumes_from_its_checkpoint(run, files, tmp_path, mo
     assert "Resuming" in run(*arguments).err
     assert run("predict", model, files.data) == run("predict", files.model, files.data)
     assert not state.exists()
+
+
+@pytest.mark.parametrize("writer", ["to_csv", "to_parquet", "to_excel"])
+def test_a_progress_bar_follows_the_rows(run, files, tmp_path, monkeypatch, writer):
+    seen = []
+
+    @contextlib.contextmanager
+    def progress(description, total):
+        yield lambda done: seen.append(done / total)
+
+    path = tmp_path / writer.replace("_", ".").replace("excel", "xlsx")
+    getattr(trees().drop(columns="kind"), writer)(path)
+    monkeypatch.setattr(tables, "_rows_per_chunk", lambda width: 30)
+    monkeypatch.setattr(tracking, "progress", progress)
+    monkeypatch.setattr(tracking, "has_room_for_a_bar", lambda printing: True)
+    assert run("predict", files.model, path).out == run("predict", files.model, files.data).out
+    assert seen[:2] == pytest.approx([0.5, 1], abs=0.02)
 
 
 def test_under_torchrun_only_the_first_process_writes(run, files, monkeypatch):

@@ -1,7 +1,6 @@
 """The arguments and options that the commands on data files share."""
 
 import functools
-import inspect
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from convac.cli.groups import option_group
 from convac.cli.options import parse_numbers
 
 
@@ -68,35 +68,20 @@ _READING = {
 }
 
 
-def reads_files(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the options that say how to read a file. It gets them as `reading`."""
+def _reading(**chosen: Any) -> Any:
+    from convac.data.reading import Reading
 
-    @functools.wraps(command)
-    def with_reading(**given: Any) -> None:
-        from convac.data.reading import Reading
+    if mark := chosen.get("separator"):
+        chosen["separator"] = {"tab": "\t", "\\t": "\t", "space": " "}.get(mark, mark)
+    if "resize" in chosen:
+        chosen["resize"] = parse_numbers("--resize", chosen["resize"], "28x28")
+    return Reading(**chosen)
 
-        chosen = {name: value for name in _READING if (value := given.pop(name)) is not None}
-        if mark := chosen.get("separator"):
-            chosen["separator"] = {"tab": "\t", "\\t": "\t", "space": " "}.get(mark, mark)
-        if "resize" in chosen:
-            chosen["resize"] = parse_numbers("--resize", chosen["resize"], "28x28")
-        command(**given, reading=Reading(**chosen))
 
-    own = inspect.signature(command).parameters
-    parameters = [parameter for name, parameter in own.items() if name != "reading"] + [
-        inspect.Parameter(
-            name,
-            inspect.Parameter.KEYWORD_ONLY,
-            default=None,
-            annotation=Annotated[kind, described],
-        )
-        for name, (kind, described) in _READING.items()
-    ]
-    with_reading.__annotations__ = {
-        parameter.name: parameter.annotation for parameter in parameters
-    }
-    vars(with_reading)["__signature__"] = inspect.Signature(parameters)
-    return with_reading
+reads_files = option_group(
+    "reading", {name: Annotated[kind, told] for name, (kind, told) in _READING.items()}, _reading
+)
+"""Passes `reading`, made of the options that say how to read a file."""
 
 
 def in_first_process(command: Callable[..., None]) -> Callable[..., None]:

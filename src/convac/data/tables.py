@@ -3,6 +3,7 @@
 import functools
 import itertools
 import re
+import zipfile
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -169,6 +170,22 @@ def open_table(path: Path, reading: Reading, expected: Collection[str] = ()) -> 
     found = records(itertools.chain(sample, rows), layout, path, blank_is_gap=layout.width == 1)
     chunks = _chunks(found, layout.width)
     return Table(path, layout.header, _names(layout), chunks, tidier, separator)
+
+
+def approximate_rows(path: Path) -> int:
+    """Count a table's rows without parsing it, well enough for a progress bar."""
+    kind = kind_of(path)
+    with open_bytes(path) as stream:
+        if kind == "parquet":
+            import pyarrow.parquet as pq
+
+            return int(pq.read_metadata(stream).num_rows)
+        mark = b"\n"
+        if kind == "xlsx":
+            book, mark = zipfile.ZipFile(stream), b"</row>"
+            sheets = (part for part in book.infolist() if "worksheets/" in part.filename)
+            stream = book.open(max(sheets, key=lambda part: part.file_size))
+        return sum(block.count(mark) for block in iter(lambda: stream.read(2**20), b""))
 
 
 def _names(layout: Layout) -> list[str]:

@@ -35,13 +35,13 @@ def predict(
     """
     from convac.data.atomic import check_outputs
     from convac.data.model_inputs import Request
-    from convac.data.table_output import check_table_output, write_table
+    from convac.data.table_output import check_table_output
 
     check_outputs([output], inputs=[model, data])
     check_table_output(output)
 
     from convac.estimators.on_files.fitted import load_fitted
-    from convac.estimators.on_files.prediction import predictions
+    from convac.estimators.on_files.prediction import predict_file
 
     request = Request(data, reading, allow_missing_columns, carried or ())
-    write_table(output, predictions(load_fitted(model, device), request))
+    predict_file(load_fitted(model, device), request, output)

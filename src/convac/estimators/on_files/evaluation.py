@@ -14,6 +14,7 @@ from convac.data.masking import mask
 from convac.data.model_inputs import Batch, Request
 from convac.data.reading import listed
 from convac.estimators.on_files.fitted import Fitted, input_for, is_classifier, require, source_of
+from convac.estimators.on_files.tracking import tracked
 
 _log = logging.getLogger(__name__)
 
@@ -31,7 +32,8 @@ def evaluate_file(
         raise ValueError(
             f"'{request.path}' has no labels{usual}. Give them with --target or --labels."
         )
-    return evaluate(model, opened.batches, shares, pattern, seed)
+    with tracked(opened, "Evaluating") as opened:
+        return evaluate(model, opened.batches, shares, pattern, seed)
 
 
 def evaluate(

@@ -26,6 +26,8 @@ from convac.data.table_output import as_text, write_table
 from convac.data.tables import Table
 from convac.data.tidy import Column, is_text
 from convac.estimators.on_files.fitted import Fitted, input_for, require
+from convac.estimators.on_files.tracking import has_room_for_a_bar, tracked
+from convac.progress import progress
 
 _log = logging.getLogger(__name__)
 
@@ -35,7 +37,13 @@ def impute_file(
 ) -> None:
     """Write a file with its gaps filled. Every other cell stays as it was typed."""
     require(model, "impute", "impute")
-    opened = input_for(model, request, whole=True)
+    with tracked(input_for(model, request, whole=True), "Imputing", output is None) as opened:
+        _write_filled(model, opened, output, method, seed, uncertainty)
+
+
+def _write_filled(
+    model: Fitted, opened: Input, output: Path | None, method: str, seed: int, uncertainty: bool
+) -> None:
     filled = (
         (batch, model.impute(batch.X, method=method, random_state=state))
         for batch, state in zip(opened.batches, _seeds(seed), strict=False)
@@ -58,14 +66,20 @@ def impute_file(
 def sample_file(model: Fitted, count: int, output: Path | None, seed: int) -> None:
     """Write `count` new samples."""
     require(model, "sample", "sample")
-    schema, shape = model.schema_, sample_shape(model.schema_)
-    step = max(1, CHUNK_VALUES // max(math.prod(shape), 64))
-    drawn = (
-        model.sample(min(step, count - start), random_state=state)
-        for start, state in zip(range(0, count, step), _seeds(seed), strict=False)
-    )
+    step = max(1, CHUNK_VALUES // max(math.prod(sample_shape(model.schema_)), 64))
+
+    def drawn() -> Iterator[Any]:
+        for start, state in zip(range(0, count, step), _seeds(seed), strict=False):
+            advance(start)
+            yield model.sample(min(step, count - start), random_state=state)
+
+    with progress("Sampling", count, has_room_for_a_bar(printing=output is None)) as advance:
+        _write_samples(model.schema_, drawn(), count, output)
+
+
+def _write_samples(schema: Schema, drawn: Iterator[Any], count: int, output: Path | None) -> None:
     if isinstance(schema, ImageSchema) or not schema.named:
-        check_array_output(output, shape, count)
+        check_array_output(output, sample_shape(schema), count)
         write_arrays(output, drawn, count, _black_and_white(schema))
         return
     decimals = _decimals(schema)

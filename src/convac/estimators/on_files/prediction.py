@@ -1,18 +1,25 @@
 """A row of results for each sample in a file."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from convac.data.model_inputs import Batch, Request
+from convac.data.model_inputs import Batch, Input, Request
+from convac.data.table_output import write_table
 from convac.data.tidy import Column
 from convac.estimators.on_files.fitted import Fitted, input_for, is_classifier, require
+from convac.estimators.on_files.tracking import tracked
 
 
-def predictions(model: Fitted, request: Request) -> Iterator[pa.Table]:
-    """Yield, in order, each sample's class and probabilities, or its log-likelihood."""
-    opened = input_for(model, request)
+def predict_file(model: Fitted, request: Request, output: Path | None) -> None:
+    """Write, in order, each sample's class and probabilities, or its log-likelihood."""
+    with tracked(input_for(model, request), "Predicting", printing=output is None) as opened:
+        write_table(output, _predictions(model, opened, request))
+
+
+def _predictions(model: Fitted, opened: Input, request: Request) -> Iterator[pa.Table]:
     table, start = opened.table, 0
     carried = [table.find(name) for name in request.carried] if table else []
     for batch in opened.batches:
