@@ -21,9 +21,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for module in pkgutil.iter_modules(commands.__path__):
-    app.command()(
-        getattr(importlib.import_module(f"{commands.__name__}.{module.name}"), module.name)
-    )
+    command = getattr(importlib.import_module(f"{commands.__name__}.{module.name}"), module.name)
+    app.command(short_help=(command.__doc__ or "").partition("\n")[0])(command)
 
 
 def _print_version(wanted: bool) -> None:
