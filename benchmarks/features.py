@@ -1,0 +1,161 @@
+"""Time the features beyond the forward pass, small and large, each beside a peer or a floor."""
+
+import argparse
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch
+from files import LIBRARIES, process
+from peak import peak_multiply_adds
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.impute import KNNImputer
+from timing import seconds
+
+import convac
+from convac import Architecture, ConvAC, Geometry
+from convac.learning.recipe import Recipe
+
+
+def quick(call):
+    return seconds(call, budget=0.1, least=3, warm=1)
+
+
+def once(call):
+    return seconds(call, budget=0, least=1, warm=0)
+
+
+def network(shape, width=32):
+    return ConvAC(Architecture(Geometry.square(shape), width, width))
+
+
+def table(rows, columns):
+    """Return correlated numbers with a tenth missing, and labels."""
+    random = np.random.default_rng(0)
+    hidden = random.normal(size=(rows, 4))
+    values = hidden @ random.normal(size=(4, columns)) + random.normal(size=(rows, columns))
+    return np.where(random.random(values.shape) < 0.1, np.nan, values), hidden[:, 0] > 0
+
+
+def queries(folder):
+    peak = peak_multiply_adds()
+    for shape, rows in ((7, 5), 64), ((28, 28), 1024):
+        model, label = network(shape), f"{shape[0]} x {shape[1]}, {rows:,} inputs"
+        x = torch.randn(rows, *shape)
+        gaps = x.masked_fill(torch.rand(x.shape) < 0.5, torch.nan)
+        forward = rows * model.plan.multiply_adds / peak
+        recipe = Recipe(steps=10, batch_size=rows, rate=0.1)
+        em = quick(lambda: convac.train_em(model, x, recipe=recipe)) / recipe.steps
+        yield f"An EM step, {label}", em, "arithmetic", 3 * forward
+        imputing = quick(lambda: convac.posterior(model, gaps))
+        yield f"`posterior`, {label}", imputing, "arithmetic", 2 * forward
+        drawing = quick(lambda: convac.sample(model, rows))
+        yield f"`sample`, {label}", drawing, "`torch.randn`", quick(lambda: torch.randn(x.shape))
+        completing = quick(lambda: convac.sample(model, gaps))
+        yield f"`sample` of gaps, {label}", completing, "arithmetic", forward
+
+
+def analyses(folder):
+    peak = peak_multiply_adds()
+    for side in 8, 32, 100:
+        model, label = network((side, side), 10), f"{side} x {side}, width 10"
+        rank = quick(lambda: convac.separation_rank(model.architecture, "checkerboard"))
+        planning = quick(lambda: Architecture(Geometry.square((side, side))).plan)
+        yield f"`separation_rank`, {label}", rank, "building the plan", planning
+        floor = 4 * (len(model.architecture.geometry.regions) - side**2) * 10**5 / (peak / 2)
+        entangling = once(lambda: convac.entanglement(model, "checkerboard"))
+        yield f"`entanglement`, {label}", entangling, "arithmetic", floor
+
+
+def model_files(folder):
+    path, raw = folder / "model.safetensors", folder / "raw"
+    for shape in (7, 5), (100, 75):
+        model = network(shape)
+        saving = quick(lambda: convac.save(model, path))
+        content = path.read_bytes()
+        label = f"{len(content) / 1e6:.1f} MB"
+        yield (
+            f"`save`, {label}",
+            saving,
+            "writing the bytes",
+            quick(lambda: raw.write_bytes(content)),
+        )
+        yield (
+            f"`load`, {label}",
+            quick(lambda: convac.load(path)),
+            "reading them",
+            quick(raw.read_bytes),
+        )
+
+
+def tables(folder):
+    for rows, columns in (1000, 5), (1000, 2000):
+        (X, y), label = table(rows, columns), f"{rows:,} x {columns:,}"
+        pair = convac.ConvACClassifier(random_state=0), HistGradientBoostingClassifier()
+        for name, timer, call in [
+            (f"Classifier `fit`, {label}", once, lambda each: each.fit(X, y)),
+            (f"`predict_proba`, {label}", quick, lambda each: each.predict_proba(X)),
+            (
+                f"`predict_proba`, one row of {columns:,}",
+                quick,
+                lambda each: each.predict_proba(X[:1]),
+            ),
+        ]:
+            ours, peer = (timer(lambda: call(each)) for each in pair)
+            yield name, ours, "gradient boosting", peer
+        pair = convac.ConvACImputer(random_state=0), KNNImputer()
+        ours, peer = (once(lambda: each.fit_transform(X)) for each in pair)
+        yield f"Imputer `fit_transform`, {label}", ours, "`KNNImputer`", peer
+
+
+def images(folder):
+    peak, random = peak_multiply_adds(), np.random.default_rng(0)
+    for shape in (7, 5), (100, 75, 3), (128, 128, 3):
+        X, y = random.integers(256, size=(256, *shape), dtype=np.uint8), np.arange(256) % 4
+        classifier = convac.ConvACClassifier("square", members=1, steps=20, batch_size=64)
+        fitting, label = once(lambda: classifier.fit(X, y)), " x ".join(map(str, shape))
+        forward = classifier.model_.plan.multiply_adds / peak
+        yield f"Classifier `fit`, 20 steps, {label}", fitting, "arithmetic", 3 * 20 * 64 * forward
+        predicting = quick(lambda: classifier.predict_proba(X))
+        floor = len(classifier.network_.views()) * len(X) * forward
+        yield f"`predict_proba`, 256 of {label}", predicting, "arithmetic", floor
+
+
+def commands(folder):
+    def best(*arguments, tries=2):
+        return min(process(*arguments)[0] for _ in range(tries))
+
+    X, y = table(300, 5)
+    data, model = folder / "data.csv", folder / "model.safetensors"
+    np.savetxt(data, np.c_[X, y], "%.3g", ",", header="a,b,c,d,e,label", comments="")
+    python, imports = best("-c", "pass"), best("-c", LIBRARIES)
+    yield "`convac --help`", best("-m", "convac", "--help"), "starting Python", python
+    yield "`convac analyze`", best("-m", "convac", "analyze"), "starting Python", python
+    fitting = best("-m", "convac", "fit", data, "--target", "label", "-o", model, tries=1)
+    yield "`convac fit`, 300 rows", fitting, "its imports", imports
+    for name in "predict", "evaluate":
+        yield (
+            f"`convac {name}`, 300 rows",
+            best("-m", "convac", name, model, data),
+            "its imports",
+            imports,
+        )
+
+
+PARTS = {each.__name__: each for each in (queries, analyses, model_files, tables, images, commands)}
+
+
+def main(arguments):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(PARTS), help=", ".join(PARTS))
+    print("| Job | convac, ms | Beside | Its ms | Ratio |\n" + "| --- " * 5 + "|")
+    for part in parser.parse_args(arguments).parts:
+        with tempfile.TemporaryDirectory() as folder:
+            for job, ours, other, theirs in PARTS[part](Path(folder)):
+                times = f"{ours * 1e3:,.2f} | {other} | {theirs * 1e3:,.2f} | {ours / theirs:,.1f}"
+                print(f"| {job} | {times} |", flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
