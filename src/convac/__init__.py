@@ -26,13 +26,13 @@ if TYPE_CHECKING:
     from convac.structure.architecture import Architecture as Architecture
     from convac.structure.geometry import Geometry as Geometry
     from convac.structure.partition import partition as partition
-    from convac.theory.advice import advise as advise
     from convac.theory.analysis import analyze as analyze
-    from convac.theory.cp import cp_rank as cp_rank
-    from convac.theory.entanglement import entanglement as entanglement
-    from convac.theory.entanglement import region_entanglement as region_entanglement
-    from convac.theory.gain import dense_gain as dense_gain
-    from convac.theory.separation import separation_rank as separation_rank
+    from convac.theory.correlation.entanglement import entanglement as entanglement
+    from convac.theory.correlation.entanglement import region_entanglement as region_entanglement
+    from convac.theory.dense.advice import advise as advise
+    from convac.theory.dense.gain import dense_gain as dense_gain
+    from convac.theory.ranks.cp import cp_rank as cp_rank
+    from convac.theory.ranks.separation import separation_rank as separation_rank
     from convac.theory.tensors import coefficient_tensor as coefficient_tensor
 
 __version__ = "0.1.0"
@@ -45,12 +45,12 @@ _HOMES = {
     "ConvACDensity": "estimators.density",
     "ConvACImputer": "estimators.imputer",
     "Geometry": "structure.geometry",
-    "advise": "theory.advice",
+    "advise": "theory.dense.advice",
     "analyze": "theory.analysis",
     "coefficient_tensor": "theory.tensors",
-    "cp_rank": "theory.cp",
-    "dense_gain": "theory.gain",
-    "entanglement": "theory.entanglement",
+    "cp_rank": "theory.ranks.cp",
+    "dense_gain": "theory.dense.gain",
+    "entanglement": "theory.correlation.entanglement",
     "export_onnx": "estimators.exporting.files",
     "grid_tensor": "model.grid_tensor",
     "learn_geometry": "learning.geometry",
@@ -61,10 +61,10 @@ _HOMES = {
     "partition": "structure.partition",
     "posterior": "model.queries",
     "read_table": "data.tables",
-    "region_entanglement": "theory.entanglement",
+    "region_entanglement": "theory.correlation.entanglement",
     "sample": "model.queries",
     "save": "estimators.model_file",
-    "separation_rank": "theory.separation",
+    "separation_rank": "theory.ranks.separation",
     "train_em": "learning.em",
     "write_report": "report.page",
     "train_blend": "learning.blends",

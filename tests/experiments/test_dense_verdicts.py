@@ -8,8 +8,8 @@ import pytest
 
 from convac import Architecture, ConvAC, Geometry, coefficient_tensor, cp_rank
 from convac.experiments.dense_verdicts import verdicts
-from convac.theory.decomposition import dense_decomposition
-from convac.theory.printed import printed_values
+from convac.theory.dense.decomposition import dense_decomposition
+from convac.theory.dense.printed import printed_values
 from tests.theory.oracle import true_rank
 
 EXPECTED = {

@@ -23,7 +23,7 @@ from convac.progress import progress
 from convac.report.measures import Curve
 from convac.report.page import write_report
 from convac.report.results import SHARES
-from convac.theory.separation import separation_rank
+from convac.theory.ranks.separation import separation_rank
 
 _BLOBS, _TEST_BLOBS, _STEPS = 15_000, 3000, 1000
 _logger = logging.getLogger(__name__)

@@ -14,12 +14,12 @@ import numpy as np
 from convac.structure.architecture import Architecture
 from convac.structure.geometry import Geometry
 from convac.theory.algebras import PRIME, Array, modular_rank
-from convac.theory.cp import cp_rank
-from convac.theory.decomposition import dense_decomposition
-from convac.theory.gain import dense_gain, parameter_ratio
-from convac.theory.polynomial import expand
-from convac.theory.printed import printed_values
-from convac.theory.separation import separation_rank
+from convac.theory.dense.decomposition import dense_decomposition
+from convac.theory.dense.gain import dense_gain, parameter_ratio
+from convac.theory.dense.polynomial import expand
+from convac.theory.dense.printed import printed_values
+from convac.theory.ranks.cp import cp_rank
+from convac.theory.ranks.separation import separation_rank
 from convac.theory.snapshot import Snapshot
 from convac.theory.tensors import coefficient_tensor
 

@@ -19,7 +19,7 @@ from convac.structure.geometry import Geometry
 from convac.structure.hybrids import hybrids
 from convac.structure.partition import Mask, partition
 from convac.structure.regions import Indices
-from convac.theory.separation import separation_rank, upper_bound
+from convac.theory.ranks.separation import separation_rank, upper_bound
 
 PARTITIONS = {"closedness": "neighbours", "symmetry": "left-right"}
 """The partition across which each task must relate pixels."""

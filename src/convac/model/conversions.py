@@ -5,7 +5,11 @@ import copy
 import torch
 
 from convac.model.convac import ConvAC
-from convac.theory.equivalence import collapsed_snapshot, standard_snapshot, top_degree_snapshot
+from convac.theory.dense.equivalence import (
+    collapsed_snapshot,
+    standard_snapshot,
+    top_degree_snapshot,
+)
 from convac.theory.snapshot import Snapshot
 
 

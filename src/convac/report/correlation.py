@@ -13,7 +13,11 @@ from convac.report.style import BLUE, canvas
 from convac.report.subjects import Subject, column_names
 from convac.report.trees import Names, dendrogram, regions_at, shown_levels, suits_dendrogram
 from convac.theory.algebras import Array
-from convac.theory.entanglement import Entanglement, RegionEntanglement, region_entanglement
+from convac.theory.correlation.entanglement import (
+    Entanglement,
+    RegionEntanglement,
+    region_entanglement,
+)
 
 _SMALLEST = 1e-12
 """Entropies and squared singular values below this are mostly rounding error."""

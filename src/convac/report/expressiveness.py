@@ -22,11 +22,11 @@ from convac.structure import partition as partitions_
 from convac.structure.architecture import Architecture
 from convac.structure.geometry import Geometry
 from convac.structure.partition import Mask, Part
-from convac.theory import gain as gains_
 from convac.theory.analysis import Analysis, analyze
-from convac.theory.gain import Gain
-from convac.theory.rank import Rank, readable
-from convac.theory.separation import separation_rank
+from convac.theory.dense import gain as gains_
+from convac.theory.dense.gain import Gain
+from convac.theory.ranks.rank import Rank, readable
+from convac.theory.ranks.separation import separation_rank
 
 Partitions = Iterable[Part] | Mapping[str, Part] | None
 _SIDES = ListedColormap(["#f6d88f", BLUE])

@@ -10,10 +10,10 @@ from convac.report.rendering import Drawing, as_png
 from convac.report.subjects import by_name
 from convac.structure.architecture import Architecture
 from convac.structure.geometry import Geometry
-from convac.theory.advice import Advice
 from convac.theory.analysis import Analysis
-from convac.theory.entanglement import Entanglement, RegionEntanglement
-from convac.theory.gain import Gain
+from convac.theory.correlation.entanglement import Entanglement, RegionEntanglement
+from convac.theory.dense.advice import Advice
+from convac.theory.dense.gain import Gain
 
 _CANDIDATES = 5
 

@@ -16,10 +16,10 @@ from convac.structure.architecture import Architecture
 from convac.structure.geometry import Geometry
 from convac.structure.partition import Mask, partition
 from convac.theory.analysis import Analysis, analyze
-from convac.theory.entanglement import region_entanglement
-from convac.theory.gain import dense_gain
+from convac.theory.correlation.entanglement import region_entanglement
+from convac.theory.dense.gain import dense_gain
 from convac.theory.network import network_of
-from convac.theory.rank import Rank, readable
+from convac.theory.ranks.rank import Rank, readable
 
 _NAMED = 3
 _BRANCH, _NEIGHBOURS = "largest branch", "one of each window"

@@ -12,8 +12,8 @@ from convac.structure.architecture import Architecture
 from convac.structure.drawn import Drawn
 from convac.structure.partition import NAMES, Mask, Part, partition
 from convac.theory.network import Model, network_of, require_products, snapshot_of
-from convac.theory.rank import Rank, json_number, readable
-from convac.theory.separation import separation_rank
+from convac.theory.ranks.rank import Rank, json_number, readable
+from convac.theory.ranks.separation import separation_rank
 from convac.theory.symmetry import invariances
 
 

@@ -4,10 +4,15 @@ from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 from convac.structure.architecture import Architecture
-from convac.structure.plan import Addition, Link, Plan, Weights
+from convac.structure.plan import Addition, Level, Link, Plan, Weights
 from convac.theory.snapshot import HasSnapshot, Snapshot
 
 Model: TypeAlias = Snapshot | HasSnapshot
+
+SIDES = (0, 1)
+"""I and J."""
+MIXED = 2
+"""The side of a region that has patches on both."""
 
 
 class Network(NamedTuple):
@@ -68,6 +73,14 @@ def pooled_widths(plan: Plan) -> list[int]:
     sizes = [(plan.features,), *(level.channels for level in plan.levels)]
     links = (level.links[0] for level in plan.levels)
     return [plan.features, *(sum(sizes_after(link, sizes[link.source])) for link in links)]
+
+
+def windows_by_region(level: Level) -> list[list[list[int]]]:
+    """Return for each region of a level its windows, as rows of the links' joined outputs."""
+    windows = [window for windows in level.windows for window in windows.tolist()]
+    if not level.blends:
+        return [[window] for window in windows]
+    return [[windows[w] for w in splits] for b in level.blends for splits in b.splits.tolist()]
 
 
 def link_at(link: Link, row: int) -> Link:

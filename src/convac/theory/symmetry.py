@@ -7,8 +7,7 @@ import numpy as np
 
 from convac.structure.plan import Plan
 from convac.structure.regions import Indices
-from convac.theory.network import Network
-from convac.theory.subtrees import windows_by_region
+from convac.theory.network import Network, windows_by_region
 
 
 def invariances(network: Network) -> list[str]:

@@ -35,7 +35,7 @@ def advise(
     Example:
       convac advise --shape 32x32 --budget 100000 --partition checkerboard --partition left-right
     """
-    from convac.theory import advice
+    from convac.theory.dense import advice
 
     sides = options.parse_shape(shape or "32x32")
     given: dict[str, Any] = {

@@ -20,9 +20,10 @@ from typing import NamedTuple, final
 
 import numpy as np
 
-from convac.theory.blocks import SLACK, Block, is_injective, least_cost
-from convac.theory.cuts import Ceiling
-from convac.theory.subtrees import SIDES, Subtrees
+from convac.theory.network import SIDES
+from convac.theory.ranks.blocks import SLACK, Block, is_injective, least_cost
+from convac.theory.ranks.cuts import Ceiling
+from convac.theory.ranks.subtrees import Subtrees
 
 _MOST_OPTIONS = 24
 _MOST_ROUNDS = 16

@@ -11,7 +11,7 @@ from typing import final
 
 from convac.structure.architecture import Architecture
 from convac.structure.geometry import Geometry
-from convac.theory.rank import readable
+from convac.theory.ranks.rank import readable
 
 _MOST_GROWTH = 1024
 

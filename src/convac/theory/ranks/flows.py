@@ -16,7 +16,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from convac.structure.plan import Plan
-from convac.theory.subtrees import MIXED, SIDES, Subtree, Subtrees, Window
+from convac.theory.network import MIXED, SIDES
+from convac.theory.ranks.subtrees import Subtree, Subtrees, Window
 
 
 class Flow(NamedTuple):

@@ -11,10 +11,10 @@ from typing import NamedTuple
 from convac.structure.architecture import Architecture
 from convac.structure.plan import Addition, Link
 from convac.theory.network import Model, Network, network_of, require_products
-from convac.theory.rank import Rank
-from convac.theory.separation import separation_rank, upper_bound
-from convac.theory.subtrees import find_subtrees
-from convac.theory.witnesses import candidate_partitions
+from convac.theory.ranks.rank import Rank
+from convac.theory.ranks.separation import separation_rank, upper_bound
+from convac.theory.ranks.subtrees import find_subtrees
+from convac.theory.ranks.witnesses import candidate_partitions
 
 
 def cp_rank(subject: Architecture | Model, *, effort: float = 1.0, seed: int = 0) -> Rank:

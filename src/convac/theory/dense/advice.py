@@ -15,12 +15,12 @@ from convac.structure.checks import grid_shape, whole
 from convac.structure.drawn import Drawn
 from convac.structure.geometry import Geometry, Shape
 from convac.structure.partition import Mask, Part, partition
-from convac.theory.flows import max_flow
+from convac.theory.dense.widths import filled, improved, narrowest, trimmed
 from convac.theory.network import network_of
-from convac.theory.rank import Rank, readable
-from convac.theory.separation import separation_rank
-from convac.theory.subtrees import find_subtrees
-from convac.theory.widths import filled, improved, narrowest, trimmed
+from convac.theory.ranks.flows import max_flow
+from convac.theory.ranks.rank import Rank, readable
+from convac.theory.ranks.separation import separation_rank
+from convac.theory.ranks.subtrees import find_subtrees
 
 GEOMETRIES = ("square", "mirror", "dilated", "shallow", "square+mirror")
 PARTITIONS = ("checkerboard", "left-right", "centre")

@@ -13,9 +13,9 @@ from typing import NamedTuple, TypeAlias
 
 from convac.structure.plan import Addition, Link
 from convac.structure.regions import Regions
-from convac.theory.network import sizes_after
-from convac.theory.rank import Cut
-from convac.theory.subtrees import SIDES, Subtree, Subtrees, Window
+from convac.theory.network import SIDES, sizes_after
+from convac.theory.ranks.rank import Cut
+from convac.theory.ranks.subtrees import Subtree, Subtrees, Window
 
 BySide: TypeAlias = list[list[int]]
 LARGE = 2**62

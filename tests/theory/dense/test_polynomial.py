@@ -10,7 +10,7 @@ import torch
 
 from convac import Architecture, ConvAC, Geometry, coefficient_tensor
 from convac.model.conversions import top_degree
-from convac.theory.polynomial import expand, term_counts
+from convac.theory.dense.polynomial import expand, term_counts
 
 
 def symbolic_counts(length, window, features, skips):

@@ -10,10 +10,9 @@ from convac.structure.checks import whole
 from convac.structure.plan import Addition, Plan
 from convac.structure.walk import add_skips, run_block
 from convac.theory.algebras import Array
-from convac.theory.network import addition_at, link_at, pooled_widths
+from convac.theory.network import addition_at, link_at, pooled_widths, windows_by_region
 from convac.theory.scaled import Scaled, ScaledAlgebra, stacked
 from convac.theory.snapshot import Snapshot
-from convac.theory.subtrees import windows_by_region
 from convac.theory.tensors import output_row
 
 MAX_GRAM_ENTRIES = 2**27

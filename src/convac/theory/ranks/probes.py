@@ -7,10 +7,10 @@ import numpy as np
 
 from convac.structure.walk import add_skips, run_block
 from convac.theory.algebras import Array, ModularAlgebra, Rows, modular_rank
-from convac.theory.cuts import Ceiling
-from convac.theory.flows import Flow, max_flow
 from convac.theory.network import Network, addition_at, link_at
-from convac.theory.subtrees import Subtree, Subtrees
+from convac.theory.ranks.cuts import Ceiling
+from convac.theory.ranks.flows import Flow, max_flow
+from convac.theory.ranks.subtrees import Subtree, Subtrees
 
 _SIZES = (4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
 _EDGE_COST = 15_000

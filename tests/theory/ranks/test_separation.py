@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 
 from convac import Architecture, ConvAC, Geometry, partition, separation_rank
-from convac.theory.cuts import min_cut
 from convac.theory.network import network_of
-from convac.theory.probes import probed_flow
-from convac.theory.rank import Rank, readable
-from convac.theory.saturation import is_saturated
-from convac.theory.separation import upper_bound
+from convac.theory.ranks.cuts import min_cut
+from convac.theory.ranks.probes import probed_flow
+from convac.theory.ranks.rank import Rank, readable
+from convac.theory.ranks.saturation import is_saturated
+from convac.theory.ranks.separation import upper_bound
+from convac.theory.ranks.subtrees import find_subtrees
 from convac.theory.snapshot import Snapshot
-from convac.theory.subtrees import find_subtrees
 from tests.theory.oracle import random_case, true_rank
 
 CASES = json.loads(Path(__file__).with_name("cases.json").read_text())

@@ -7,11 +7,7 @@ from typing import NamedTuple, TypeAlias, final
 
 from convac.structure.partition import Mask
 from convac.structure.plan import Level, Link, Plan
-from convac.theory.network import Network
-
-SIDES = (0, 1)
-"""I and J."""
-MIXED = 2
+from convac.theory.network import MIXED, Network, windows_by_region
 
 Window: TypeAlias = tuple[tuple[int, int], ...]
 """Pairs of a child subtree and how many times the window holds it."""
@@ -124,11 +120,3 @@ def _shared_matrices(level: Level) -> Iterator[int]:
     for link in level.links:
         block, index = link.steps[0].weights
         yield from (index * (block.matrices < len(index))).tolist()
-
-
-def windows_by_region(level: Level) -> list[list[list[int]]]:
-    """Return for each region of a level its windows, as rows of the links' joined outputs."""
-    windows = [window for windows in level.windows for window in windows.tolist()]
-    if not level.blends:
-        return [[window] for window in windows]
-    return [[windows[w] for w in splits] for b in level.blends for splits in b.splits.tolist()]

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from convac import Architecture, ConvAC, Geometry, dense_gain
-from convac.theory.gain import parameter_ratio
-from convac.theory.printed import printed_values
+from convac.theory.dense.gain import parameter_ratio
+from convac.theory.dense.printed import printed_values
 from tests.theory.oracle import true_rank
 
 

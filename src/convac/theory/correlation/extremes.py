@@ -5,10 +5,9 @@ import numpy as np
 from convac.structure.architecture import Architecture
 from convac.structure.checks import whole
 from convac.structure.partition import Part, partition
-from convac.theory.network import require_products
-from convac.theory.separation import is_standard
+from convac.theory.network import SIDES, require_products, windows_by_region
+from convac.theory.ranks.separation import is_standard
 from convac.theory.snapshot import Snapshot
-from convac.theory.subtrees import SIDES, windows_by_region
 from convac.theory.tensors import MAX_ENTRIES
 
 

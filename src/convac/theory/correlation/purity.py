@@ -12,10 +12,9 @@ import numpy as np
 
 from convac.structure.plan import Plan
 from convac.theory.algebras import Array
-from convac.theory.grams import UnitTree
-from convac.theory.network import pooled_widths
+from convac.theory.correlation.grams import UnitTree
+from convac.theory.network import MIXED, SIDES, pooled_widths
 from convac.theory.scaled import absorb
-from convac.theory.subtrees import MIXED, SIDES
 
 MAX_BYTES = 1.5e9
 MAX_OPERATIONS = 5e12

@@ -15,8 +15,8 @@ from convac import (
     region_entanglement,
     separation_rank,
 )
-from convac.theory.extremes import most_entangled
-from convac.theory.separation import distance_limit
+from convac.theory.correlation.extremes import most_entangled
+from convac.theory.ranks.separation import distance_limit
 from convac.theory.snapshot import Snapshot
 from convac.theory.tensors import matricize
 from tests.theory.oracle import random_case
@@ -24,7 +24,7 @@ from tests.theory.oracle import random_case
 
 @pytest.fixture
 def nothing_is_small(monkeypatch):
-    monkeypatch.setattr("convac.theory.entanglement.SMALL", 0)
+    monkeypatch.setattr("convac.theory.correlation.entanglement.SMALL", 0)
 
 
 def random_model(architecture, seed=0, points=None):

@@ -9,13 +9,12 @@ import numpy as np
 from convac.structure.drawn import Drawn
 from convac.structure.geometry import Geometry
 from convac.structure.partition import Mask, Part, partition
-from convac.theory import purity
 from convac.theory.algebras import Array
-from convac.theory.grams import UnitTree, leaf_grams, spectrum, square_root
-from convac.theory.network import Model, require_products, snapshot_of
+from convac.theory.correlation import purity
+from convac.theory.correlation.grams import UnitTree, leaf_grams, spectrum, square_root
+from convac.theory.network import MIXED, Model, require_products, snapshot_of
 from convac.theory.scaled import Scaled
 from convac.theory.snapshot import Snapshot
-from convac.theory.subtrees import MIXED
 from convac.theory.tensors import MAX_ORDER, expand, matricize
 
 SMALL = 2**20

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from convac import Architecture, ConvAC, separation_rank
-from convac.theory.measured import measured_rank
+from convac.theory.dense.measured import measured_rank
 
 
 @pytest.mark.parametrize("skip_pool", ["product", "average"])

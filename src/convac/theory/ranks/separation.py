@@ -6,14 +6,14 @@ import numpy as np
 
 from convac.structure.architecture import Architecture
 from convac.structure.partition import Mask, Part, partition
-from convac.theory.cuts import limiting_cut, min_cut
-from convac.theory.flows import max_flow
-from convac.theory.grid import grid_rank
 from convac.theory.network import Model, Network, network_of, require_products
-from convac.theory.probes import probed_flow
-from convac.theory.rank import Rank
-from convac.theory.saturation import is_saturated, is_saturated_by_counting
-from convac.theory.subtrees import find_subtrees
+from convac.theory.ranks.cuts import limiting_cut, min_cut
+from convac.theory.ranks.flows import max_flow
+from convac.theory.ranks.grid import grid_rank
+from convac.theory.ranks.probes import probed_flow
+from convac.theory.ranks.rank import Rank
+from convac.theory.ranks.saturation import is_saturated, is_saturated_by_counting
+from convac.theory.ranks.subtrees import find_subtrees
 
 _BUDGET = 3e7
 """The work that each refinement may do at effort 1. It is counted, not timed, so results repeat."""

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from convac.structure.architecture import Architecture
 from convac.structure.checks import MAX_WIDTH
-from convac.theory.equivalence import useful_widths
+from convac.theory.dense.equivalence import useful_widths
 
 Score: TypeAlias = Callable[[Architecture], tuple[float, float]]
 

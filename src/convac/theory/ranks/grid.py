@@ -9,8 +9,8 @@ from convac.structure.partition import Mask
 from convac.structure.plan import Plan
 from convac.structure.walk import walk
 from convac.theory.algebras import PRIME, Array, ModularAlgebra, modular_rank
-from convac.theory.network import Network
-from convac.theory.subtrees import MIXED, Subtrees
+from convac.theory.network import MIXED, Network
+from convac.theory.ranks.subtrees import Subtrees
 
 ACCEPTED_DOUBT = 1e-6
 _MOST_TRIALS = 3

@@ -1,0 +1,1 @@
+"""What a model with given weights does model. Start at `entanglement`."""

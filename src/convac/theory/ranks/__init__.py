@@ -1,0 +1,5 @@
+"""What an architecture can model: bounds on its separation and CP ranks.
+
+Start at `separation`. It bounds from above by `cuts` and from below by `flows`, both over
+`subtrees`, and closes a gap by `saturation`, `grid` or `probes`.
+"""
