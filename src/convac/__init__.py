@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from convac import plot as plot
     from convac.data.blobs import make_blobs as make_blobs
-    from convac.data.tables import read_table as read_table
+    from convac.data.readers.tables.table import read_table as read_table
     from convac.estimators.classifier import ConvACClassifier as ConvACClassifier
     from convac.estimators.density import ConvACDensity as ConvACDensity
     from convac.estimators.exporting.files import export_onnx as export_onnx
@@ -60,7 +60,7 @@ _HOMES = {
     "most_probable": "model.completion",
     "partition": "structure.partition",
     "posterior": "model.queries",
-    "read_table": "data.tables",
+    "read_table": "data.readers.tables.table",
     "region_entanglement": "theory.correlation.entanglement",
     "sample": "model.queries",
     "save": "estimators.model_file",

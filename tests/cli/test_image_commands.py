@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from convac.data import arrays
+from convac.data.readers import arrays
 from tests.cli.test_table_commands import QUICK, refused
 from tests.data.test_arrays import idx
 

@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 import convac
-from convac.data import tables
+from convac.data.readers.tables import table as tables
 from convac.estimators.on_files import tracking
 from convac.learning import training
 from convac.learning.checkpoint import Checkpoint

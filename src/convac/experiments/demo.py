@@ -11,10 +11,10 @@ from sklearn.model_selection import train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
 
-from convac.data.arrays import Array
 from convac.data.atomic import check_output, replacing
 from convac.data.blobs import SIDE, TASKS, make_blobs
 from convac.data.masking import mask
+from convac.data.readers.arrays import Array
 from convac.estimators.classifier import ConvACClassifier
 from convac.estimators.model_file import save
 from convac.experiments import pooling_runs

@@ -48,7 +48,7 @@ def evaluate(
     """
     shares = [_share(text) for text in missing.split(",")]
 
-    from convac.data.model_inputs import Request
+    from convac.data.readers.model_inputs import Request
     from convac.estimators.on_files.evaluation import evaluate_file
     from convac.estimators.on_files.fitted import load_fitted
 

@@ -100,7 +100,7 @@ def fit(
     parameters |= {name: value for name, value in named.items() if value is not None}
     sides = None if shape is None else options.parse_shape(shape)
 
-    from convac.data.training_files import Selection, read_training
+    from convac.data.readers.training_files import Selection, read_training
 
     selection = Selection(target, labels, ignore or (), categorical or (), sides, density)
     samples = read_training(data, selection, reading)

@@ -44,7 +44,7 @@ def impute(
 
     check_outputs([output], inputs=[model, data], folder=True)
 
-    from convac.data.model_inputs import Request
+    from convac.data.readers.model_inputs import Request
     from convac.estimators.on_files.fitted import load_fitted
     from convac.estimators.on_files.generation import impute_file
 

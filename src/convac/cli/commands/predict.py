@@ -34,8 +34,8 @@ def predict(
     convac predict model.safetensors new.csv --id ring_number -o predictions.csv
     """
     from convac.data.atomic import check_outputs
-    from convac.data.model_inputs import Request
-    from convac.data.table_output import check_table_output
+    from convac.data.readers.model_inputs import Request
+    from convac.data.writers.tables import check_table_output
 
     check_outputs([output], inputs=[model, data])
     check_table_output(output)

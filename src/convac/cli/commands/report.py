@@ -59,7 +59,7 @@ def report(
         if data is None:
             subject = convac.load(model)
         else:
-            from convac.data.model_inputs import Request
+            from convac.data.readers.model_inputs import Request
             from convac.estimators.on_files.fitted import is_classifier, load_fitted, read_for
 
             subject = load_fitted(model)

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from convac.data.arrays import Array
-from convac.data.labels import UNKNOWN, UNLABELLED, class_numbers
 from convac.data.masking import mask
-from convac.data.model_inputs import Batch, Request
-from convac.data.reading import listed
+from convac.data.readers.arrays import Array
+from convac.data.readers.labels import UNKNOWN, UNLABELLED, class_numbers
+from convac.data.readers.model_inputs import Batch, Request
+from convac.data.readers.opening import listed
 from convac.estimators.on_files.fitted import Fitted, input_for, is_classifier, require, source_of
 from convac.estimators.on_files.tracking import tracked
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from convac.data.arrays import Array
-from convac.data.labels import Labels
-from convac.data.model_inputs import Input, Request, open_input
-from convac.data.training_files import Source
+from convac.data.readers.arrays import Array
+from convac.data.readers.labels import Labels
+from convac.data.readers.model_inputs import Input, Request, open_input
+from convac.data.readers.training_files import Source
 from convac.estimators.model_file import load
 
 Fitted = Any

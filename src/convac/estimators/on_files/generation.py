@@ -14,17 +14,17 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from convac.data.array_output import check_array_output, write_arrays
-from convac.data.arrays import CHUNK_VALUES, Array
-from convac.data.model_inputs import Batch, Input, Request, sample_shape
-from convac.data.reading import listed
+from convac.data.readers.arrays import CHUNK_VALUES, Array
+from convac.data.readers.model_inputs import Batch, Input, Request, sample_shape
+from convac.data.readers.opening import listed
+from convac.data.readers.tables.table import Table
+from convac.data.readers.tables.tidy import Column, is_text
 from convac.data.schema import Schema
 from convac.data.schema_categories import Unread
 from convac.data.schema_images import ImageSchema
 from convac.data.schema_numbers import Numbers
-from convac.data.table_output import as_text, write_table
-from convac.data.tables import Table
-from convac.data.tidy import Column, is_text
+from convac.data.writers.arrays import check_array_output, write_arrays
+from convac.data.writers.tables import as_text, write_table
 from convac.estimators.on_files.fitted import Fitted, input_for, require
 from convac.estimators.on_files.tracking import has_room_for_a_bar, tracked
 from convac.progress import progress

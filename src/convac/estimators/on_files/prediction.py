@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from convac.data.model_inputs import Batch, Input, Request
-from convac.data.table_output import write_table
-from convac.data.tidy import Column
+from convac.data.readers.model_inputs import Batch, Input, Request
+from convac.data.readers.tables.tidy import Column
+from convac.data.writers.tables import write_table
 from convac.estimators.on_files.fitted import Fitted, input_for, is_classifier, require
 from convac.estimators.on_files.tracking import tracked
 

@@ -5,8 +5,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from convac.data.model_inputs import Batch, Input
-from convac.data.tables import approximate_rows
+from convac.data.readers.model_inputs import Batch, Input
+from convac.data.readers.tables.table import approximate_rows
 from convac.progress import progress
 
 

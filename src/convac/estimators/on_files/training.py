@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import convac
-from convac.data.reading import listed
-from convac.data.training_files import Samples
+from convac.data.readers.opening import listed
+from convac.data.readers.training_files import Samples
 from convac.estimators.on_files.fitted import Fitted
 from convac.learning import distributed
 

@@ -13,11 +13,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.lib import format as npy
 
-from convac.data.arrays import Array
 from convac.data.atomic import replacing
-from convac.data.layout import positional_name
-from convac.data.reading import PICTURE_ENDINGS
-from convac.data.table_output import check_table_output, write_table
+from convac.data.readers.arrays import Array
+from convac.data.readers.opening import PICTURE_ENDINGS
+from convac.data.readers.tables.layout import positional_name
+from convac.data.writers.tables import check_table_output, write_table
 
 MAX_SHEET_PIXELS = 2**26
 

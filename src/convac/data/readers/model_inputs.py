@@ -12,15 +12,15 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from convac.data.arrays import Archive, Array, open_array
-from convac.data.labels import Labels, labels_in, read_labels, targets
-from convac.data.layout import positional_name
-from convac.data.reading import TABLE_KINDS, Reading, kind_of, listed
+from convac.data.readers.arrays import Archive, Array, open_array
+from convac.data.readers.labels import Labels, labels_in, read_labels, targets
+from convac.data.readers.opening import TABLE_KINDS, Reading, kind_of, listed
+from convac.data.readers.tables.layout import positional_name
+from convac.data.readers.tables.table import Chunk, Table, frame_of, open_table
+from convac.data.readers.training_files import Source, check_label_count
 from convac.data.schema import Schema
 from convac.data.schema_images import ImageSchema
 from convac.data.schema_table import TableSchema, find_columns
-from convac.data.tables import Chunk, Table, frame_of, open_table
-from convac.data.training_files import Source, check_label_count
 
 _log = logging.getLogger(__name__)
 
@@ -108,7 +108,7 @@ def _array_input(request: Request, schema: Schema, source: Source, labelled: boo
 
 
 def _picture_input(request: Request, schema: Schema, source: Source, labelled: bool) -> Input:
-    from convac.data.pictures import Pictures
+    from convac.data.readers.pictures import Pictures
 
     if not isinstance(schema, ImageSchema):
         raise ValueError(f"'{request.path}' holds pictures, and the model takes a table's rows.")

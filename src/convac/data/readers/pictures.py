@@ -11,8 +11,8 @@ from typing import final
 import numpy as np
 from PIL import Image, ImageOps
 
-from convac.data.arrays import CHUNK_VALUES, SPLITS, Array, choose_split
-from convac.data.reading import MAX_SAMPLE_VALUES, PICTURE_ENDINGS, Reading, listed
+from convac.data.readers.arrays import CHUNK_VALUES, SPLITS, Array, choose_split
+from convac.data.readers.opening import MAX_SAMPLE_VALUES, PICTURE_ENDINGS, Reading, listed
 
 _BACKGROUNDS = {"white": 255, "black": 0}
 

@@ -16,15 +16,15 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from convac.data.arff import Arff
 from convac.data.atomic import StrPath
 from convac.data.cells import GAPS, Spelling
-from convac.data.delimited import Delimited
-from convac.data.layout import Layout, find_layout, positional_name
-from convac.data.reading import TABLE_KINDS, Reading, damaged, kind_of, listed, open_bytes
-from convac.data.records import Record, records
+from convac.data.readers.opening import TABLE_KINDS, Reading, damaged, kind_of, listed, open_bytes
+from convac.data.readers.tables.arff import Arff
+from convac.data.readers.tables.delimited import Delimited
+from convac.data.readers.tables.layout import Layout, find_layout, positional_name
+from convac.data.readers.tables.records import Record, records
+from convac.data.readers.tables.tidy import ESCAPED_FORMULA, Column, Tidier, is_text
 from convac.data.schema_table import find_columns
-from convac.data.tidy import ESCAPED_FORMULA, Column, Tidier, is_text
 
 _CHUNK_CELLS = 2**19
 _SAMPLE_CELLS = 2**16
@@ -155,7 +155,7 @@ def open_table(path: Path, reading: Reading, expected: Collection[str] = ()) -> 
         chunks = _chunks(records(arff.rows(), layout, path, blank_is_gap=False), layout.width)
         return Table(path, arff.names, _names(layout), chunks, tidier, ",", arff.nominal)
     if kind == "xlsx":
-        from convac.data.workbook import sheet_rows
+        from convac.data.readers.tables.workbook import sheet_rows
 
         rows, separator = sheet_rows(path, reading.sheet), ","
     else:

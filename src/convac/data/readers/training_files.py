@@ -11,12 +11,12 @@ from typing import Any, final
 import numpy as np
 import pandas as pd
 
-from convac.data.arrays import Archive, Array, open_array
-from convac.data.labels import Labels, classes_of, labels_in, read_labels, targets
-from convac.data.layout import positional_name
-from convac.data.reading import TABLE_KINDS, Reading, kind_of, listed
+from convac.data.readers.arrays import Archive, Array, open_array
+from convac.data.readers.labels import Labels, classes_of, labels_in, read_labels, targets
+from convac.data.readers.opening import TABLE_KINDS, Reading, kind_of, listed
+from convac.data.readers.tables.layout import positional_name
+from convac.data.readers.tables.table import open_table
 from convac.data.schema_json import from_json
-from convac.data.tables import open_table
 
 _FEWEST_FOR_AN_INDEX = 20
 
@@ -159,7 +159,7 @@ def _arrays(path: Path, selection: Selection, reading: Reading) -> Samples:
 
 
 def _pictures(path: Path, selection: Selection, reading: Reading) -> Samples:
-    from convac.data.pictures import Pictures
+    from convac.data.readers.pictures import Pictures
 
     pictures = Pictures.open(path, reading, "train")
     y = None

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import final
 
 from convac.data.cells import GAPS, fold, fold_name, readings
-from convac.data.delimited import usual_width
-from convac.data.reading import Reading, listed
+from convac.data.readers.opening import Reading, listed
+from convac.data.readers.tables.delimited import usual_width
 
 MAX_COLUMNS = 2**18
 _MAX_NOTES = 50

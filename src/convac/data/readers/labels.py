@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from convac.data.arrays import Archive, Array, StoredArray
 from convac.data.cells import fold, readings
-from convac.data.reading import Reading, kind_of, listed
-from convac.data.tables import Table, open_table
+from convac.data.readers.arrays import Archive, Array, StoredArray
+from convac.data.readers.opening import Reading, kind_of, listed
+from convac.data.readers.tables.table import Table, open_table
 
 Labels = Array
 """One object a row; None where a row has no label."""

@@ -14,7 +14,7 @@ import openpyxl
 from openpyxl.cell.read_only import EMPTY_CELL
 
 from convac.data.cells import fold
-from convac.data.reading import damaged, listed, open_bytes
+from convac.data.readers.opening import damaged, listed, open_bytes
 
 _log = logging.getLogger(__name__)
 

@@ -14,8 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from convac.data.atomic import replacing
-from convac.data.reading import ending
-from convac.data.tidy import Column, is_text
+from convac.data.readers.opening import ending
+from convac.data.readers.tables.tidy import Column, is_text
 
 MAX_SHEET = (1_048_576, 16_384)
 _MAX_SHEET_TEXT = 32_767

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO, final
 
 from convac.data.cells import readings
-from convac.data.reading import Reading, open_bytes
+from convac.data.readers.opening import Reading, open_bytes
 
 MAX_LINE = 2**24
 _SAMPLE = 2**16

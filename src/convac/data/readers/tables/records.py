@@ -5,8 +5,8 @@ import logging
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from convac.data.layout import Layout
-from convac.data.reading import listed
+from convac.data.readers.opening import listed
+from convac.data.readers.tables.layout import Layout
 
 Record = tuple[int, list[str]]
 

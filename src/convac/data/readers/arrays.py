@@ -15,7 +15,7 @@ import numpy as np
 import numpy.typing as npt
 from numpy.lib import format as npy
 
-from convac.data.reading import MAX_SAMPLE_VALUES, damaged, kind_of, listed, open_bytes
+from convac.data.readers.opening import MAX_SAMPLE_VALUES, damaged, kind_of, listed, open_bytes
 
 Array = npt.NDArray[Any]
 

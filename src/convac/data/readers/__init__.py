@@ -1,0 +1,1 @@
+"""From files to samples: `training_files` for `fit`, `model_inputs` for a fitted model."""

@@ -1,0 +1,1 @@
+"""Results to files, a chunk at a time and atomically."""
