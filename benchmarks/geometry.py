@@ -17,7 +17,9 @@ import pandas as pd
 
 import convac
 from convac import Geometry
-from convac.data.arrays import open_array
+from convac.data.readers.arrays import open_array
+
+SETTINGS = {"members": 1, "widths": 32, "bins": 8, "generative": 0.003}
 
 
 def load_images(folder, part):
@@ -99,7 +101,7 @@ def main():
         result = {"geometry": name, "CPU s to find": time.process_time() - start}
         for seed in range(options.seeds):
             classifier = convac.ConvACClassifier(
-                geometry, members=1, widths=32, steps=options.steps, random_state=seed
+                geometry, steps=options.steps, random_state=seed, **SETTINGS
             )
             result[f"accuracy, seed {seed}"] = 100 * classifier.fit(train, y).score(test, y_test)
         results.append(result)
