@@ -128,3 +128,17 @@ def test_any_description_gives_a_geometry_or_a_value_error(described):
     except ValueError:
         return
     assert graph.patches(len(graph) - 1).tolist() == list(range(graph.leaves))
+
+
+def test_a_tree_without_a_shape_blends_with_a_grid():
+    tree = [[0, 3], [1, 2]]
+    blend = Geometry.blend(Geometry.from_tree(tree), Geometry.square((2, 2)))
+    assert blend == Geometry.blend(Geometry.from_tree(tree, (2, 2)), Geometry.square((2, 2)))
+    rows = Geometry.blend(Geometry.square((3, 4)), Geometry.sequence(12, window=4))
+    assert frozenset(range(4, 8)) in regions_of(rows) and Geometry.from_dict(rows.to_dict()) == rows
+
+
+def test_a_blend_past_the_limit_is_refused_before_it_is_built(monkeypatch):
+    monkeypatch.delattr("convac.structure.blending._Union")
+    with pytest.raises(ValueError, match="size of the blend"):
+        Geometry.named("square+mirror+dilated", (1448, 1448))

@@ -1,7 +1,9 @@
 """Blend geometries: give each region every split that any of them has for it."""
 
+import itertools
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -50,22 +52,49 @@ class _Union:
 
 def blend_rules(shape: tuple[int, ...], rules: Sequence[StepRule]) -> Regions:
     """Apply every rule at every level, so that the result holds every hybrid of them."""
+    steps = _steps(shape, rules)
     union = _Union(math.prod(shape))
     # Where the rules shrink a grid alike, tagging regions by level keeps the blend layered.
     layered = len({rule.window for rule in rules}) == 1
-    grids, level = [np.arange(union.leaves).reshape(shape)], 0
+    grids = {0: np.arange(union.leaves).reshape(shape)}
+    for level, source, rule, target in steps:
+        windows, made = rule.apply(grids[source]), []
+        for window in windows.reshape(-1, windows.shape[-1]).tolist():
+            split = [(child, place) for place, child in enumerate(window) if child != EMPTY]
+            made.append(union.add(split, level) if layered else _add_by_patches(union, split))
+        grids[target] = np.reshape(made, windows.shape[:-1])
+    return union.regions()
+
+
+class _Step(NamedTuple):
+    """A rule that pools one grid of regions into another. Grid 0 is the patches."""
+
+    level: int
+    source: int
+    rule: StepRule
+    target: int
+
+
+def _steps(shape: tuple[int, ...], rules: Sequence[StepRule]) -> list[_Step]:
+    """List a blend's steps, which is quick, so that one too large is refused before it is built.
+
+    A grid holds for each region the sum of its patches' random keys, which is never negative.
+    """
+    keys = np.random.default_rng(0).integers(0, 2**63 // math.prod(shape), shape)
+    grids, steps, edges, level = {0: keys}, list[_Step](), 0, 0
     while grids:
         level += 1
+        numbers: dict[tuple[tuple[int, ...], bytes], int] = {}
         smaller = {}
-        for windows in (rule.apply(grid) for grid in grids for rule in rules):
-            whole("the size of the blend", union.edges + windows.size, most=MAX_CONVOLUTIONS)
-            made = []
-            for window in windows.reshape(-1, windows.shape[-1]).tolist():
-                split = [(child, place) for place, child in enumerate(window) if child != EMPTY]
-                made.append(union.add(split, level) if layered else _add_by_patches(union, split))
-            smaller[windows.shape[:-1], tuple(made)] = np.reshape(made, windows.shape[:-1])
-        grids = [grid for grid in smaller.values() if grid.size > 1]
-    return union.regions()
+        for (source, grid), rule in itertools.product(grids.items(), rules):
+            edges = whole("the size of the blend", edges + grid.size, most=MAX_CONVOLUTIONS)
+            windows = rule.apply(grid)
+            made = windows.sum(axis=-1, where=windows != EMPTY)
+            target = numbers.setdefault((made.shape, made.tobytes()), len(steps) + 1)
+            steps.append(_Step(level, source, rule, target))
+            smaller[target] = made
+        grids = {number: grid for number, grid in smaller.items() if grid.size > 1}
+    return steps
 
 
 def blend_regions(parts: Sequence[Regions]) -> Regions:

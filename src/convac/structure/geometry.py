@@ -98,11 +98,19 @@ class Geometry(Drawn):
 
     @classmethod
     def blend(cls, *geometries: "Geometry") -> "Geometry":
-        """Sum several geometries in one network. A blend of presets holds all their hybrids."""
+        """Sum several geometries in one network. A blend of presets holds all their hybrids.
+
+        A geometry over a plain row of patches, such as `from_tree` gives, takes the others' grid.
+        """
         if len(geometries) < 2 or not all(isinstance(each, cls) for each in geometries):
             raise ValueError("a blend takes two or more geometries, as separate arguments")
         parts = tuple(part for each in geometries for part in each.parts or (each,))
         whole("the number of geometries in a blend", len(parts), most=MAX_BLEND_PARTS)
+        grid = max((part.shape for part in parts), key=len)
+        parts = tuple(
+            cls(part.name, grid, part.regions) if part.shape == (math.prod(grid),) != grid else part
+            for part in parts
+        )
         shapes = list(dict.fromkeys(part.shape for part in parts))
         if len(shapes) > 1:
             raise ValueError(f"a blend needs one shape, not {shapes[0]} and {shapes[1]}")
@@ -115,7 +123,7 @@ class Geometry(Drawn):
     @classmethod
     def named(cls, name: str, shape: Shape) -> "Geometry":
         """Build a preset by name, or a blend of presets such as "square+mirror"."""
-        if "+" in name:
+        if isinstance(name, str) and "+" in name:
             return cls.blend(*(cls.named(part.strip(), shape) for part in name.split("+")))
         one_of("geometry", name, PRESETS)
         geometry: Geometry = getattr(cls, name)(shape)
