@@ -208,3 +208,42 @@ def test_missing_values_are_refused_where_they_cannot_be_integrated_out(options)
 def test_too_many_weights_are_refused_before_any_allocation():
     with pytest.raises(ValueError, match="past the limit"):
         ConvAC(Architecture(Geometry.square((64, 64)), 4096, 4096))
+
+
+def test_whole_numbers_may_be_arrays_or_tensors():
+    geometry = Geometry.square(torch.tensor([2, 2]))
+    architecture = Architecture(geometry, torch.tensor(2), np.array(3))
+    assert architecture == Architecture(Geometry.square((2, 2)), 2, 3)
+    x = torch.randint(3, (5, 2, 4))
+    model = ConvAC(architecture, "categorical", patch=np.array([1, 2]), levels=x.max() + 1)
+    assert model(x).shape == (5, 1)
+
+
+def test_masked_values_and_none_are_missing():
+    model = ConvAC(Architecture(Geometry.sequence(3)))
+    wanted = model(torch.tensor([[1, math.nan, 2]]))
+    for x in (
+        np.ma.masked_equal([[1, -9, 2]], -9),
+        [[1, None, 2]],
+        np.array([[1, np.nan, 2]], dtype=">f4"),
+    ):
+        torch.testing.assert_close(model(x), wanted)
+
+
+@pytest.mark.parametrize(("value", "message"), [(math.nan, "finite"), (0.0, "row of zeros")])
+def test_weights_that_would_score_nan_are_refused(value, message):
+    model = ConvAC(Architecture(Geometry.sequence(3)))
+    before = model.weight.clone()
+    with pytest.raises(ValueError, match=message):
+        model.set_weights(np.full(len(before), value))
+    assert model.weight.equal(before)
+
+
+def test_function_transforms_agree_with_autograd():
+    model = ConvAC(Architecture(Geometry.sequence(5), outputs=2))
+    x = torch.linspace(-1, 1, 10).reshape(2, 5)
+    wanted = torch.autograd.functional.jacobian(model, x)
+    for transform in torch.func.jacrev, torch.func.jacfwd:
+        torch.testing.assert_close(
+            transform(model)(x), wanted, check_dtype=False, atol=1e-4, rtol=0
+        )

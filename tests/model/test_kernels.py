@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from convac import Architecture, ConvAC, Geometry
+from convac import Architecture, ConvAC, Geometry, entanglement
 
 DOMAINS = {
     "exponential": (0, 1),
@@ -116,3 +116,37 @@ def test_what_a_family_lacks_is_refused():
         make("learned").snapshot().gram()
     with pytest.raises(ValueError, match=r"features = d\^2 .* not 3"):
         make("sine-cosine", features=3)
+
+
+@pytest.mark.parametrize("name", ["gaussian", "laplace", "categorical"])
+def test_entanglement_of_patches_whose_inner_products_underflow(name):
+    """Values on which all features agree only multiply h by a separable function."""
+    options = {"levels": 9} if name == "categorical" else {}
+    small, large = (make(name, patch=size, leaves=4, **options) for size in (1, 1000))
+    pairs = zip(large.representation.parameters(), small.representation.parameters(), strict=True)
+    for many, one in pairs:
+        many.data.zero_()[:, :1] = one.data
+    large.set_weights(small.weights())
+    wanted = entanglement(small, [0, 2]).renyi2
+    assert wanted > 1e-4 and entanglement(large, [0, 2]).renyi2 == pytest.approx(wanted)
+
+
+def test_radial_marginals_over_hundreds_of_values():
+    model = make("radial", patch=400)
+    x = torch.full((2, 400), math.nan, dtype=torch.float64)
+    x[1, 0] = model.representation.centre[0, 0, 0].item() + 1e-3
+    logs = model.leaves(x).patches[:, 0, 0]
+    for found, count in zip(logs.tolist(), (400, 399), strict=True):
+        sphere = math.log(2) + count / 2 * math.log(math.pi) - math.lgamma(count / 2)
+        assert found == pytest.approx(sphere + math.lgamma(count), abs=1e-6)
+    model(x).sum().backward()
+    assert model.representation.centre.grad.isfinite().all()
+
+
+def test_wavelets_that_underflow_through_their_cosines_are_refused():
+    model = make("wavelet", patch=100)
+    model.representation.centre.data.zero_()
+    model.representation.log_scale.data.zero_()
+    model.representation.frequency.data.fill_(math.pi / 2 - 1e-5)
+    with pytest.raises(ValueError, match="underflows"):
+        model(torch.ones(1, 100))

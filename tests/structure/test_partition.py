@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from convac import Architecture, Geometry, partition
-from convac.structure.partition import NAMES
+from convac.structure.partition import NAMES, labelled_partitions
 
 MASK = np.array([[1, 0, 0], [0, 1, 1]], dtype=bool)
 
@@ -93,3 +93,23 @@ def test_an_empty_side():
 def test_mistakes(part, message):
     with pytest.raises(ValueError, match=message):
         partition((2, 3), part)
+
+
+@pytest.mark.parametrize(
+    "one", [[0, 4, 5], {0, 4, 5}, np.array([0, 4, 5]), MASK, MASK.tolist(), [*MASK.ravel()]]
+)
+def test_one_partition_is_told_from_several(one):
+    (alone,) = labelled_partitions((2, 3), one).values()
+    assert alone.tolist() == MASK.tolist()
+    first, second = labelled_partitions((2, 3), [one, one]).values()
+    assert first.tolist() == second.tolist() == MASK.tolist()
+
+
+def test_several_partitions_as_a_stack_a_set_or_rows_of_numbers():
+    for several in np.stack([MASK, ~MASK]), {"centre", "random"}, [[0, 1, 2], [3, 4, 5]]:
+        assert len(labelled_partitions((2, 3), several)) == 2
+
+
+def test_an_endless_range_is_refused():
+    with pytest.raises(ValueError, match="patch 6 is out of range"):
+        partition((2, 3), range(10**15))

@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pytest
 import torch
@@ -49,3 +51,15 @@ def test_unshared_features_break_the_invariance():
     architecture = Architecture(Geometry.mirror((4, 4)), sharing="full")
     assert analyze(ConvAC(architecture), []).invariances
     assert not analyze(ConvAC(architecture, share_representation=False), []).invariances
+
+
+@pytest.mark.parametrize("gram", [None, np.ones((3, 3)), np.eye(3)])
+def test_a_module_whose_features_may_be_dependent_qualifies_the_ranks(gram):
+    module = torch.nn.Linear(1, 3)
+    if gram is not None:
+        module.gram = lambda: gram
+    model = ConvAC(Architecture(Geometry.sequence(4), features=3), module)
+    with warnings.catch_warnings(record=True, action="always") as said:
+        assert analyze(model, [0, 2]).ranks["partition 1"].upper == 9
+    is_shown = gram is not None and np.linalg.matrix_rank(gram) == 3
+    assert any("linearly independent" in str(each.message) for each in said) != is_shown

@@ -63,7 +63,7 @@ class ScaledAlgebra:
     def pool(self, value: Scaled, windows: Indices, kind: str) -> Scaled:
         members = Scaled(*(_rows(part, windows) for part in value))
         if kind == "product":
-            return Scaled(members.unit.prod(1), members.log_scale.sum(1))
+            return members.prod(1)
         if kind == "average":
             values, top = members.aligned(1)
             return Scaled.of(values.mean(1), top.squeeze(1))

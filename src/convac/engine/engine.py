@@ -78,6 +78,8 @@ class Engine:
             )
         if any(each.dtype != torch.float32 for each in floats):
             return None
+        if torch._C._are_functorch_transforms_active():  # its tensors have no memory to point to
+            return None
         if leaves.patches.is_cuda and os.environ.get(CUDA_SWITCH) == "1":
             return self.cuda
         return self.cpu if leaves.patches.is_cpu else None

@@ -44,6 +44,9 @@ class Scaled(NamedTuple):
         values, top = self.aligned(dim)
         return Scaled.of(values.sum(dim), top.squeeze(dim))
 
+    def prod(self, dim: int) -> "Scaled":
+        return Scaled(self.unit.prod(dim), self.log_scale.sum(dim))
+
     def times(self, other: "Scaled") -> "Scaled":
         return Scaled(self.unit * other.unit, self.log_scale + other.log_scale)
 

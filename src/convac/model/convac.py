@@ -14,6 +14,7 @@ from convac.engine.engine import Engine
 from convac.engine.exact import exact_scores
 from convac.engine.leaves import Leaves, refuse
 from convac.engine.parameters import KINDS, Parameters
+from convac.engine.scaled import Scaled
 from convac.model import kernels
 from convac.model.patches import Patches
 from convac.model.representations import (
@@ -41,6 +42,8 @@ REPRESENTATIONS: dict[str, Callable[[Layout, torch.Generator | None], Representa
     "sine-cosine": kernels.SineCosine,
     "learned": kernels.Learned,
 }
+_GRAM_RANGE = 100.0
+"""A leaf's inner products beyond e^100 either way are rescaled, which only rescales h."""
 
 
 @final
@@ -138,7 +141,7 @@ class ConvAC(nn.Module):
     def leaves(self, x: Tensor | ArrayLike) -> Leaves:
         """Cut inputs into patches, and describe their features for the engine."""
         if not isinstance(x, Tensor):
-            x = torch.from_numpy(np.array(x)).to(self.weight.device)
+            x = _from_array(x).to(self.weight.device)
         if x.is_complex():
             raise ValueError("inputs must be real numbers, not complex ones")
         patches = self.patches.cut(x if x.is_floating_point() else x.to(self.weight.dtype))
@@ -163,8 +166,13 @@ class ConvAC(nn.Module):
         vector = torch.as_tensor(weights, dtype=torch.float64)
         if vector.shape != self.weight.shape:
             raise ValueError(f"expected {len(self.weight)} weights, not {tuple(vector.shape)}")
+        if not vector.isfinite().all():
+            raise ValueError("the weights must be finite")
         if self.weight_kind != "signed" and (vector < 0).any():
             raise ValueError("negative weights need a model with weights='signed'")
+        rows = (block.of(vector) for block in self.plan.blocks)
+        if self.weight_kind == "normalized" and not all(row.any(-1).all() for row in rows):
+            raise ValueError("a row of zeros cannot sum to one: use weights='positive'")
         self.weight.copy_(vector if self.weight_kind == "signed" else vector.log())
 
     def snapshot(self) -> Snapshot:
@@ -174,7 +182,9 @@ class ConvAC(nn.Module):
 
         def gram() -> NDArray[np.float64]:
             with torch.no_grad():
-                return np.broadcast_to(representation.gram().cpu().numpy(), shape)
+                products, top = Scaled(*(p.flatten(1) for p in representation.gram())).aligned(1)
+            products = products * top.clamp(-_GRAM_RANGE, _GRAM_RANGE).exp()
+            return np.broadcast_to(products.reshape(-1, *shape[1:]).cpu().numpy(), shape)
 
         return Snapshot(
             architecture=self.architecture,
@@ -183,7 +193,16 @@ class ConvAC(nn.Module):
             shared_features=representation.is_shared,
             gram=gram,
             repeats_features=isinstance(representation, OneHot),
+            knows_dimensions=representation.knows_dimensions,
         )
 
     def extra_repr(self) -> str:
         return f"{self.architecture!r}, weights={self.weight_kind!r}"
+
+
+def _from_array(x: ArrayLike) -> Tensor:
+    """Copy an array or nested lists. None, and what a masked array hides, become NaN."""
+    array = np.ma.asarray(x)
+    if np.ma.is_masked(array) or array.dtype.kind not in "biufc" or not array.dtype.isnative:
+        array = array.astype(float).filled(np.nan)
+    return torch.from_numpy(np.array(array))

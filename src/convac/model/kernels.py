@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from convac.engine.leaves import Features, Leaves, LogFeatures, refuse
+from convac.engine.scaled import Scaled
 from convac.model.representations import Layout, Representation
 from convac.structure.checks import MAX_WEIGHTS, whole
 
@@ -32,9 +33,9 @@ class Exponential(Representation):
         refuse(patches, incomplete & ((patches < 0) | (patches > 1)), remedy)
         return LogFeatures(torch.where(missing, _log_exprel(self.rate), self.rate * values).sum(2))
 
-    def gram(self) -> Tensor:
+    def gram(self) -> Scaled:
         first, second = _pairs(self.rate)
-        return _log_exprel(first + second).sum(1).exp()
+        return Scaled.exp(_log_exprel(first + second).sum(1))
 
 
 @final
@@ -54,12 +55,12 @@ class Laplace(Representation):
         logs = -distance - self.log_scale - math.log(2)
         return LogFeatures(torch.where(missing, 0.0, logs).sum(2))
 
-    def gram(self) -> Tensor:
+    def gram(self) -> Scaled:
         gap = torch.sub(*_pairs(self.centre)).abs()
         first, second = ((-log_scale).exp() for log_scale in _pairs(self.log_scale))
         outside = ((-first * gap).exp() + (-second * gap).exp()) / (first + second)
         between = gap * (_log_exprel((first - second) * gap) - first * gap).exp()
-        return (first * second / 4 * (outside + between)).prod(1)
+        return Scaled.of(first * second / 4 * (outside + between)).prod(1)
 
 
 @final
@@ -79,13 +80,13 @@ class Radial(Representation):
         volume = math.log(2) + (count - 1) / 2 * math.log(2 * math.pi)
         return LogFeatures(volume + _log_matern((count + 1) / 2, distance.double()))
 
-    def gram(self) -> Tensor:
+    def gram(self) -> Scaled:
         size = self.layout.size
         gap = torch.linalg.vector_norm(torch.sub(*_pairs(self.centre)), dim=1)
         order = gap.new_tensor(size / 2 + 1)
         sphere = math.log(2) + size / 2 * math.log(math.pi) - math.lgamma(size / 2)
         diagonal = sphere + math.lgamma(size) - size * math.log(2)
-        return (diagonal + _log_matern(order, gap) - _log_matern(order, 0 * order)).exp()
+        return Scaled.exp(diagonal + _log_matern(order, gap) - _log_matern(order, 0 * order))
 
 
 @final
@@ -106,13 +107,13 @@ class Wavelet(Representation):
         offset = (values - self.centre) * (-self.log_scale.double()).exp()
         area = self.log_scale + (math.log(2 * math.pi) - self.frequency.double().square()) / 2
         envelope = torch.where(missing, area, -offset.square() / 2).sum(2).exp()
-        vanishes = envelope.amax(2, keepdim=True) < torch.finfo(torch.float64).tiny
-        remedy = "every wavelet underflows this far from its centre; standardise the inputs"
+        features = envelope * torch.where(missing, 1.0, (self.frequency * offset).cos()).prod(2)
+        vanishes = features.abs().amax(2, keepdim=True) < torch.finfo(torch.float64).tiny
+        remedy = "every wavelet underflows there; standardise the inputs, or use smaller patches"
         refuse(patches, vanishes & ~patches.isnan(), remedy)
-        wave = torch.where(missing, 1.0, (self.frequency * offset).cos()).prod(2)
-        return Features(envelope * wave)
+        return Features(features)
 
-    def gram(self) -> Tensor:
+    def gram(self) -> Scaled:
         gap = torch.sub(*_pairs(self.centre))
         first, second = ((-log_scale).exp() for log_scale in _pairs(self.log_scale))
         precision = first.square() + second.square()
@@ -124,7 +125,7 @@ class Wavelet(Representation):
             beat = first_pitch * first + pitch * second
             total = total + (-beat.square() / (2 * precision)).exp() * phase.cos()
         overlap = (-(gap * first * second).square() / (2 * precision)).exp()
-        return (total * overlap * (math.pi / (2 * precision)).sqrt()).prod(1)
+        return Scaled.of(total * overlap * (math.pi / (2 * precision)).sqrt()).prod(1)
 
 
 @final
@@ -158,9 +159,9 @@ class SineCosine(Representation):
         areas = _trigonometric_area(self.sines.double(), self.degree).to(powers.dtype)
         return Features(torch.where(missing, areas, powers).prod(2) * self._norms().to(areas.dtype))
 
-    def gram(self) -> Tensor:
+    def gram(self) -> Scaled:
         areas = _trigonometric_area(torch.add(*_pairs(self.sines)), 2 * self.degree).prod(1)
-        return areas * self._norms()[:, :, None] * self._norms()[:, None]
+        return Scaled.of(areas * self._norms()[:, :, None] * self._norms()[:, None])
 
     def _norms(self) -> Tensor:
         sines = self.sines.double()
@@ -191,7 +192,7 @@ class Learned(Representation):
         hidden = (by_leaf @ self.hidden + self.hidden_bias).tanh()
         return LogFeatures((hidden @ self.output + self.output_bias).transpose(0, 1))
 
-    def gram(self) -> Tensor:
+    def gram(self) -> Scaled:
         raise ValueError(
             "this query needs the features' inner products, and learned features have none in "
             "closed form; use another representation, such as 'gaussian'"
@@ -230,8 +231,13 @@ def _log_matern(order: Tensor, distance: Tensor) -> Tensor:
 
     nu, at = order.cpu().numpy(), distance.detach().cpu().numpy()
     apart = np.where(at > 0, at, 1.0)
-    bessel = kve(nu, apart)
-    value = distance.new_tensor(nu * np.log(apart) + np.log(bessel) - apart)
-    slope = distance.new_tensor(-kve(nu - 1, apart) / bessel)
+    # K overflows at high orders, so climb by ratios: K_(n+1) / K_n = K_(n-1) / K_n + 2 n / x.
+    least = nu % 1
+    bessel = kve(least, apart)
+    logs, ratio = np.log(bessel) - apart, kve(least - 1, apart) / bessel
+    for step in range(int(nu.max())):
+        rise, climbs = ratio + 2 * (least + step) / apart, least + step < nu
+        logs, ratio = logs + climbs * np.log(rise), np.where(climbs, 1 / rise, ratio)
+    value, slope = distance.new_tensor(nu * np.log(apart) + logs), distance.new_tensor(-ratio)
     at_zero = order.lgamma() + (order - 1) * math.log(2)
     return torch.where(distance > 0, value + slope * (distance - distance.detach()), at_zero)

@@ -6,7 +6,7 @@ from typing import final
 
 from torch import Tensor
 
-from convac.structure.checks import MAX_WIDTH, whole
+from convac.structure.checks import MAX_WIDTH, is_several, whole
 
 
 @final
@@ -14,14 +14,14 @@ class Patches:
     """A grid of non-overlapping patches. A patch lists its pixels row by row, channels last."""
 
     def __init__(self, grid: tuple[int, ...], patch: int | Sequence[int], channels: int) -> None:
-        sides = tuple(patch) if isinstance(patch, Sequence) else (patch,) * len(grid)
+        sides = tuple(patch) if is_several(patch) else (patch,) * len(grid)
         if len(sides) != len(grid):
             raise ValueError(f"patch needs one side, or {len(grid)} as the geometry has: {patch!r}")
         self.grid = grid
         self.patch = tuple(whole("patch", side) for side in sides)
         self.channels = whole("channels", channels)
         self.count = math.prod(grid)
-        self.size = whole("a patch's size", math.prod(self.patch) * channels, most=MAX_WIDTH)
+        self.size = whole("a patch's size", math.prod(self.patch) * self.channels, most=MAX_WIDTH)
         self.image = tuple(cells * side for cells, side in zip(grid, self.patch, strict=True))
 
     @property

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from convac.engine.cpu.unchanged import WhileUnchanged, can_hash
 from convac.engine.leaves import Features, Gaussians, Indicators, Leaves, Tables, refuse
+from convac.engine.scaled import Scaled
 from convac.structure.checks import MAX_WEIGHTS, MAX_WIDTH, whole
 from convac.structure.regions import Indices
 
@@ -57,8 +58,11 @@ class Representation(nn.Module, ABC):
         """Describe the features of (batch, N, D) patches, integrating over any NaN."""
 
     @abstractmethod
-    def gram(self) -> Tensor:
-        """Return the features' inner products in float64, as (N, M, M) or (1, M, M)."""
+    def gram(self) -> Scaled:
+        """Return the features' inner products, as (N, M, M) or (1, M, M).
+
+        They are products over a patch's values, so those of a large patch are beyond float64.
+        """
 
     def dimensions(self) -> Indices:
         """Return how many of each leaf's features are linearly independent, generically."""
@@ -66,6 +70,11 @@ class Representation(nn.Module, ABC):
             return np.full(self.layout.leaves, self.layout.features)
         patterns = self.layout.levels_by_leaf() ** float(min(self.layout.size, 32))
         return np.array(np.minimum(patterns, self.layout.features), dtype=np.int64)
+
+    @property
+    def knows_dimensions(self) -> bool:
+        """Whether `dimensions` is certain, rather than the most that it can be."""
+        return True
 
     @property
     def is_shared(self) -> bool:
@@ -88,14 +97,14 @@ class Gaussian(Representation):
     def forward(self, patches: Tensor) -> Leaves:
         return Gaussians(patches, self.mean, self.log_scale)
 
-    def gram(self) -> Tensor:
+    def gram(self) -> Scaled:
         mean, variance = self.mean.double(), (2 * self.log_scale.double()).exp()
         logs = torch.zeros((), dtype=torch.float64, device=mean.device)
         for centre, spread in zip(mean.unbind(1), variance.unbind(1), strict=True):
             both = spread[:, :, None] + spread[:, None]
             gap = centre[:, :, None] - centre[:, None]
             logs = logs - 0.5 * (gap.square() / both + (2 * math.pi * both).log())
-        return logs.exp()
+        return Scaled.exp(logs)
 
 
 @final
@@ -127,9 +136,9 @@ class Categorical(Representation):
             return Tables(patches, self.log_probability(), self.levels)
         return Tables(patches, self.tables(logits, None, self.log_probability), self.levels)
 
-    def gram(self) -> Tensor:
+    def gram(self) -> Scaled:
         probability = self.log_probability(torch.float64).exp()
-        return (probability.mT @ probability).prod(1)
+        return Scaled.of(probability.mT @ probability).prod(1)
 
 
 @final
@@ -163,8 +172,8 @@ class OneHot(Representation):
     def forward(self, patches: Tensor) -> Leaves:
         return Indicators(patches, self.pattern, self.levels)
 
-    def gram(self) -> Tensor:
-        return (self.pattern[..., None] == self.pattern[:, :, None]).all(1).double()
+    def gram(self) -> Scaled:
+        return Scaled.of((self.pattern[..., None] == self.pattern[:, :, None]).all(1).double())
 
 
 @final
@@ -188,16 +197,34 @@ class Custom(Representation):
         compute = marginal if marginal and patches.isnan().any() else self.module
         features = compute(patches.to(weight.dtype))
         wanted = (*patches.shape[:2], self.layout.features)
-        if features.shape != wanted:
+        given = tuple(features.shape) if isinstance(features, Tensor) else type(features)
+        if given != wanted:
             raise ValueError(
                 f"the representation must turn patches of shape {tuple(patches.shape)} into "
-                f"features of shape {wanted}, not {tuple(features.shape)}"
+                f"features of shape {wanted}, not {given}"
             )
         return Features(features)
 
-    def gram(self) -> Tensor:
+    def gram(self) -> Scaled:
         gram = getattr(self.module, "gram", None)
         if gram is None:
             raise ValueError("this query needs the representation's gram() method, and it has none")
-        features = self.layout.features
-        return torch.as_tensor(gram()).double().reshape(-1, features, features)
+        products, square = torch.as_tensor(gram()).double(), (self.layout.features,) * 2
+        if products.shape not in (square, (1, *square), (self.layout.leaves, *square)):
+            raise ValueError(
+                f"the representation's gram() must return shape {square} or "
+                f"{(self.layout.leaves, *square)}, not {tuple(products.shape)}"
+            )
+        return Scaled.of(products.reshape(-1, *square))
+
+    @property
+    def knows_dimensions(self) -> bool:
+        """Only a Gram matrix of full rank shows that the module's features are independent."""
+        if not hasattr(self.module, "gram"):
+            return False
+        with torch.no_grad():
+            products = self.gram().plain()
+        if not products.isfinite().all():
+            return False
+        ranks = torch.linalg.matrix_rank(products.float(), hermitian=True)
+        return bool((ranks == self.layout.features).all())

@@ -25,8 +25,9 @@ from convac.structure.partition import Mask, Part
 from convac.theory.analysis import Analysis, analyze
 from convac.theory.dense import gain as gains_
 from convac.theory.dense.gain import Gain
-from convac.theory.ranks.rank import Rank, readable
+from convac.theory.ranks.rank import Rank
 from convac.theory.ranks.separation import separation_rank
+from convac.theory.text import readable
 
 Partitions = Iterable[Part] | Mapping[str, Part] | None
 _SIDES = ListedColormap(["#f6d88f", BLUE])

@@ -19,7 +19,8 @@ from convac.theory.analysis import Analysis, analyze
 from convac.theory.correlation.entanglement import region_entanglement
 from convac.theory.dense.gain import dense_gain
 from convac.theory.network import network_of
-from convac.theory.ranks.rank import Rank, readable
+from convac.theory.ranks.rank import Rank
+from convac.theory.text import readable
 
 _NAMED = 3
 _BRANCH, _NEIGHBOURS = "largest branch", "one of each window"

@@ -9,7 +9,15 @@ from functools import cached_property
 from numbers import Real
 from typing import Any, final
 
-from convac.structure.checks import MAX_BLOCK_SIZE, MAX_PATCHES, MAX_SKIPS, MAX_WIDTH, one_of, whole
+from convac.structure.checks import (
+    MAX_BLOCK_SIZE,
+    MAX_PATCHES,
+    MAX_SKIPS,
+    MAX_WIDTH,
+    is_several,
+    one_of,
+    whole,
+)
 from convac.structure.drawn import Drawn
 from convac.structure.geometry import Geometry
 from convac.structure.plan import Plan
@@ -220,7 +228,7 @@ class Architecture(Drawn):
 
 
 def _widths_by_level(widths: int | Iterable[int], depth: int) -> tuple[int, ...]:
-    if not isinstance(widths, Iterable):
+    if not is_several(widths):
         return (whole("widths", widths, most=MAX_WIDTH),) * depth
     checked = tuple(whole("each of the widths", width, most=MAX_WIDTH) for width in widths)
     if len(checked) != depth:

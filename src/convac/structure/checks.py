@@ -1,8 +1,11 @@
 """Checks of what users pass in, and the limits past which it is refused."""
 
 import math
+import operator
 from collections.abc import Iterable, Sequence
-from numbers import Integral
+from typing import Any, TypeGuard
+
+import numpy as np
 
 MAX_PATCHES = 2**21
 MAX_CONVOLUTIONS = 2**23
@@ -13,11 +16,14 @@ MAX_SKIPS = 2**14
 MAX_WEIGHTS = 2**30
 
 
-def whole(name: str, value: object, least: int = 1, most: int | None = None) -> int:
+def whole(name: str, value: Any, least: int = 1, most: int | None = None) -> int:
     """Return `value` as an int, or say why it is not a whole number in range."""
-    if isinstance(value, bool) or not isinstance(value, Integral):
+    try:
+        number = None if isinstance(value, bool) else operator.index(value)
+    except TypeError:
+        number = None
+    if number is None:
         raise ValueError(f"{name} must be a whole number, not {value!r}")
-    number = int(value)
     if number < least:
         raise ValueError(f"{name} must be at least {least}, not {number}")
     if most is not None and number > most:
@@ -31,9 +37,14 @@ def one_of(name: str, value: object, choices: Sequence[str]) -> None:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
 
 
+def is_several(value: object) -> TypeGuard[Iterable[Any]]:
+    """Whether a value lists items. An array or a tensor with no axes does not."""
+    return np.iterable(value)
+
+
 def grid_shape(shape: int | Iterable[int]) -> tuple[int, ...]:
     """Return the shape of a grid of patches as a tuple of one to three sides."""
-    sides = tuple(shape) if isinstance(shape, Iterable) else (shape,)
+    sides = tuple(shape) if is_several(shape) else (shape,)
     if not 1 <= len(sides) <= 3:
         raise ValueError(f"a shape has 1 to 3 sides, such as (28, 28), not {shape!r}")
     sides = tuple(whole("each side of the shape", side) for side in sides)

@@ -1,8 +1,9 @@
 """Partitions of the patches into two sides, I and J."""
 
+import itertools
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -10,11 +11,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from convac.structure.architecture import Architecture
-from convac.structure.checks import grid_shape
+from convac.structure.checks import MAX_PATCHES, grid_shape, is_several
 from convac.structure.geometry import Geometry, Shape
 
 Mask: TypeAlias = NDArray[np.bool_]
 Part: TypeAlias = str | os.PathLike[str] | Iterable[int] | ArrayLike
+Parts: TypeAlias = Part | Iterable[Part] | Mapping[str, Part]
 
 NAMES = ("interleaved", "checkerboard", "left-right", "top-bottom", "centre", "stripes", "random")
 
@@ -40,8 +42,7 @@ def partition(grid: Architecture | Geometry | Shape, part: Part, seed: int = 0) 
     >>> partition(4, [0, 3])
     array([ True, False, False,  True])
     """
-    grid = grid.geometry if isinstance(grid, Architecture) else grid
-    shape = grid.shape if isinstance(grid, Geometry) else grid_shape(grid)
+    shape = _shape_of(grid)
     if isinstance(part, str) and part in (*NAMES, "center"):
         return _named(part, shape, seed)
     if isinstance(part, str | os.PathLike):
@@ -54,9 +55,8 @@ def partition(grid: Architecture | Geometry | Shape, part: Part, seed: int = 0) 
     if hasattr(part, "getpixel"):
         return _from_picture(_pixels(part), shape)
 
-    is_lazy = isinstance(part, Iterable) and not hasattr(part, "__array__")
     try:
-        given = np.asarray(list(part) if is_lazy else part)  # type: ignore[arg-type]
+        given = np.asarray(_listed(part))
     except ValueError:  # lists of unequal lengths
         given = np.asarray(None)
     if given.dtype == bool:
@@ -74,6 +74,47 @@ def partition(grid: Architecture | Geometry | Shape, part: Part, seed: int = 0) 
             f"not {part!r:.60}"
         )
     return _from_numbers(given, shape)
+
+
+def labelled_partitions(
+    grid: Architecture | Geometry | Shape, parts: Parts, seed: int = 0
+) -> dict[str, Mask]:
+    """Return masks by label, from one partition, several, or a mapping from labels.
+
+    >>> list(labelled_partitions(4, ["interleaved", [0, 3]])), list(labelled_partitions(4, [0, 3]))
+    (['interleaved', 'partition 2'], ['partition 1'])
+    """
+    if not isinstance(parts, Mapping):
+        given = _listed(parts)
+        parts = {
+            os.fspath(part) if isinstance(part, str | os.PathLike) else f"partition {number}": part
+            for number, part in enumerate([given] if _is_one(given, _shape_of(grid)) else given, 1)
+        }
+    return {label: partition(grid, part, seed) for label, part in parts.items()}
+
+
+def _shape_of(grid: Architecture | Geometry | Shape) -> tuple[int, ...]:
+    grid = grid.geometry if isinstance(grid, Architecture) else grid
+    return grid.shape if isinstance(grid, Geometry) else grid_shape(grid)
+
+
+def _listed(given: Any) -> Any:
+    """Read a set, a range or the like into a list, but no further than a partition can go."""
+    if isinstance(given, str) or hasattr(given, "__array__") or not is_several(given):
+        return given
+    return list(itertools.islice(given, MAX_PATCHES + 1))
+
+
+def _is_one(given: Any, shape: tuple[int, ...]) -> bool:
+    """Whether this is one partition, rather than a list or a stack of them."""
+    if not isinstance(given, list):
+        return isinstance(given, str) or getattr(given, "ndim", 0) <= len(shape)
+    if not given or isinstance(given[0], str | os.PathLike):
+        return False
+    first = np.asarray(given[0], dtype=object)
+    if not first.ndim:
+        return hasattr(given[0], "__index__") or isinstance(given[0], np.bool_)
+    return (len(given), *first.shape) == shape and isinstance(first.flat[0], bool | np.bool_)
 
 
 def _named(name: str, shape: tuple[int, ...], seed: int) -> Mask:

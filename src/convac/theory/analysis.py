@@ -1,7 +1,5 @@
 """All that `convac analyze` reports, in one call."""
 
-import os
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, final
 
@@ -10,11 +8,12 @@ import numpy as np
 from convac.progress import progress
 from convac.structure.architecture import Architecture
 from convac.structure.drawn import Drawn
-from convac.structure.partition import NAMES, Mask, Part, partition
+from convac.structure.partition import NAMES, Mask, Parts, labelled_partitions
 from convac.theory.network import Model, network_of, require_products, snapshot_of
-from convac.theory.ranks.rank import Rank, json_number, readable
+from convac.theory.ranks.rank import Rank
 from convac.theory.ranks.separation import separation_rank
 from convac.theory.symmetry import invariances
+from convac.theory.text import aligned, json_number, readable
 
 
 @final
@@ -79,16 +78,14 @@ class Analysis(Drawn):
             rows.append(
                 (shown[:37] + "..." * (len(shown) > 37), str(rank), known, methods, str(rank.cut))
             )
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-        return "\n".join(lines) if self.ranks else ""
+        return aligned(rows) if self.ranks else ""
 
     __repr__ = __str__
 
 
 def analyze(
     subject: Architecture | Model,
-    partitions: Iterable[Part] | Mapping[str, Part] | None = None,
+    partitions: Parts | None = None,
     *,
     effort: float = 1.0,
     seed: int = 0,
@@ -97,8 +94,8 @@ def analyze(
 
     Args:
         subject: An architecture, a `ConvAC` or a fitted estimator.
-        partitions: A list of partitions, or a dict of them by name. By default, the named ones
-            that differ on this grid.
+        partitions: One, a list, or a mapping from labels. By default, the named ones that
+            differ on this grid.
         effort: As for `separation_rank`, for each partition.
         seed: Likewise.
     """
@@ -106,9 +103,9 @@ def analyze(
     network = network_of(subject)
     architecture = network.architecture
     if partitions is None:
-        masks = _distinct({name: partition(architecture, name, seed) for name in NAMES})
+        masks = _distinct(labelled_partitions(architecture, NAMES, seed))
     else:
-        masks = {name: partition(architecture, part, seed) for name, part in _named(partitions)}
+        masks = labelled_partitions(architecture, partitions, seed)
     try:
         require_products(architecture, "the separation rank", average_skips=True)
     except ValueError as refusal:
@@ -119,16 +116,6 @@ def analyze(
             ranks[name] = separation_rank(subject, mask, effort=effort, seed=seed)
             show(len(ranks))
     return Analysis(architecture, masks, ranks, invariances(network))
-
-
-def _named(partitions: Iterable[Part] | Mapping[str, Part]) -> list[tuple[str, Part]]:
-    if isinstance(partitions, Mapping):
-        return list(partitions.items())
-    parts = [partitions] if isinstance(partitions, str | os.PathLike) else partitions
-    return [
-        (os.fspath(part) if isinstance(part, str | os.PathLike) else f"partition {number}", part)
-        for number, part in enumerate(parts, 1)
-    ]
 
 
 def _distinct(masks: dict[str, Mask]) -> dict[str, Mask]:

@@ -1,5 +1,6 @@
 """What the theory needs to know of an architecture or a model."""
 
+import warnings
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -42,6 +43,12 @@ def network_of(subject: Architecture | Model) -> Network:
     if not isinstance(subject, Snapshot | HasSnapshot):
         raise TypeError(f"expected an Architecture or a model, not {subject!r:.60}")
     snapshot = snapshot_of(subject)
+    if not snapshot.knows_dimensions:
+        warnings.warn(
+            f"lower bounds hold only if the representation's {snapshot.plan.features} features are "
+            "linearly independent, and it has no gram() of full rank to show that",
+            stacklevel=1,  # one place, so that a search over many partitions says it once
+        )
     features = snapshot.shared_features, snapshot.repeats_features
     return Network(snapshot.architecture, snapshot.plan, True, *features)
 

@@ -23,9 +23,14 @@ class Snapshot:
     shared_features: bool
     """Whether all leaves use the same representation functions."""
     gram: Callable[[], NDArray[np.float64]]
-    """Computes the features' inner products, as (N, M, M); a ValueError if they have none."""
+    """Computes the features' inner products, as (N, M, M); a ValueError if they have none.
+
+    A leaf's may be scaled by a common factor, to keep them within float64.
+    """
     repeats_features: bool = False
     """Whether feature m of a leaf of dimension d is always its feature m mod d, as in one-hot."""
+    knows_dimensions: bool = True
+    """False for a user's module whose features may be linearly dependent."""
 
     def __repr__(self) -> str:
         return f"Snapshot({self.architecture!r})"

@@ -14,9 +14,9 @@ from convac.structure.plan import Block, Weights
 from convac.structure.walk import walk_levels
 from convac.theory.algebras import Array
 from convac.theory.network import Model, require_products, snapshot_of
-from convac.theory.ranks.rank import readable
 from convac.theory.scaled import Scaled, ScaledAlgebra
 from convac.theory.snapshot import Snapshot
+from convac.theory.text import readable
 
 MAX_ENTRIES = 2**26
 MAX_ORDER = 60

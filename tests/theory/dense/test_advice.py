@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from convac import Architecture, Geometry, advise
+from convac import Architecture, Geometry, advise, separation_rank
 from convac.cli.app import app
 from tests.theory.oracle import true_rank
 
@@ -67,3 +67,11 @@ def test_the_command():
     assert CliRunner().invoke(app, arguments).stdout.splitlines()[0].split()[-1] == "0-3"
     described = json.loads(CliRunner().invoke(app, [*arguments, "--json"]).stdout)
     assert Architecture.from_dict(described["candidates"][0]["architecture"]) == expected.best
+
+
+def test_a_chain_gets_the_least_single_width_that_reaches_its_best_rank():
+    (found,) = advise(32, 10**4, "interleaved", geometries="chain").candidates
+    (width,) = set(found.architecture.widths)
+    narrower = found.architecture.replace(widths=width - 1)
+    assert found.parameters <= 10**4
+    assert separation_rank(narrower, "interleaved").upper < found.ranks["interleaved"].lower

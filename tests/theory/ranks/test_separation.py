@@ -10,11 +10,12 @@ from convac import Architecture, ConvAC, Geometry, partition, separation_rank
 from convac.theory.network import network_of
 from convac.theory.ranks.cuts import min_cut
 from convac.theory.ranks.probes import probed_flow
-from convac.theory.ranks.rank import Rank, readable
+from convac.theory.ranks.rank import Rank
 from convac.theory.ranks.saturation import is_saturated
 from convac.theory.ranks.separation import upper_bound
 from convac.theory.ranks.subtrees import find_subtrees
 from convac.theory.snapshot import Snapshot
+from convac.theory.text import readable
 from tests.theory.oracle import random_case, true_rank
 
 CASES = json.loads(Path(__file__).with_name("cases.json").read_text())

@@ -2,29 +2,26 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any, final
-
-import numpy as np
 
 from convac.progress import progress
 from convac.structure.architecture import Architecture
 from convac.structure.checks import grid_shape, whole
 from convac.structure.drawn import Drawn
 from convac.structure.geometry import Geometry, Shape
-from convac.structure.partition import Mask, Part, partition
-from convac.theory.dense.widths import filled, improved, narrowest, trimmed
+from convac.structure.partition import Mask, Parts, labelled_partitions
+from convac.theory.dense.widths import filled, improved, narrowest, starting_widths, trimmed
 from convac.theory.network import network_of
 from convac.theory.ranks.flows import max_flow
-from convac.theory.ranks.rank import Rank, readable
+from convac.theory.ranks.rank import Rank
 from convac.theory.ranks.separation import separation_rank
 from convac.theory.ranks.subtrees import find_subtrees
+from convac.theory.text import aligned, readable
 
 GEOMETRIES = ("square", "mirror", "dilated", "shallow", "square+mirror")
 PARTITIONS = ("checkerboard", "left-right", "centre")
-_DECAYS = (1, 2**0.5, 2, 0.5)
 _GROWTHS = (0, 1, 2)
 _QUERIES = 700
 """The effort of one search for widths. A move costs a query per partition, and two for its size."""
@@ -66,8 +63,7 @@ class Advice(Drawn):
             network = each.architecture
             described = [network.geometry.name, _widths(network), str(network.growth)]
             rows.append([*described, f"{each.parameters:,}", *map(str, each.ranks.values())])
-        sizes = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        return "\n".join("  ".join(map(str.ljust, row, sizes)).rstrip() for row in rows)
+        return aligned(rows)
 
     def to_dict(self) -> dict[str, Any]:
         """Describe the advice in JSON's types."""
@@ -94,7 +90,7 @@ class Advice(Drawn):
 def advise(
     shape: Shape,
     budget: int,
-    partitions: Part | Sequence[Part] | Mapping[str, Part] = PARTITIONS,
+    partitions: Parts = PARTITIONS,
     *,
     features: int = 2,
     outputs: int = 1,
@@ -118,7 +114,9 @@ def advise(
     'mirror'
     """
     budget = whole("budget", budget)
-    masks = _masks(shape, partitions)
+    masks = labelled_partitions(shape, partitions)
+    if not masks:
+        raise ValueError("give at least one partition, such as 'left-right'")
     kinds = [
         narrowest(Architecture(geometry, features, 1, outputs, sharing, growth))
         for geometry in _geometries(shape, geometries)
@@ -129,7 +127,7 @@ def advise(
         raise ValueError(f"a budget of {budget:,} is too small: the least network has {least:,}")
     kinds = [kind for kind in kinds if kind.plan.weight_count <= budget]
     moves = _QUERIES // (len(masks) + 2)
-    with progress("Searching widths", len(kinds) * (len(_DECAYS) + 2) + 2 * moves) as show:
+    with progress("Searching widths", 6 * len(kinds) + 2 * moves) as show:
         judge = _Judge(masks.values(), show)
         found = _search(kinds, budget, judge, moves)
     found.sort(key=lambda each: (judge.score(each), -each.plan.weight_count), reverse=True)
@@ -177,10 +175,7 @@ def _search(
     kinds: list[Architecture], budget: int, judge: _Judge, moves: int
 ) -> list[Architecture]:
     """Return good widths for each kind of network, with equal effort for dense and standard."""
-    tried = [
-        [filled(kind, _profile(kind.geometry.depth, decay), budget) for decay in _DECAYS]
-        for kind in kinds
-    ]
+    tried = [starting_widths(kind, budget) for kind in kinds]
     judge.calibrate([each for networks in tried for each in networks])
     found = [max(networks, key=judge.score) for networks in tried]
 
@@ -198,26 +193,9 @@ def _search(
     return [trimmed(each, judge.score) if judge.score(each) in leading else each for each in found]
 
 
-def _profile(depth: int, decay: float) -> list[float]:
-    return [decay ** min(level, 32) for level in range(depth)]
-
-
-def _masks(shape: Shape, partitions: Any) -> dict[str, Mask]:
-    if not isinstance(partitions, Mapping):
-        is_list = isinstance(partitions, list | tuple)
-        is_one = not is_list or any(isinstance(each, Integral | np.bool_) for each in partitions)
-        partitions = {
-            part if isinstance(part, str) else f"partition {number}": part
-            for number, part in enumerate([partitions] if is_one else partitions, start=1)
-        }
-    if not partitions:
-        raise ValueError("give at least one partition, such as 'left-right'")
-    return {name: partition(shape, part) for name, part in partitions.items()}
-
-
 def _geometries(shape: Shape, given: str | Geometry | Iterable[str | Geometry]) -> list[Geometry]:
     listed = [given] if isinstance(given, str | Geometry) else given
-    geometries = [Geometry.named(each, shape) if isinstance(each, str) else each for each in listed]
+    geometries = [g if isinstance(g, Geometry) else Geometry.named(g, shape) for g in listed]
     if not geometries:
         raise ValueError("give at least one geometry, such as 'square'")
     for geometry in geometries:

@@ -14,11 +14,11 @@ from convac.structure.architecture import Architecture
 from convac.structure.drawn import Drawn
 from convac.structure.partition import Mask
 from convac.theory.dense.equivalence import standard_architecture, useful_widths
-from convac.theory.dense.printed import Printed, printed_values, readable_ratio
+from convac.theory.dense.printed import Printed, printed_values
 from convac.theory.network import Model, require_products, snapshot_of
-from convac.theory.ranks.rank import readable
 from convac.theory.ranks.separation import separation_rank, upper_bound
 from convac.theory.ranks.witnesses import candidate_partitions
+from convac.theory.text import readable, readable_ratio
 
 _GRIDS = 3
 """How many of the most promising partitions get the grid method."""

@@ -6,7 +6,7 @@ Products and averages join disjoint regions, so a term holds at most one feature
 import functools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import final
 
@@ -19,8 +19,8 @@ from convac.structure.checks import whole
 from convac.structure.plan import Block, Weights
 from convac.structure.regions import Indices
 from convac.structure.walk import walk
-from convac.theory.algebras import Array, RowAlgebra, Rows
-from convac.theory.network import Model, network_of, require_products, snapshot_of
+from convac.theory.algebras import Array, ListOfRows, RowAlgebra, Rows
+from convac.theory.network import Model, require_products, snapshot_of
 
 MAX_COEFFICIENTS = 2**26
 MAX_COUNTED_PATCHES = 2**14
@@ -84,7 +84,10 @@ def term_counts(subject: Architecture | Model) -> dict[int, int]:
     >>> term_counts(Architecture.from_decay(2, 1, growth=1, skip_pool="average"))
     {2: 24, 3: 32, 4: 16}
     """
-    architecture, plan = network_of(subject)[:2]
+    architecture = (
+        subject if isinstance(subject, Architecture) else snapshot_of(subject).architecture
+    )
+    plan = architecture.plan
     require_products(architecture, "counting terms", average_skips=True)
     if architecture.is_multilinear:
         return {plan.leaves: plan.features**plan.leaves}
@@ -132,7 +135,7 @@ Support = frozenset[int]
 
 
 @final
-class _Supports:
+class _Supports(ListOfRows[Support]):
     """Which terms a channel holds, as a set of disjoint families.
 
     A family is one patch's features, or the products that one window makes. Those touch every
@@ -150,21 +153,14 @@ class _Supports:
     def count(self, support: Support) -> flint.fmpz_poly:
         return sum((self.families[family] for family in sorted(support)), flint.fmpz_poly())
 
-    def take(self, value: list[Support], selections: Sequence[Indices]) -> list[list[Support]]:
-        return [[value[row] for row in rows] for rows in selections]
-
-    def join(self, values: Sequence[list[Support]]) -> list[Support]:
-        return [row for value in values for row in value]
-
     def convolve(self, groups: Sequence[list[Support]], weights: Weights) -> list[Support]:
         return [Support().union(*parts) for parts in zip(*groups, strict=True)]
 
     def merge(self, summands: Sequence[list[Support]], weights: Weights) -> list[Support]:
         return self.convolve(summands, weights)
 
-    def pool(self, value: list[Support], windows: Indices, kind: str) -> list[Support]:
-        children = self.take(value, list(windows))
-        if kind == "average" or windows.shape[1] == 1:
-            return [Support().union(*window) for window in children]
-        products = (functools.reduce(operator.mul, map(self.count, window)) for window in children)
-        return [self.new_family(counts) for counts in products]
+    def combine(self, rows: Iterable[Support], kind: str) -> Support:
+        window = list(rows)
+        if kind == "average" or len(window) == 1:
+            return Support().union(*window)
+        return self.new_family(functools.reduce(operator.mul, map(self.count, window)))

@@ -11,7 +11,7 @@ from typing import final
 
 from convac.structure.architecture import Architecture
 from convac.structure.geometry import Geometry
-from convac.theory.ranks.rank import readable
+from convac.theory.text import readable_ratio
 
 _MOST_GROWTH = 1024
 
@@ -38,17 +38,6 @@ class Printed:
 
     def __repr__(self) -> str:
         return f"Printed({self})"
-
-
-def readable_ratio(ratio: Fraction) -> str:
-    """Write a fraction exactly if that is short, and otherwise to three digits.
-
-    >>> readable_ratio(Fraction(17, 3)), readable_ratio(Fraction(12345, 1001))
-    ('17/3', '12.3')
-    """
-    if ratio.denominator == 1 or ratio >= 1000:
-        return readable(round(ratio))
-    return str(ratio) if ratio.denominator < 100 else f"{float(ratio):.3g}"
 
 
 def printed_values(architecture: Architecture, gain: Fraction) -> dict[str, Printed]:

@@ -13,6 +13,9 @@ from convac.theory.dense.equivalence import useful_widths
 Score: TypeAlias = Callable[[Architecture], tuple[float, float]]
 
 _STEPS = (4, 2, 1.4, 1.15)
+_DECAYS = (1, 2**0.5, 2, 0.5)
+_MOST_LEVELS = 24
+"""A deeper network, such as a chain, gets one width: a search level by level would take hours."""
 
 
 def narrowest(architecture: Architecture) -> Architecture:
@@ -20,6 +23,13 @@ def narrowest(architecture: Architecture) -> Architecture:
     above = reversed(range(architecture.geometry.depth))
     least = [math.ceil(architecture.outputs ** (0.5**levels)) for levels in above]
     return architecture.replace(widths=useful_widths(architecture, least))
+
+
+def starting_widths(least: Architecture, budget: int) -> list[Architecture]:
+    """Fill the budget with widths that stay level, grow or shrink towards the root."""
+    levels = range(least.geometry.depth)
+    decays = _DECAYS if len(levels) <= _MOST_LEVELS else (1,)
+    return [filled(least, [decay**level for level in levels], budget) for decay in decays]
 
 
 def filled(least: Architecture, profile: Sequence[float], budget: int) -> Architecture:
@@ -38,6 +48,8 @@ def filled(least: Architecture, profile: Sequence[float], budget: int) -> Archit
 
 def improved(start: Architecture, budget: int, score: Score, moves: int) -> Architecture:
     """Climb: change one level's share of the budget at a time, for at most `moves` tries."""
+    if len(start.widths) > _MOST_LEVELS:
+        return start
     best, least = start, narrowest(start)
     for step in _STEPS:
         before = None
@@ -59,6 +71,16 @@ def improved(start: Architecture, budget: int, score: Score, moves: int) -> Arch
 def trimmed(architecture: Architecture, score: Score) -> Architecture:
     """Narrow each level in turn, for as long as the score holds."""
     widths, wanted = list(architecture.widths), score(architecture)
+
+    if len(widths) > _MOST_LEVELS:
+        floors = narrowest(architecture).widths
+
+        def capped(most: int) -> Architecture:
+            pairs = zip(widths, floors, strict=True)
+            return architecture.replace(widths=[max(min(w, most), floor) for w, floor in pairs])
+
+        caps = range(max(widths))
+        return capped(bisect.bisect(caps, False, 1, key=lambda most: score(capped(most)) >= wanted))
 
     def suffices(level: int, width: int) -> bool:
         trial = [*widths[:level], width, *widths[level + 1 :]]

@@ -1,29 +1,11 @@
-"""Bounds on a rank, and how to print and store numbers of thousands of digits."""
+"""Bounds on a rank, and the cut behind the upper one."""
 
 import math
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, final
 
-import flint
-
-
-def readable(number: int) -> str:
-    """Write a whole number in full if it is short, and otherwise in scientific notation.
-
-    >>> readable(65536), readable(2**20000)
-    ('65,536', '3.98e6020')
-    """
-    if number < 10**12:
-        return f"{number:,}"
-    exponent, fraction = divmod(math.log10(number), 1)
-    mantissa, _, carry = f"{10**fraction:.2e}".partition("e")
-    return f"{mantissa}e{int(exponent) + int(carry)}"
-
-
-def json_number(number: int) -> int | str:
-    """Return the number itself if every JSON reader keeps it exact, and otherwise its digits."""
-    return number if number < 2**53 else str(flint.fmpz(number))
+from convac.theory.text import json_number, readable
 
 
 @final
