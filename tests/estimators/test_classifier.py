@@ -133,6 +133,13 @@ def test_digits_are_read_with_half_their_pixels_gone():
         classifier.predict(images / 16)
 
 
+@pytest.mark.parametrize("geometry", [Geometry.square((8, 8)), Geometry.random((8, 8)), "learned"])
+def test_a_geometry_of_ones_own_suits_images(geometry):
+    digits = load_digits()
+    classifier = small(geometry=geometry, patch=1).fit(digits.images[::2], digits.target[::2])
+    assert classifier.score(digits.images[1::2], digits.target[1::2]) > 0.9
+
+
 def test_the_race_finds_mirror_pooling_for_symmetry(caplog):
     rng = np.random.default_rng(0)
     images, labels = rng.integers(0, 2, (1500, 8, 8)), np.arange(1500) % 2
@@ -153,6 +160,7 @@ def test_the_race_finds_mirror_pooling_for_symmetry(caplog):
         ((17, 19, 3), {}),
         ((8, 8), {"geometry": Geometry.mirror((4, 4)), "sharing": "window"}),
         ((4, 4), {"geometry": Geometry.random(16)}),
+        ((4, 4), {"geometry": "chain"}),
         ((4, 4), {"geometry": "square+mirror"}),
         ((4, 4), {"growth": 1, "skip_merge": "add", "block_size": 2}),
         ((4, 4), {"skips": [(-1, 1)], "skip_pool": "average", "widths": [4, 6]}),

@@ -160,7 +160,7 @@ def test_undefined_weights_are_neither_saved_nor_loaded(classifier, path, value)
     [
         (lambda d: d["models"][0]["architecture"].update(widths=30_000), "weights, but it holds"),
         (lambda d: d["models"][0].update(levels=10**6, patch=[20]), "past the limit"),
-        (lambda d: d["schema"]["leaves"].pop(), "do not fit"),
+        (lambda d: d["schema"]["leaves"].pop(), "inconsistent"),
         (lambda d: d["state"]["classes"].pop(), "do not fit"),
         (lambda d: d.update(kind="load"), "'load'"),
     ],

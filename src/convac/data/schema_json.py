@@ -1,7 +1,7 @@
 """Rebuild a dataclass from JSON, checking each field against its annotation."""
 
+import functools
 import math
-from types import UnionType
 from typing import Any, TypeVar, get_args, get_origin
 
 Record = TypeVar("Record")
@@ -9,23 +9,27 @@ Record = TypeVar("Record")
 
 def from_json(cls: type[Record], described: Any) -> Record:
     """Return `cls(**described)`. Fields may be scalars, unions of them, and tuples or lists."""
-    annotations = cls.__annotations__
-    if not isinstance(described, dict) or described.keys() != annotations.keys():
+    layout = _layout(cls)  # type: ignore[arg-type]
+    if not isinstance(described, dict) or described.keys() != layout.keys():
         raise ValueError(f"this does not describe a {cls.__name__}: {described!r:.80}")
     fields = {}
-    for name, annotation in annotations.items():
+    for name, (container, kinds) in layout.items():
         value = described[name]
-        container: Any = get_origin(annotation)
-        if container in (tuple, list) and isinstance(value, list | tuple):
-            fits = all(_is(item, get_args(annotation)[0]) for item in value)
-            fields[name] = container(value)
-        else:
-            fits, fields[name] = _is(value, annotation), value
-        if not fits:
+        items = value if container and isinstance(value, list | tuple) else [value]
+        fits = bool(container) == (items is value) and kinds.issuperset(map(type, items))
+        if not (fits and all(math.isfinite(item) for item in items if type(item) is float)):
             raise ValueError(f"{cls.__name__}.{name} cannot be {value!r:.80}")
+        fields[name] = container(value) if container else value
     return cls(**fields)
 
 
-def _is(value: object, annotation: Any) -> bool:
-    kinds = get_args(annotation) if isinstance(annotation, UnionType) else (annotation,)
-    return type(value) in kinds and not (isinstance(value, float) and not math.isfinite(value))
+@functools.cache
+def _layout(cls: type) -> dict[str, tuple[Any, set[type]]]:
+    """Return each field's container, or None for a scalar, and the types that it may hold."""
+    layout = {}
+    for name, annotation in cls.__annotations__.items():
+        container: Any = get_origin(annotation)
+        container = container if container in (tuple, list) else None
+        item = get_args(annotation)[0] if container else annotation
+        layout[name] = container, set(get_args(item) or [item])
+    return layout

@@ -30,7 +30,7 @@ _FEW_ROWS = 64
 
 
 @final
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class TableSchema:
     """All columns of the training table, and the positions of those that are leaves."""
 
@@ -139,7 +139,11 @@ class TableSchema:
 
     def to_dict(self) -> dict[str, Any]:
         """Describe the schema in JSON's types."""
-        return dataclasses.asdict(self)
+        columns = [
+            {field.name: getattr(column, field.name) for field in dataclasses.fields(column)}
+            for column in self.columns
+        ]
+        return {"columns": columns, "leaves": list(self.leaves), "named": self.named}
 
     @classmethod
     def from_dict(cls, described: Any) -> "TableSchema":
@@ -153,6 +157,12 @@ class TableSchema:
                 if places and len(set(places)) == len(places):
                     return cls(columns, places, named)
         raise ValueError(f"this does not describe a table: {described!r:.80}")
+
+    def __repr__(self) -> str:
+        kinds = Counter(column.kind for column in self.used)
+        kinds["unused"] = len(self.columns) - len(self.leaves)
+        shown = ", ".join(f"{count} {kind}" for kind, count in kinds.items() if count)
+        return f"TableSchema({len(self.columns)} columns: {shown})"
 
     def _report(self, table: pd.DataFrame, unseen: NDArray[np.bool_]) -> None:
         for leaf in np.flatnonzero(unseen.any(0)).tolist():

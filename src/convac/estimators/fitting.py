@@ -106,7 +106,9 @@ def fit_network(
         recipe,
         rule=Adam(members, loss, recipe, dict.fromkeys(slow, _GAUSSIAN_PACE)),
         sample_weight=weights,
-        augment=Augmentation(settings.missing, settings.complete, settings.shift, settings.flip),
+        augment=Augmentation(
+            settings.missing, settings.complete, settings.shift, settings.flip, settings.harsh
+        ),
         validate=(lambda: held_out.calibrate(all_views=False)[1:])
         if held_out and checks > 1
         else None,

@@ -43,6 +43,8 @@ class Settings:
     missing: float
     complete: float
     """The share of training samples in which nothing is hidden."""
+    harsh: bool = False
+    """Whether large shares are hidden more often than small ones."""
     widths: int | Sequence[int] | None = None
     sharing: str = "none"
     growth: int = 0
@@ -101,33 +103,25 @@ def candidates(
     one_of("preset", preset, PRESETS)
     given = dict(given)
     if isinstance(schema, TableSchema):
-        if wrong := [name for name in ("shift", "flip") if given.get(name)] or (
-            ["patch"] * (given.get("patch", 1) != 1)
-        ):
-            raise ValueError(f"{wrong[0]}= is for images, of shape (n, h, w), and not for tables")
+        for name, usual in {"patch": 1, "shift": 0, "flip": False}.items():
+            if given.get(name, usual) != usual:
+                raise ValueError(f"{name}= is for images, of shape (n, h, w), and not for tables")
         options = _for_table(schema, rows, classes, preset)
     else:
-        options = _for_images(schema, rows, classes, preset)
         if isinstance(geometry := given.get("geometry"), Geometry):
             given.setdefault("patch", _patch_under(geometry, schema.image))
-    agreeing = [
-        option
-        for option in options
-        if all(given.get(name, usual) == usual for name, usual in _layout(option).items())
-    ]
-    options = agreeing or options[:1]
+        patch = whole("patch", given.get("patch", _usual_patch(schema)))
+        usual, *shared = _for_images(schema, rows, classes, preset, patch)
+        if given.get("patch", shared[0].patch) != shared[0].patch or not _can_share(geometry):
+            shared = []
+        by_sharing = {None: [usual, *shared], "full": shared}
+        options = by_sharing.get(given.get("sharing")) or [usual]
     if given.get("skips") or not isinstance(given.get("widths", 1), Integral):
         options = options[:1]  # these count levels, of which the others have more
     if given.get("growth") or given.get("sharing", "none") != "none":
         options = [option for option in options if option.geometry != "chow-liu"]
     chosen = [replace(_connected(option, given), **given) for option in options]
-    if isinstance(schema, TableSchema) and "geometry" in given:
-        return chosen[:1]
     return [option for at, option in enumerate(chosen) if option not in chosen[:at]]
-
-
-def _layout(settings: Settings) -> dict[str, Any]:
-    return {"patch": settings.patch, "sharing": settings.sharing}
 
 
 def _connected(settings: Settings, given: Mapping[str, Any]) -> Settings:
@@ -163,24 +157,27 @@ def _for_table(schema: TableSchema, rows: int, classes: int, preset: str) -> lis
     return [usual, *(replace(usual, geometry=name) for name in others)]
 
 
-def _for_images(schema: ImageSchema, rows: int, classes: int, preset: str) -> list[Settings]:
-    side = max(schema.image)
-    effort = {"quick": 0.25, "default": 1, "accurate": 4}[preset]
+def _for_images(
+    schema: ImageSchema, rows: int, classes: int, preset: str, patch: int
+) -> list[Settings]:
+    effort = {"quick": 0.25, "default": 1, "accurate": 2}[preset]
     is_large = preset == "accurate" and rows >= 10_000
+    least_generative = 0.001 if is_large else 0.0002
     usual = Settings(
         geometry="square",
-        features=24 if side >= 16 else 8,
+        features=24 if patch**2 * schema.channels > 1 else 8,
         first_width=64 if is_large else 32,
         last_width=max(256 if is_large else 128 if rows >= 10_000 else 64, min(2 * classes, 512)),
         members=1 if rows >= 10_000 or preset == "quick" else 4,
         steps=round(effort * _between(rows / 8, 400, 10_000)),
-        batch_size=128,
+        batch_size=256 if is_large else 128,
         learning_rate=0.1,
-        weight_decay=float(np.clip(2 / math.sqrt(rows), 0.01, 0.05)),
-        generative=0.0002 * max(1, 60_000 / rows),
+        weight_decay=float(np.clip(2 / math.sqrt(rows), 0.008 if is_large else 0.015, 0.05)),
+        generative=float(np.clip(3000 / rows / math.prod(schema.shape), least_generative, 0.05)),
         missing=0.99,
         complete=0.1,
-        patch=max(2, math.ceil(side / 32)) if side >= 16 else 1,
+        harsh=is_large,
+        patch=patch,
         shift=int(preset == "accurate"),
     )
     # Textures and symmetries need the same weights everywhere, and single pixels to compare.
@@ -195,11 +192,23 @@ def _for_images(schema: ImageSchema, rows: int, classes: int, preset: str) -> li
         generative=0.0,
         missing=0.95,
         complete=0.5,
+        harsh=False,
         sharing="full",
-        patch=math.ceil(side / 64),
+        patch=math.ceil(max(schema.image) / 64),
         shift=0,
     )
     return [usual, shared, replace(shared, geometry="mirror")]
+
+
+def _usual_patch(schema: ImageSchema) -> int:
+    side = max(schema.image)
+    return max(2, math.ceil(side / 32)) if side >= 16 else 1
+
+
+def _can_share(geometry: str | Geometry | None) -> bool:
+    """Whether all windows of a level are alike, so that one matrix could serve them."""
+    name = geometry.name if isinstance(geometry, Geometry) else str(geometry or "square")
+    return set(name.split("+")) <= {"square", "mirror", "dilated"}
 
 
 def _patch_under(geometry: Geometry, image: tuple[int, ...]) -> int:

@@ -15,13 +15,14 @@ class Augmentation:
     """Shifts and flips images, and hides values.
 
     A share `complete` of the samples keeps all its values; each of the others loses a share drawn
-    evenly from 0 up to `missing`.
+    from 0 up to `missing`: evenly, or with `harsh` in proportion to its size.
     """
 
     missing: float
     complete: float
     shift: int = 0
     flip: bool = False
+    harsh: bool = False
 
     def __call__(self, x: Values, random: np.random.Generator) -> Values:
         if self.flip:
@@ -30,6 +31,7 @@ class Augmentation:
         if self.shift:
             x = _shifted(x, self.shift, random)
         shares = (random.random(len(x)) - self.complete).clip(min=0) / (1 - self.complete)
+        shares = np.sqrt(shares) if self.harsh else shares
         return hide(x, self.missing * shares, random) if self.missing else x
 
 
