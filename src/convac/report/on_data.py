@@ -157,7 +157,8 @@ def density(model: Subject, X: Any, seed: int) -> Iterator[Section]:
         for kind, (stated, found) in doubts.items()
     ]
     if sentences:
-        paragraphs = [f"A quarter of the values were hidden. {' '.join(sentences)}"]
+        opening = f"A quarter of the values of {counted(len(some), 'sample')} were hidden."
+        paragraphs = [" ".join([opening, *sentences])]
         yield Section("How well calibrated it is", sentences, paragraphs)
 
 
