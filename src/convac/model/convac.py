@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import final
+from typing import Any, final
 
 import numpy as np
 import torch
@@ -202,7 +202,7 @@ class ConvAC(nn.Module):
 
 def _from_array(x: ArrayLike) -> Tensor:
     """Copy an array or nested lists. None, and what a masked array hides, become NaN."""
-    array = np.ma.asarray(x)
+    array: NDArray[Any] = np.ma.asarray(x)
     if np.ma.is_masked(array) or array.dtype.kind not in "biufc" or not array.dtype.isnative:
-        array = array.astype(float).filled(np.nan)
+        array = np.ma.filled(array.astype(float), np.nan)
     return torch.from_numpy(np.array(array))
