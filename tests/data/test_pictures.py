@@ -68,6 +68,13 @@ def test_classes_order_and_clutter(tmp_path):
     assert pictures.folders == ["cat", "cat", "dog"]
 
 
+def test_splits_are_told_from_classes(tmp_path):
+    splits = dict.fromkeys(["train/cat/1.png", "test/cat/1.png", "extra/1.png"], GREY)
+    assert folder(tmp_path / "a", splits).names == ["cat/1.png"]
+    vehicles = dict.fromkeys(["car/1.png", "train/1.png"], GREY)
+    assert folder(tmp_path / "b", vehicles).folders == ["car", "train"]
+
+
 def test_mixed_sizes_name_the_file_and_the_remedy(tmp_path):
     with pytest.raises(ValueError, match=r"b\.png' has 6 x 4 .*a\.png' has 4 x 6\. --resize 4x6"):
         folder(tmp_path, {"a.png": GREY, "b.png": GREY.T}).read()

@@ -125,6 +125,7 @@ def test_another_encoding_needs_its_option(read, encoding):
         ("yew,,,,\n" + saved(rows=ROWS), "yew"),
         ("yew,East,40,3000,2010\n" + saved(rows=ROWS), "yew"),
         ("1,2,3\n4,5,6\n", 1),
+        ("oak,-,small\nfir,2,small\nelm,4,small\n", "oak"),
         ("y,y,n\n", "y"),
         ("red,?,big\nblue,round,small\n", "red"),
         ("0 0 1 \n1 0 1 \n", 0),
@@ -165,6 +166,8 @@ def test_odd_headers_are_found(read, content, names):
             {"decimal": "."},
             1234,
         ),
+        ("red,round\nyellow,long\ngreen,oval\n", "--no-header", {"header": False}, "round"),
+        ("mass\n1,5\n2,25\n", "one column with decimal commas", {"separator": ";"}, 1.5),
         ("a;b\nx;1.234\ny;7\n", r"may mean 1.234 or 1234", {"decimal": ","}, 1234),
         ("a,400,415,470\n" + "1,2,3,4\n" * 5, "--header or --no-header", {"header": True}, 4),
         (
@@ -215,6 +218,8 @@ def test_rows_of_gaps_keep_their_place(read, caplog):
 
 def test_total_can_be_a_value(read):
     assert len(read("sex,n\n" + "Male,1\nFemale,2\nTotal,3\n" * 2)) == 6
+    assert len(read("brand,pumps\nShell,5\nBP,2\nEsso,3\nAral,9\nTotal,4\n")) == 5
+    assert len(read("brand,pumps\nShell,5\nBP,2\nEsso,3\nAral,9\nTotal,19\n")) == 4
 
 
 def test_codes_stay_text_and_marks_can_be_values(read):
@@ -271,6 +276,12 @@ def test_arff(read):
     assert table["land"].tolist() == ["it's, far", "NA", "NA", "NA"]
 
 
+def test_arff_comments_and_a_row_that_spells_the_names(read):
+    header = "@attribute a string % first\n@attribute b string\n@data\n"
+    table = read(header + "a,b\n5%,y % it's odd\n'1 % 2',z\n", "t.arff")
+    assert table.to_numpy().tolist() == [["a", "b"], ["5%", "y"], ["1 % 2", "z"]]
+
+
 def workbook(*sheets):
     book = openpyxl.Workbook()
     book.remove(book.active)
@@ -293,6 +304,16 @@ def test_workbook(read):
     assert read(content_of(book), "t.xlsx", sheet="sheet 2")["a"].tolist() == [1]
     with pytest.raises(ValueError, match=r"no sheet 'x' .*'Sheet 1'"):
         read(content_of(book), "t.xlsx", sheet="x")
+
+
+def test_a_merged_cell_holds_for_each_of_its_rows(read):
+    rows = [["Survey"], ["site", "Size"], [None, "mass"], ["North", 1], [None, 2], [None, 3]]
+    book = workbook([*rows, ["South", 4], [None, 5]])
+    for span in ("A1:B1", "A2:A3", "A4:A5", "A7:A9"):
+        book.worksheets[0].merge_cells(span)
+    table = read(content_of(book), "t.xlsx").fillna("gap")
+    sites = ["North", "North", "gap", "South", "South"]
+    assert table.to_dict("list") == {"site": sites, "mass": [1, 2, 3, 4, 5]}
 
 
 def test_workbook_cells_read_as_they_are_shown(read):

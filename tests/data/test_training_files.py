@@ -78,6 +78,42 @@ def test_a_table_labels_pictures_by_name(tmp_path):
         read(folder, target="kind")
     samples = read(folder, labels=labels)
     assert (samples.X[:, 0, 0].tolist(), samples.y.tolist()) == ([1, 10], ["one", "ten"])
+    labels.write_text("ten,p10\none,p1\n")
+    assert read(folder, labels=labels).y.tolist() == ["one", "ten"]
+
+
+@pytest.mark.parametrize(
+    ("arrays", "count"),
+    [
+        ({"X": 6, "y": 6, "X_test": 2, "y_test": 2}, 6),
+        ({"X": 6, "y": 6, "test_index": 2}, 6),
+        ({"trainX": 5, "trainY": 5, "testX": 2, "testY": 2}, 5),
+        ({"Xtrain": 5, "ytrain": 5, "Xtest": 2, "ytest": 2}, 5),
+    ],
+)
+def test_training_never_takes_the_test_arrays(tmp_path, arrays, count):
+    np.savez(path := tmp_path / "a.npz", **{name: np.eye(n) for name, n in arrays.items()})
+    samples = read(path, target="y")
+    assert len(samples.X) == len(samples.y) == count
+
+
+def test_naming_a_column_settles_the_header(tmp_path):
+    samples = read(tmp_path / "a.csv", "colour,fruit\nred,apple\ngreen,pear\n", target="fruit")
+    assert samples.y.tolist() == ["apple", "pear"]
+
+
+def test_labels_follow_their_ids_and_are_not_among_the_samples(tmp_path):
+    (labels := tmp_path / "labels.csv").write_text("ID,kind\n3,c\n1,a\n2,b\n")
+    path = tmp_path / "a.csv"
+    samples = read(path, "id,x\n1,10\n2,20\n4,40\n3,30\n", labels=labels)
+    assert (samples.X["x"].tolist(), samples.y.tolist()) == ([10, 20, 30], ["a", "b", "c"])
+    with pytest.raises(ValueError, match="other values in 'id'"):
+        read(path, "id,x\n7,10\n8,20\n9,30\n", labels=labels)
+    for source in (labels, path):
+        samples = read(path, "id,x,kind\n1,10,a\n2,20,b\n3,30,c\n", labels=source, target="kind")
+        assert (list(samples.X), samples.y.tolist()) == (["id", "x"], ["a", "b", "c"])
+    pd.DataFrame({"kind": list("cab")}, index=[2, 0, 1]).to_csv(labels)
+    assert read(path, ",x\n0,10\n1,20\n2,30\n", labels=labels).y.tolist() == list("cab")
 
 
 def test_rows_can_spell_images(tmp_path):

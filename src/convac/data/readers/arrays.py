@@ -1,5 +1,6 @@
 """Arrays from IDX, NPY and NPZ files, whole or some samples at a time. Nothing is unpickled."""
 
+import logging
 import math
 import re
 import struct
@@ -27,6 +28,8 @@ SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "tes
 SPLITS |= {"val": "val", "valid": "val", "validation": "val"}
 _SAMPLES = ("x", "images", "image", "data", "features", "inputs", "arr 0")
 _LABELS = ("y", "labels", "label", "target", "targets", "arr 1")
+
+_log = logging.getLogger(__name__)
 
 
 @final
@@ -146,9 +149,12 @@ class Archive:
         names = [name.removesuffix(".npy") for name in stored if name.endswith(".npy")]
         splits: dict[str | None, dict[str, str]] = {}
         for name in names:
-            words = re.split(r"[\W_]+", name.lower())
-            part = next((SPLITS[word] for word in words if word in SPLITS), None)
-            splits.setdefault(part, {})[" ".join(w for w in words if w not in SPLITS)] = name
+            part, role = _split_and_role(name)
+            splits.setdefault(part, {})[role] = name
+        # Beside arrays called as samples are, one such as `test_index` makes no split.
+        splits = {p: each for p, each in splits.items() if each.keys() & _SAMPLES} or splits
+        if None in splits and len(splits) > 1 and splits[None].keys() & _SAMPLES:
+            splits.setdefault("train", splits[None])  # X beside X_test
         chosen = choose_split([part for part in splits if part], split, usual, path)
         return cls(path, chosen, splits[chosen])
 
@@ -174,8 +180,7 @@ class Archive:
             only = next(iter(self.members.values())) if len(self.members) == 1 else None
             name = self._first(_LABELS) or only
         else:
-            words = re.split(r"[\W_]+", target.lower())
-            name = self.members.get(" ".join(word for word in words if word not in SPLITS))
+            name = self.members.get(_split_and_role(target)[1])
         if name is None:
             raise ValueError(
                 f"'{self.path}' has no array {target or 'labels'!r}. Give --target one of "
@@ -185,6 +190,17 @@ class Archive:
 
     def _first(self, roles: tuple[str, ...]) -> str | None:
         return next((self.members[role] for role in roles if role in self.members), None)
+
+
+def _split_and_role(name: str) -> tuple[str | None, str]:
+    """Take an array's name apart.
+
+    >>> _split_and_role("trainX"), _split_and_role("labels")
+    (('train', 'x'), (None, 'labels'))
+    """
+    words = re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])|(?<=^[Xy])(?=t|v)", " ", name).lower().split()
+    split = next((SPLITS[word] for word in words if word in SPLITS), None)
+    return split, " ".join(word for word in words if word not in SPLITS)
 
 
 def choose_split(present: list[str], wanted: str | None, usual: str, path: Path) -> str | None:
@@ -200,6 +216,9 @@ def choose_split(present: list[str], wanted: str | None, usual: str, path: Path)
 def open_array(path: Path, split: str | None = None, usual: str = "train") -> StoredArray:
     """Open the samples in an IDX, NPY or NPZ file."""
     if kind_of(path) == "npz":
-        return Archive.open(path, split, usual).samples()
+        archive = Archive.open(path, split, usual)
+        if archive.split:
+            _log.info(f"Reading {archive.samples()}; --split chooses another.")
+        return archive.samples()
     choose_split([], split, usual, path)
     return StoredArray.open(path)

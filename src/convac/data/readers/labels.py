@@ -1,18 +1,17 @@
-"""Class labels: from a column, from one-hot columns, or from a file of their own."""
+"""Class labels: where a table holds them, and which spellings are one class."""
 
 import logging
 import re
 from collections.abc import Sequence
-from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from convac.data.cells import fold, readings
-from convac.data.readers.arrays import Archive, Array, StoredArray
-from convac.data.readers.opening import Reading, kind_of, listed
-from convac.data.readers.tables.table import Table, open_table
+from convac.data.readers.arrays import Array
+from convac.data.readers.opening import listed
+from convac.data.readers.tables.table import Table
 
 Labels = Array
 """One object a row; None where a row has no label."""
@@ -55,44 +54,6 @@ def _marks(column: "pd.Series[Any]") -> Array:
     codes, values = pd.factorize(column)
     meanings = {0: 0, 1: 1, "false": 0, "true": 1}
     return np.array([*(meanings.get(label_key(value), -1) for value in values), 0])[codes]
-
-
-def read_labels(
-    path: Path, target: str | None, reading: Reading, split: str | None, names: list[str] | None
-) -> Labels:
-    """Read a file of labels. If the samples are pictures with these `names`, match rows by name."""
-    kind = kind_of(path)
-    if kind in ("idx", "npy", "npz"):
-        if kind == "npz":
-            array = Archive.open(path, None, split or "train").labels(target)
-        else:
-            array = StoredArray.open(path)
-        if len(array.shape) > 2:
-            raise ValueError(f"{array} has the shape {array.shape}: it holds images, not labels.")
-        values = array.read().reshape(array.shape[0], -1)
-        columns = pd.DataFrame(values.astype(str) if values.dtype.kind == "S" else values)
-        return labels_in(columns, str(array))
-    options = Reading(encoding=reading.encoding, gap=reading.gap, not_gap=reading.not_gap)
-    table = open_table(path, options)
-    columns = table.read(table.names, categorical=table.names)
-    if names is not None and len(columns.columns) > 1:
-        columns = _by_picture(columns, names, path)
-    if target is None and len(columns.columns) > 1:
-        raise ValueError(
-            f"'{path}' has the columns {listed(list(columns))}. Name the labels' with --target."
-        )
-    return labels_in(columns if target is None else columns[targets(table, target)], f"'{path}'")
-
-
-def _by_picture(columns: pd.DataFrame, names: list[str], path: Path) -> pd.DataFrame:
-    """Put rows in the order of the pictures, by the column that names their files."""
-    files = [PurePosixPath(name) for name in names]
-    for spelled in (names, [file.name for file in files], [file.stem for file in files]):
-        for name, column in columns.items():
-            enough = 2 * column.isin(spelled).sum() > min(len(column), len(names))
-            if enough and column.is_unique and len(set(spelled)) == len(spelled):
-                return columns.astype({name: str}).set_index(name).reindex(spelled)
-    raise ValueError(f"No column of '{path}' names each picture once, such as {names[0]!r}.")
 
 
 def targets(table: Table, target: str) -> list[str]:

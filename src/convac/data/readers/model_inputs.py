@@ -12,12 +12,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from convac.data.readers.arrays import Archive, Array, open_array
-from convac.data.readers.labels import Labels, labels_in, read_labels, targets
+from convac.data.readers.arrays import Archive, Array, StoredArray, open_array
+from convac.data.readers.label_files import read_labels
+from convac.data.readers.labels import Labels, labels_in, targets
 from convac.data.readers.opening import TABLE_KINDS, Reading, kind_of, listed
-from convac.data.readers.tables.layout import positional_name
+from convac.data.readers.tables.layout import Clues, positional_name
 from convac.data.readers.tables.table import Chunk, Table, frame_of, open_table
-from convac.data.readers.training_files import Source, check_label_count
+from convac.data.readers.training_files import Source, check_label_count, is_another
 from convac.data.schema import Schema
 from convac.data.schema_images import ImageSchema
 from convac.data.schema_table import TableSchema, find_columns
@@ -60,6 +61,7 @@ class Input:
     count: int | None = None
     names: list[str] | None = None
     """The file of each picture."""
+    array: StoredArray | None = None
     table: Table | None = None
     columns: dict[str, str | None] = dataclasses.field(default_factory=dict)
     """The table's name for each column of `X`; None for one that it lacks."""
@@ -86,25 +88,22 @@ def open_input(
 def _array_input(request: Request, schema: Schema, source: Source, labelled: bool) -> Input:
     array = open_array(request.path, request.reading.split, "test")
     shape = sample_shape(schema)
-    lone = array.shape == shape and array.shape[1:] != shape[:-1]  # saved without a batch axis
+    lone = array.shape == shape  # saved without a batch axis
     if not lone and math.prod(array.shape[1:]) != math.prod(shape):
         raise ValueError(
             f"{array} has samples of shape {array.shape[1:]}; the model takes {shape}."
         )
     chunks = iter([array.read()[None]]) if lone else array.chunks()
     archive = Archive.open(request.path, request.reading.split, "test") if array.member else None
-    if archive and archive.split:
-        _log.info(f"Reading {array}; --split chooses another.")
-    labels = None
+    split, labels = (archive and archive.split) or "test", None
     target = request.target or next(iter(source.target), None)
     if labelled and request.labels is not None:
-        split = archive.split if archive else "test"
-        named = target if request.labels == request.path else request.target
-        labels = read_labels(request.labels, named, request.reading, split, None)
+        named = request.target if is_another(request.labels, request.path) else target
+        labels = read_labels(request.labels, named, request.reading, split=split)
     elif labelled and archive and (target or archive.has_labels):
-        labels = read_labels(request.path, target, request.reading, archive.split, None)
-    count = 1 if lone else array.shape[0]
-    return Input(_with_labels(map(Batch, chunks), labels, request), labels is not None, count)
+        labels = read_labels(request.path, target, request.reading, split=split)
+    batches = _with_labels(map(Batch, chunks), labels, request)
+    return Input(batches, labels is not None, 1 if lone else array.shape[0], array=array)
 
 
 def _picture_input(request: Request, schema: Schema, source: Source, labelled: bool) -> Input:
@@ -119,8 +118,8 @@ def _picture_input(request: Request, schema: Schema, source: Source, labelled: b
     )
     pictures = Pictures.open(request.path, reading, "test")
     names, labels = pictures.names, None
-    if labelled and request.labels is not None and request.labels != request.path:
-        labels = read_labels(request.labels, request.target, request.reading, None, names)
+    if labelled and request.labels and is_another(request.labels, request.path):
+        labels = read_labels(request.labels, request.target, request.reading, pictures=names)
     elif labelled and any(pictures.folders):
         labels = np.array(pictures.folders, dtype=object)
     batches = _with_labels(
@@ -161,7 +160,8 @@ def _table_input(
         known, needed = [column.name for column in schema.columns], schema.needed
         numbers |= {column.name for column in schema.columns if column.kind == "number"}
     table = _opened(request, source, known)
-    target = _target(table, request, source) if labelled and request.labels is None else []
+    elsewhere = is_another(request.labels, request.path)
+    target = _target(table, request, source) if labelled and not elsewhere else []
     if known:
         columns = _matched(table, known if whole else needed, needed, known, request)
     else:
@@ -188,8 +188,8 @@ def _table_input(
         return Batch(X.to_numpy().reshape(len(X), *sample_shape(schema)), labels, chunk)
 
     labels = None
-    if labelled and request.labels is not None:
-        labels = read_labels(request.labels, request.target, request.reading, None, None)
+    if labelled and request.labels and elsewhere:
+        labels = read_labels(request.labels, request.target, request.reading, table=table)
     batches = _with_labels(map(batch, table.chunks), labels, request)
     return Input(batches, bool(target) or labels is not None, table=table, columns=columns)
 
@@ -202,7 +202,7 @@ def _opened(request: Request, source: Source, known: list[str]) -> Table:
         not_gap=[*source.not_gap, *request.reading.not_gap],
     )
     trained = source.columns or known
-    table = open_table(request.path, reading, trained)
+    table = open_table(request.path, reading, Clues(trained))
     if table.header is not None or not known:
         return table
     if reading.header is None and trained != list(map(positional_name, range(len(trained)))):

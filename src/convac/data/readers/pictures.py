@@ -36,8 +36,12 @@ class Pictures:
             return cls(path.parent, [path], reading, None)
         folders = [entry for entry in _visible(path) if entry.is_dir()]
         splits = {SPLITS.get(folder.name.lower(), ""): folder for folder in folders}
-        split = choose_split([] if "" in splits else list(splits), reading.split, usual, path)
+        present = [name for name in splits if name]
+        is_class = "" in splits and len(present) < 2  # "train" beside "car" and "ship"
+        split = choose_split([] if is_class else present, reading.split, usual, path)
         root = splits[split] if split else path
+        if split:
+            _log.info(f"Reading '{root}'; --split chooses another.")
         found = list(_files(root, frozenset()))
         files = [file for file in found if file.suffix.lower() in PICTURE_ENDINGS]
         others = [file.name for file in found if file.suffix.lower() not in PICTURE_ENDINGS]

@@ -12,9 +12,10 @@ import numpy as np
 import pandas as pd
 
 from convac.data.readers.arrays import Archive, Array, open_array
-from convac.data.readers.labels import Labels, classes_of, labels_in, read_labels, targets
+from convac.data.readers.label_files import read_labels
+from convac.data.readers.labels import Labels, classes_of, labels_in, targets
 from convac.data.readers.opening import TABLE_KINDS, Reading, kind_of, listed
-from convac.data.readers.tables.layout import positional_name
+from convac.data.readers.tables.layout import Clues, positional_name
 from convac.data.readers.tables.table import open_table
 from convac.data.schema_json import from_json
 
@@ -109,10 +110,18 @@ def check_label_count(labels: int, samples: int, labels_path: Path, path: Path) 
         )
 
 
+def is_another(labels: Path | None, path: Path) -> bool:
+    """Whether labels come from another file than the samples."""
+    return labels is not None and labels.resolve() != path.resolve()
+
+
 def _table(path: Path, selection: Selection, reading: Reading) -> Samples:
-    table = open_table(path, reading)
-    inside = selection.target is not None and selection.labels is None
-    target = targets(table, selection.target or "") if inside else []
+    mentioned = {selection.target or "", *selection.ignore, *selection.categorical} - {"last"}
+    table = open_table(path, reading, Clues(mentioned=mentioned))
+    inside = selection.target is not None and not is_another(selection.labels, path)
+    # Labels that come from another file must not be learned from a copy in this one.
+    copied = table.match(selection.target or "") if table.header else None
+    target = targets(table, selection.target or "") if inside else [copied] if copied else []
     ignored = [table.find(name) for name in selection.ignore]
     categorical = {table.find(name) for name in selection.categorical}
     if inside and target != [selection.target]:
@@ -126,8 +135,8 @@ def _table(path: Path, selection: Selection, reading: Reading) -> Samples:
     if X.columns.empty:
         raise ValueError(f"'{path}' has no columns to learn from. Is --separator needed?")
     y = labels_in(frame.reindex(columns=target), f"'{path}'") if inside else None
-    if selection.labels is not None:
-        y = read_labels(selection.labels, selection.target, reading, None, None)
+    if selection.labels is not None and not inside:
+        y = read_labels(selection.labels, selection.target, reading, table=table)
     numbers = list(X.select_dtypes("number").columns)
     gaps = list(reading.gap), list(reading.not_gap)
     declared = sorted(categorical.intersection(X.columns))
@@ -145,6 +154,11 @@ def _names_rows(column: "pd.Series[Any]", under_header: bool) -> bool:
 
 def _arrays(path: Path, selection: Selection, reading: Reading) -> Samples:
     array = open_array(path, reading.split)
+    if len(array.shape) < 2:
+        raise ValueError(
+            f"{array} holds one number a sample, as labels do. Give samples of shape (n, d), "
+            "(n, height, width) or (n, height, width, channels)."
+        )
     archive = Archive.open(path, reading.split, "train") if array.member else None
     labels = selection.labels or (path if archive and selection.target is not None else None)
     if labels is None and selection.target is not None:
@@ -152,8 +166,8 @@ def _arrays(path: Path, selection: Selection, reading: Reading) -> Samples:
     if labels is None and archive and archive.has_labels:
         name = archive.labels(None).member
         _log.info(f"Fitting a density model. For a classifier, add --target {name}.")
-    split = archive.split if archive else None
-    y = read_labels(labels, selection.target, reading, split, None) if labels else None
+    split = (archive and archive.split) or "train"
+    y = read_labels(labels, selection.target, reading, split=split) if labels else None
     target = [selection.target] if selection.target is not None else []
     return Samples(array.read(), y, Source(target=target))
 
@@ -163,8 +177,8 @@ def _pictures(path: Path, selection: Selection, reading: Reading) -> Samples:
 
     pictures = Pictures.open(path, reading, "train")
     y = None
-    if selection.labels not in (None, path):
-        y = read_labels(selection.labels or path, selection.target, reading, None, pictures.names)
+    if selection.labels and is_another(selection.labels, path):
+        y = read_labels(selection.labels, selection.target, reading, pictures=pictures.names)
     elif any(pictures.folders) and not selection.unlabelled:
         y = np.array(pictures.folders, dtype=object)
     elif selection.target is not None or selection.labels is not None:

@@ -12,6 +12,7 @@ _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]++)\s*(\S.*)", re.IGNORECASE)
 _CELL = re.compile(rf"\s*+({_QUOTED}|(?!['\"])[^,]*+)\s*+,")
 _SPARSE_CELL = re.compile(rf"\s*+([0-9]{{1,9}})\s++({_QUOTED}|(?!['\"])[^,]*+)\s*+,")
+_BEFORE_COMMENT = re.compile(rf"((?:{_QUOTED}|[^'\"%]|(?<=\S)%)*+)%")
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
 
 
@@ -35,10 +36,10 @@ class Arff:
         defaults: list[str] = []
         nominal: set[str] = set()
         with open_text(path, encoding) as text:
-            for number, line in enumerate(map(str.strip, text), 1):
+            for number, line in enumerate(map(_uncommented, text), 1):
                 if line.lower().startswith("@data") and names:
                     return cls(path, encoding, names, frozenset(nominal), defaults, number)
-                if not line or line.lower().startswith(("%", "@relation")):
+                if not line or line.lower().startswith("@relation"):
                     continue
                 attribute = _ATTRIBUTE.fullmatch(line)
                 if not attribute or attribute[2].lower().startswith("relational"):
@@ -54,15 +55,15 @@ class Arff:
     def rows(self) -> Iterator[list[str]]:
         """Yield the cells of each line; header lines and comments have none."""
         with open_text(self.path, self.encoding) as text:
-            for number, line in enumerate(map(str.strip, text), 1):
-                if number <= self.start or not line or line.startswith("%"):
+            for number, line in enumerate(map(_uncommented, text), 1):
+                if number <= self.start or not line:
                     yield []
                 elif line.startswith("{") and line.endswith("}"):
                     yield self._sparse_row(line[1:-1].strip(), number)
                 elif "'" in line or '"' in line:
                     yield [_unquoted(cell[1]) for cell in self._split(_CELL, line, number)]
                 else:
-                    yield line.split(",")
+                    yield [cell.strip() for cell in line.split(",")]
 
     def _sparse_row(self, line: str, number: int) -> list[str]:
         row = self.defaults.copy()
@@ -79,6 +80,11 @@ class Arff:
                 raise _unreadable(self.path, number, line)
             position = cell.end()
             yield cell
+
+
+def _uncommented(line: str) -> str:
+    before = _BEFORE_COMMENT.match(line) if "%" in line else None
+    return (before[1] if before else line).strip()
 
 
 def _unquoted(cell: str) -> str:

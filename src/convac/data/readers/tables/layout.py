@@ -34,18 +34,28 @@ class Layout:
     """The fewest cells that a row may have: only unnamed, empty columns may be left off."""
 
 
+@final
+@dataclass(frozen=True)
+class Clues:
+    """What is known of a header before the file is opened."""
+
+    trained: Collection[str] = ()
+    """The names in the table that a model was trained on."""
+    mentioned: Collection[str] = ()
+    """Names by which the user has referred to columns."""
+
+
 def positional_name(position: int) -> str:
     """Name a column that has no name. `position` counts from 0, the name from 1."""
     return f"column_{position + 1}"
 
 
 def find_layout(
-    rows: list[list[str]], reading: Reading, expected: Collection[str], path: Path, ragged: bool
+    rows: list[list[str]], reading: Reading, clues: Clues, path: Path, ragged: bool
 ) -> Layout:
     """Lay out a table from its first `rows`.
 
-    `expected` holds names that the header is likely to have. In a `ragged` source, such as a
-    workbook, a row ends at its last value.
+    In a `ragged` source, such as a workbook, a row ends at its last value.
     """
     filled = {
         number: cells
@@ -60,7 +70,7 @@ def find_layout(
     if ragged:
         filled = {number: row + [""] * (width - len(row)) for number, row in filled.items()}
     numbers, table = list(filled), list(filled.values())
-    at, is_header = _first_row(table, width, reading, expected, path)
+    at, is_header = _first_row(table, width, reading, clues, path)
     if at:
         notes = listed([" ".join(filter(None, row)) for row in table[:at]], most=2)
         _log.info(f"Skipped above the table in '{path}': {notes}.")
@@ -92,11 +102,11 @@ def _fitted_header(header: list[str], body: list[list[str]], width: int, used: i
 
 
 def _first_row(
-    rows: list[list[str]], width: int, reading: Reading, expected: Collection[str], path: Path
+    rows: list[list[str]], width: int, reading: Reading, clues: Clues, path: Path
 ) -> tuple[int, bool]:
     """Return the place of the table's first row, and whether that row is a header."""
     top = rows[: 1 if reading.skip_rows is not None else _MAX_NOTES]
-    names = {fold_name(name) for name in expected if not _FIGURE.fullmatch(name)}
+    names = _words(clues.trained)
     if names and reading.header is not False:
         for at, row in enumerate(top):
             known = names.intersection(fold_name(cell) for cell in set(row))
@@ -105,20 +115,40 @@ def _first_row(
     used = sum(map(any, zip(*(row for row in rows if len(row) == width), strict=True)))
     at = next((at for at, row in enumerate(top) if not _is_note(row, used)), 0)
     is_header = reading.header
+    if is_header is None and _words(clues.mentioned) & _words(rows[at]):
+        is_header = True
     if is_header is None:
-        unnamed = any(positional_name(place) in expected for place in (0, 1))
-        is_header = _is_header(rows[at], rows[at + 1 :], by_default=not unnamed)
-    if is_header is None:
+        unnamed = any(positional_name(place) in clues.trained for place in (0, 1))
+        is_header = _is_header(rows[at], rows[at + 1 :], unnamed, path)
+    first = at
+    while at + 1 < len(top) and _is_better_header(rows[at + 1], rows[at], rows[at + 2 :], width):
+        at += 1
+    if is_header is None and at == first:
         raise ValueError(
             f"The first row of '{path}' ({listed(rows[at], most=5)}) may be a header or data. "
             "Say which with --header or --no-header."
         )
-    if not is_header:  # a row with few values may be data, unless it cannot be a row of this table
-        titles = itertools.takewhile(lambda row: len(row) != width and _is_words(row), top[:at])
-        return len(list(titles)), False
-    while at + 1 < len(top) and _is_better_header(rows[at + 1], rows[at], rows[at + 2 :], width):
-        at += 1
-    return at, True
+    if is_header is not False:
+        return at, True
+    if reading.header is None and _is_split_column(rows):
+        raise ValueError(
+            f"'{path}' may be one column with decimal commas, or two under a title. "
+            "Give --separator ';' for the first, or --no-header for the second."
+        )
+    # A row with few values may be data, unless it cannot be a row of this table.
+    titles = itertools.takewhile(lambda row: len(row) != width and _is_words(row), top[:first])
+    return len(list(titles)), False
+
+
+def _words(names: Collection[str]) -> set[str]:
+    return {fold_name(name) for name in names if name and not _FIGURE.fullmatch(name)}
+
+
+def _is_split_column(rows: list[list[str]]) -> bool:
+    """Whether one name stands over rows such as 12,5."""
+    name, *body = rows
+    whole = len(name) == 1 and any(len(row) == 2 for row in body)
+    return whole and all("," in readings(",".join(row)) for row in body)
 
 
 def _is_note(row: list[str], used: int) -> bool:
@@ -141,7 +171,7 @@ def _votes(row: list[str], body: list[list[str]]) -> Counter[str]:
     votes: Counter[str] = Counter()
     columns = zip(*(other for other in body if len(other) == len(row)), strict=True)
     for cell, column in itertools.zip_longest(row, columns, fillvalue=()):
-        if not isinstance(cell, str) or cell in GAPS:
+        if not isinstance(cell, str) or cell in GAPS or not cell.strip("-."):
             continue
         values = [value for value in column if value not in GAPS]
         probe = values[:: len(values) // 20 + 1]
@@ -157,8 +187,11 @@ def _votes(row: list[str], body: list[list[str]]) -> Counter[str]:
     return votes
 
 
-def _is_header(row: list[str], body: list[list[str]], by_default: bool) -> bool | None:
-    """Tell names from values; None if the row could be either."""
+def _is_header(row: list[str], body: list[list[str]], unnamed: bool, path: Path) -> bool | None:
+    """Tell names from values; None if the row could be either.
+
+    With `unnamed`, the model that reads the table was trained on one without a header.
+    """
     if all(cell in GAPS for cell in row):
         return False
     if len(row) != len(body[-1] if body else row) and not any(map(_FIGURE.fullmatch, row)):
@@ -167,9 +200,15 @@ def _is_header(row: list[str], body: list[list[str]], by_default: bool) -> bool 
     if not votes["word"] and row in body:
         votes = _votes(row, body)
     for_header, for_data = votes["word"] + votes["unseen"], votes["figure"] + votes["seen"]
-    if not (for_data or votes["word"]):  # only custom speaks for a header
+    if not (for_data or votes["word"]):  # words over words
         names = [cell for cell in row if cell]
-        return by_default and len(set(names) - GAPS) == len(names) and all(row[1:-1])
+        if unnamed or len(set(names) - GAPS) < len(names) or not all(row[1:-1]):
+            return False
+        indexed = not row[0] and len({line[0] for line in body if line[0].isdigit()}) == len(body)
+        if len(row) > 1 and body and not (for_header or indexed):
+            return None
+        _log.info(f"The first row of '{path}' is read as its header: {listed(row, most=3)}.")
+        return True
     if not for_data:
         return True
     if not votes["seen"] and _is_numbering(row, body):

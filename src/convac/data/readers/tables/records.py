@@ -2,15 +2,18 @@
 
 import itertools
 import logging
+import math
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from convac.data.cells import readings
 from convac.data.readers.opening import listed
 from convac.data.readers.tables.layout import Layout
 
 Record = tuple[int, list[str]]
 
 _TOTALS = {"Total", "TOTAL", "total", "Totals", "Total:", "Grand Total", "Grand total", "Sum"}
+_MOST_SUMMED = 1000
 
 _log = logging.getLogger(__name__)
 
@@ -30,6 +33,7 @@ def records(
     header = layout.header if named else None
     total: Record | None = None
     totals = _TOTALS if width > 1 else set()
+    first: list[list[str]] = []
     held = given = kept = 0  # held: empty rows that no data has followed yet
     for number, row in itertools.islice(enumerate(rows, 1), layout.start, None):
         if not (row and (row[0].strip() or "".join(row).strip())):
@@ -49,13 +53,14 @@ def records(
             yield from ((number - before, [""] * width) for before in range(held, 0, -1))
             kept, held = kept + held, 0
         given += 1
-        if row[0] not in totals:
-            yield number, row
-        elif given > 3:
+        if row[0] in totals and (given > _MOST_SUMMED or _adds_up(first, row)):
             total = number, row
-        else:
+            continue
+        if row[0] in totals:
             totals = set()
-            yield number, row
+        if given <= _MOST_SUMMED:
+            first.append(row)
+        yield number, row
     if total:
         _log.info(f"Skipped row {total[0]:,} of '{path}', which holds totals.")
     if not given:
@@ -64,6 +69,16 @@ def records(
         _log.info(f"Empty rows amid the data of '{path}', read as rows of gaps: {kept:,}.")
     if held and not blank_is_gap:
         _log.info(f"Empty rows below the data of '{path}', skipped: {held:,}.")
+
+
+def _adds_up(above: list[list[str]], row: list[str]) -> bool:
+    """Whether some cell is the sum of its column. "Total" can also be a brand or an answer."""
+    for place, cell in enumerate(row if len(above) > 2 else ()):
+        for mark, total in readings(cell.strip()).items():
+            parts = (float(readings(other[place].strip()).get(mark, 0)) for other in above)
+            if float(total) and math.isclose(sum(parts), float(total), rel_tol=0.01):
+                return True
+    return False
 
 
 def _resized(row: list[str], number: int, layout: Layout, path: Path) -> list[str]:

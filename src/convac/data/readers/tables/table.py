@@ -6,7 +6,7 @@ import re
 import zipfile
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, final
 
@@ -18,10 +18,10 @@ import pyarrow.compute as pc
 
 from convac.data.atomic import StrPath
 from convac.data.cells import GAPS, Spelling
-from convac.data.readers.opening import TABLE_KINDS, Reading, damaged, kind_of, listed, open_bytes
+from convac.data.readers.opening import TABLE_KINDS, Reading, kind_of, listed, open_bytes
 from convac.data.readers.tables.arff import Arff
 from convac.data.readers.tables.delimited import Delimited
-from convac.data.readers.tables.layout import Layout, find_layout, positional_name
+from convac.data.readers.tables.layout import Clues, Layout, find_layout, positional_name
 from convac.data.readers.tables.records import Record, records
 from convac.data.readers.tables.tidy import ESCAPED_FORMULA, Column, Tidier, is_text
 from convac.data.schema_table import find_columns
@@ -42,7 +42,8 @@ def read_table(path: StrPath, *, categorical: Iterable[str] = (), **options: Any
         **options: `separator`, `header`, `skip_rows`, `encoding`, `decimal` and `sheet` settle
             what the file leaves open; `gap` and `not_gap` list marks that do or do not mean a gap.
     """
-    table = open_table(Path(path), Reading(**options))
+    categorical = list(categorical)
+    table = open_table(Path(path), Reading(**options), Clues(mentioned=categorical))
     return table.read(table.names, [table.find(name) for name in categorical])
 
 
@@ -139,8 +140,8 @@ def frame_of(columns: dict[str, Column]) -> pd.DataFrame:
     return frame
 
 
-def open_table(path: Path, reading: Reading, expected: Collection[str] = ()) -> Table:
-    """Find a table's layout from its first rows. `expected` holds names that it may have."""
+def open_table(path: Path, reading: Reading, clues: Clues | None = None) -> Table:
+    """Find a table's layout from its first rows."""
     kind = kind_of(path)
     if kind not in TABLE_KINDS:
         raise ValueError(f"'{path}' holds images or arrays, not a table.")
@@ -152,7 +153,8 @@ def open_table(path: Path, reading: Reading, expected: Collection[str] = ()) -> 
     if kind == "arff":
         arff = Arff.open(path, reading.encoding)
         layout = Layout(arff.start, arff.names, len(arff.names), len(arff.names))
-        chunks = _chunks(records(arff.rows(), layout, path, blank_is_gap=False), layout.width)
+        found = records(arff.rows(), replace(layout, header=None), path, blank_is_gap=False)
+        chunks = _chunks(found, layout.width)
         return Table(path, arff.names, _names(layout), chunks, tidier, ",", arff.nominal)
     if kind == "xlsx":
         from convac.data.readers.tables.workbook import sheet_rows
@@ -162,7 +164,7 @@ def open_table(path: Path, reading: Reading, expected: Collection[str] = ()) -> 
         text = Delimited.open(path, reading)
         rows, separator = text.rows(), text.separator
     sample = _sample(rows, reading.skip_rows or 0)
-    layout = find_layout(sample, reading, expected, path, ragged=kind == "xlsx")
+    layout = find_layout(sample, reading, clues or Clues(), path, ragged=kind == "xlsx")
     if reading.decimal is None:
         columns = itertools.zip_longest(*sample[layout.start :], fillvalue="")
         distinct = ({cell.strip() for cell in set(column)} for column in columns)
@@ -175,11 +177,11 @@ def open_table(path: Path, reading: Reading, expected: Collection[str] = ()) -> 
 def approximate_rows(path: Path) -> int:
     """Count a table's rows without parsing it, well enough for a progress bar."""
     kind = kind_of(path)
-    with open_bytes(path) as stream:
-        if kind == "parquet":
-            import pyarrow.parquet as pq
+    if kind == "parquet":
+        from convac.data.readers.tables.parquet import Parquet
 
-            return int(pq.read_metadata(stream).num_rows)
+        return Parquet.open(path).count
+    with open_bytes(path) as stream:
         mark = b"\n"
         if kind == "xlsx":
             book, mark = zipfile.ZipFile(stream), b"</row>"
@@ -219,34 +221,15 @@ def _chunks(found: Iterator[Record], width: int) -> Iterator[Chunk]:
 
 
 def _open_parquet(path: Path, tidier: Tidier) -> Table:
-    import pyarrow.parquet as pq
+    from convac.data.readers.tables.parquet import Parquet
 
-    def batches() -> Iterator[Any]:
-        with open_bytes(path) as stream:
-            try:
-                file = pq.ParquetFile(stream, buffer_size=2**16, pre_buffer=False)
-                fields = [f for f in file.schema_arrow if not f.name.startswith("__index_level_")]
-                if not (fields and file.metadata.num_rows):
-                    raise ValueError(f"'{path}' has no rows.")
-                yield fields
-                names = [field.name for field in fields]
-                yield from file.iter_batches(_rows_per_chunk(len(names)), columns=names)
-            except (pa.ArrowException, OSError, UnicodeError) as error:
-                raise damaged(path, str(error).strip().rstrip(".")) from None
+    file = Parquet.open(path)
+    layout = Layout(0, file.names, len(file.names), len(file.names))
 
     def chunks() -> Iterator[Chunk]:
         start = 1
-        for batch in source:
-            columns = [
-                column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
-                for column in batch.columns
-            ]
-            yield Chunk(columns, np.arange(start, start + len(batch)))
-            start += len(batch)
+        for columns in file.batches(_rows_per_chunk(layout.width)):
+            yield Chunk(columns, np.arange(start, start + len(columns[0])))
+            start += len(columns[0])
 
-    source = batches()
-    fields = next(source)
-    header = [field.name for field in fields]
-    categorical = {field.name.strip() for field in fields if pa.types.is_dictionary(field.type)}
-    names = _names(Layout(0, header, len(header), len(header)))
-    return Table(path, header, names, chunks(), tidier, ",", categorical)
+    return Table(path, file.names, _names(layout), chunks(), tidier, ",", file.categorical)
