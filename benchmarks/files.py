@@ -98,6 +98,7 @@ def scaling(data, scratch):
         "fit, 20 steps": lambda path: ("fit", path, "--target=last", "-o", model, "--steps", 20),
         "predict": lambda path: ("predict", model, path, "-o", out),
         "impute": lambda path: ("impute", density, path, "-o", out),
+        "sample": lambda path: ("sample", density, "-n", path.stem.split("-")[1], "-o", out),
     }
     print("| adult (CPU time) | 100 rows | 100,000 | 1,000,000 |\n| --- | --- | --- | --- |")
     for name, arguments in runs.items():

@@ -2,6 +2,7 @@
 
 import io
 import json
+import shutil
 from types import SimpleNamespace
 
 import numpy as np
@@ -88,6 +89,17 @@ def test_wrong_inputs_are_refused(run, files, tmp_path):
     refused(run("fit", files.images, *few, "-o", tmp_path / "m"), "30 labels", "40 samples")
     refused(run("evaluate", files.model, files.images), "--labels")
     refused(run("predict", files.images, files.model), "images")
+    refused(run("fit", files.labels, "-o", tmp_path / "m"), "as labels do")
+    refused(run("sample", files.model, "-n", 1), "cannot sample", "density model")
+    shutil.copytree(files.pictures, tmp_path / "unpacked" / "pets")
+    refused(run("fit", tmp_path / "unpacked", "-o", tmp_path / "m"), "'pets'", "folder per class")
+
+
+def test_one_square_image_needs_no_batch_axis(run, tmp_path):
+    np.savez(data := tmp_path / "a.npz", X=IMAGES[:, :, 1:5], y=LABELS)
+    assert run("fit", data, "--target", "y", "-o", tmp_path / "m", *QUICK).code == 0
+    np.save(one := tmp_path / "one.npy", IMAGES[1, :, 1:5])
+    assert predicted(run("predict", tmp_path / "m", one))["prediction"].tolist() == [1]
 
 
 def test_impute_and_sample(run, files, tmp_path):
@@ -97,6 +109,11 @@ def test_impute_and_sample(run, files, tmp_path):
     filled = np.load(tmp_path / "a.npy")
     np.testing.assert_array_equal(filled[~gaps], IMAGES[~gaps])
     assert ((filled > 128) == BRIGHT).mean() > 0.98
+
+    np.savez(tmp_path / "gaps.npz", images=np.where(gaps, np.nan, IMAGES), labels=LABELS)
+    assert run("impute", files.density, tmp_path / "gaps.npz", "-o", tmp_path / "a.npz").code == 0
+    with np.load(tmp_path / "a.npz") as archive:
+        np.testing.assert_equal(dict(archive), {"images": filled, "labels": LABELS})
 
     holed = np.dstack([IMAGES[0], 255 * ~gaps[0]]).astype(np.uint8)
     Image.fromarray(holed).save(tmp_path / "holed.png")

@@ -4,6 +4,9 @@ import contextlib
 import csv
 import io
 import json
+import signal
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -209,7 +212,27 @@ def test_sample(run, files, tmp_path):
     assert a.equals(b)
     assert not a.equals(c)
     assert ((a["kind"] == "=fir") == (a["height"] > 22)).mean() > 0.8
-    refused(run("sample", files.model, "-n", 1), "cannot sample", "density model")
+
+
+def test_a_classifier_imputes_and_samples(run, tmp_path):
+    frame = trees(200)[["leaf", "kind", "height"]]
+    frame["cones"] = np.where(frame["kind"] == "oak", None, "some")  # gaps that tell the class
+    frame.loc[:19, "height"] = np.nan
+    data, model = saved(tmp_path / "a.csv", frame), tmp_path / "model"
+    assert run("fit", data, "--target", "kind", "-o", model, "--steps", 60).code == 0
+    assert run("impute", model, data, "--uncertainty", "-o", tmp_path / "b.csv").code == 0
+    filled = convac.read_table(tmp_path / "b.csv")
+    pd.testing.assert_frame_equal(filled[list(frame)].mask(frame.isna()), frame, check_dtype=False)
+    assert (filled["height"] - trees(200)["height"])[:20].abs().mean() < 3  # the mean: 7.5
+    assert (filled["cones"] == "some").all()
+    assert ((filled["uncertainty(height)"] > 0) == frame["height"].isna()).all()
+    refused(run("impute", model, data, "--method", "sample"), "density model")
+
+    assert run("sample", model, "-n", 400, "-o", tmp_path / "c.csv").code == 0
+    new = convac.read_table(tmp_path / "c.csv")
+    assert list(new) == list(frame)
+    for sign_of_oak in (new["height"] < 22, new["leaf"] == "broad", new["cones"].isna()):
+        assert (sign_of_oak == (new["kind"] == "oak")).mean() > 0.8
 
 
 def test_a_model_fitted_on_an_array_takes_columns_by_position(run, files, tmp_path):
@@ -286,6 +309,34 @@ def test_an_interrupted_fit_resumes_from_its_checkpoint(run, files, tmp_path, mo
     assert "Resuming" in run(*arguments).err
     assert run("predict", model, files.data) == run("predict", files.model, files.data)
     assert not state.exists()
+
+
+KILLED_AFTER_A_CHECKPOINT = """
+import os, signal
+from convac.cli.app import main
+from convac.learning import training
+
+save = training.Checkpoint.save
+training.SECONDS_BETWEEN_CHECKPOINTS = 0
+training.Checkpoint.save = lambda *given: (save(*given), os.kill(os.getpid(), signal.SIGKILL))
+main()
+"""
+
+
+def test_a_killed_fit_resumes_without_being_asked(run, files, tmp_path):
+    (model := tmp_path / "model").write_text("earlier")
+    arguments = "fit", files.data, "--target", "kind", "-o", model, *QUICK
+    killed = subprocess.run([sys.executable, "-c", KILLED_AFTER_A_CHECKPOINT, *map(str, arguments)])
+    assert (killed.returncode, model.read_text()) == (-signal.SIGKILL, "earlier")
+    (state,) = tmp_path.glob("*.checkpoint")
+    kept = state.read_bytes()
+    assert "Resuming" in run(*arguments).err
+    assert run("predict", model, files.data) == run("predict", files.model, files.data)
+    for other in (("--seed", 1), ("--ignore", "year")):  # it is not in the way of another fit
+        state.write_bytes(kept)
+        result = run(*arguments, *other)
+        assert (result.code, "Resuming" in result.err) == (0, False)
+        assert list(tmp_path.iterdir()) == [model]
 
 
 @pytest.mark.parametrize("writer", ["to_csv", "to_parquet", "to_excel"])

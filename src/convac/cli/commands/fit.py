@@ -65,7 +65,7 @@ def fit(
         float | None, option("--time-budget", "SECONDS", "Finish training within this time.")
     ] = None,
     checkpoint: Annotated[
-        Path | None, option("--checkpoint", "FILE", "Keep progress here; the same command resumes.")
+        Path | None, option("--checkpoint", "FILE", "Keep progress here, not beside MODEL.")
     ] = None,
     seed: SeedOption = 0,
     device: DeviceOption = None,
@@ -73,6 +73,8 @@ def fit(
     reading: Any,
 ) -> None:
     """Train a classifier or, without labels, a density model.
+
+    If a long fit is stopped, the same command resumes it.
 
     \b
     convac fit penguins.csv --target species -o model.safetensors
@@ -83,7 +85,8 @@ def fit(
 
     if density and (target is not None or labels is not None):
         raise ValueError("--density uses no labels. Leave out --target and --labels.")
-    check_outputs([output, checkpoint], inputs=[data, labels])
+    tree_file = Path(geometry) if geometry and geometry.endswith(".json") else None
+    check_outputs([output, checkpoint], inputs=[data, labels, tree_file])
     named = {
         "preset": preset,
         "geometry": geometry,
@@ -104,7 +107,7 @@ def fit(
 
     selection = Selection(target, labels, ignore or (), categorical or (), sides, density)
     samples = read_training(data, selection, reading)
-    if geometry and (geometry.lstrip().startswith("[") or geometry.endswith(".json")):
+    if geometry and (geometry.lstrip().startswith("[") or tree_file):
         parameters["geometry"] = options.parse_geometry(geometry, samples.X.shape[1:3])
 
     from convac.estimators.on_files.training import fit_and_save

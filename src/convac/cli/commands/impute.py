@@ -34,7 +34,7 @@ def impute(
     *,
     reading: Any,
 ) -> None:
-    """Fill a file's gaps from a density model. Other cells stay as they were typed.
+    """Fill a file's gaps. Other cells stay as they were typed.
 
     \b
     convac fit survey.csv -o density.safetensors
@@ -46,7 +46,7 @@ def impute(
 
     from convac.data.readers.model_inputs import Request
     from convac.estimators.on_files.fitted import load_fitted
-    from convac.estimators.on_files.generation import impute_file
+    from convac.estimators.on_files.imputation import impute_file
 
     request = Request(data, reading, allow_missing_columns)
     impute_file(load_fitted(model, device), request, output, method, seed, uncertainty)

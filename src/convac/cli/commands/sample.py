@@ -21,7 +21,7 @@ def sample(
     seed: SeedOption = 0,
     device: DeviceOption = None,
 ) -> None:
-    """Draw new rows or images from a density model.
+    """Draw new rows or images from a model.
 
     \b
     convac sample density.safetensors -n 1000 -o rows.csv
@@ -32,6 +32,6 @@ def sample(
     check_outputs([output], inputs=[model], folder=True)
 
     from convac.estimators.on_files.fitted import load_fitted
-    from convac.estimators.on_files.generation import sample_file
+    from convac.estimators.on_files.sampling import sample_file
 
     sample_file(load_fitted(model, device), count, output, seed)

@@ -14,8 +14,8 @@ import pyarrow as pa
 from numpy.lib import format as npy
 
 from convac.data.atomic import replacing
-from convac.data.readers.arrays import Array
-from convac.data.readers.opening import PICTURE_ENDINGS
+from convac.data.readers.arrays import Array, StoredArray
+from convac.data.readers.opening import PICTURE_ENDINGS, open_bytes
 from convac.data.readers.tables.layout import positional_name
 from convac.data.writers.tables import check_table_output, write_table
 
@@ -49,11 +49,13 @@ def write_arrays(
     count: int,
     scale: tuple[float, float] = (0, 255),
     names: Sequence[str] | None = None,
+    replaced: StoredArray | None = None,
 ) -> None:
     """Write `count` samples in the format that `path` ends in.
 
     A picture shows them in a grid, with `scale` from black to white. A name without an ending is a
     folder of pictures, called by their `names` if they have any. A table has a row per sample.
+    An NPZ file is a copy of the one, if any, that holds the array `replaced`.
     """
     if path is not None and _is_folder(path):
         _write_folder(path, _pictures(chunks, scale), count, names)
@@ -64,12 +66,8 @@ def write_arrays(
         with replacing(path) as scratch, scratch.open("wb") as file:
             _write_npy(file, chunks, count)
     elif path is not None and path.suffix.lower() == ".npz":
-        with (
-            replacing(path) as scratch,
-            zipfile.ZipFile(scratch, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
-            archive.open("X.npy", "w", force_zip64=True) as member,
-        ):
-            _write_npy(member, chunks, count)
+        with replacing(path) as scratch:
+            _write_npz(scratch, chunks, count, replaced)
     else:
         write_table(path, map(_as_table, chunks))
 
@@ -86,6 +84,21 @@ def _write_npy(file: IO[bytes], chunks: Iterable[Array], count: int) -> None:
     )
     for chunk in itertools.chain([first], rest):
         file.write(chunk.astype(first.dtype, casting="safe", copy=False).tobytes())
+
+
+def _write_npz(
+    path: Path, chunks: Iterable[Array], count: int, replaced: StoredArray | None
+) -> None:
+    name = f"{(replaced and replaced.member) or 'X'}.npy"
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        with archive.open(name, "w", force_zip64=True) as member:
+            _write_npy(member, chunks, count)
+        if not (replaced and replaced.member):
+            return
+        with open_bytes(replaced.path) as stream, zipfile.ZipFile(stream) as source:
+            for other in (other for other in source.namelist() if other != name):
+                with source.open(other) as old, archive.open(other, "w", force_zip64=True) as new:
+                    shutil.copyfileobj(old, new)
 
 
 def _as_table(chunk: Array) -> pa.Table:

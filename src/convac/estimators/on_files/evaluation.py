@@ -28,7 +28,7 @@ def evaluate_file(
     opened = input_for(model, request, labelled=is_classifier(model))
     if is_classifier(model) and not opened.labelled:
         target = source_of(model).target
-        usual = f" in {listed(target, most=2)}" if target else ""
+        usual = f" in {listed(target, most=2)}" if target and opened.table else ""
         raise ValueError(
             f"'{request.path}' has no labels{usual}. Give them with --target or --labels."
         )

@@ -36,8 +36,8 @@ def require(model: Fitted, method: str, job: str) -> None:
     """Refuse a model that lacks a method, which every density model has."""
     if not hasattr(model, method):
         raise ValueError(
-            f"A {type(model).__name__} cannot {job}. Fit a density model: "
-            "`convac fit DATA -o MODEL`, without --target or --labels."
+            f"This {type(model).__name__} cannot {job}. Fit a density model: `convac fit DATA "
+            "-o MODEL`, without --target or --labels (for class folders, with --density)."
         )
 
 

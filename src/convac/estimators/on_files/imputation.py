@@ -1,33 +1,26 @@
-"""Values that a model makes up: for the gaps in a file, or as new samples."""
+"""A copy of a file with its gaps filled."""
 
-import itertools
 import logging
-import math
 from collections import Counter
 from collections.abc import Iterator
-from decimal import Decimal
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from convac.data.readers.arrays import CHUNK_VALUES, Array
+from convac.data.readers.arrays import Array
 from convac.data.readers.model_inputs import Batch, Input, Request, sample_shape
 from convac.data.readers.opening import listed
 from convac.data.readers.tables.table import Table
 from convac.data.readers.tables.tidy import Column, is_text
-from convac.data.schema import Schema
-from convac.data.schema_categories import Unread
-from convac.data.schema_images import ImageSchema
-from convac.data.schema_numbers import Numbers
 from convac.data.writers.arrays import check_array_output, write_arrays
 from convac.data.writers.tables import as_text, write_table
-from convac.estimators.on_files.fitted import Fitted, input_for, require
-from convac.estimators.on_files.tracking import has_room_for_a_bar, tracked
-from convac.progress import progress
+from convac.estimators.on_files.class_mixture import generator_of
+from convac.estimators.on_files.fitted import Fitted, input_for
+from convac.estimators.on_files.made_up import black_and_white, decimals_of, rounded, seeds
+from convac.estimators.on_files.tracking import tracked
 
 _log = logging.getLogger(__name__)
 
@@ -36,9 +29,9 @@ def impute_file(
     model: Fitted, request: Request, output: Path | None, method: str, seed: int, uncertainty: bool
 ) -> None:
     """Write a file with its gaps filled. Every other cell stays as it was typed."""
-    require(model, "impute", "impute")
+    filler = generator_of(model, "impute")
     with tracked(input_for(model, request, whole=True), "Imputing", output is None) as opened:
-        _write_filled(model, opened, output, method, seed, uncertainty)
+        _write_filled(filler, opened, output, method, seed, uncertainty)
 
 
 def _write_filled(
@@ -46,7 +39,7 @@ def _write_filled(
 ) -> None:
     filled = (
         (batch, model.impute(batch.X, method=method, random_state=state))
-        for batch, state in zip(opened.batches, _seeds(seed), strict=False)
+        for batch, state in zip(opened.batches, seeds(seed), strict=False)
     )
     if table := opened.table:
         rows = _completed_rows(model, opened, table, filled, uncertainty)
@@ -59,65 +52,8 @@ def _write_filled(
     check_array_output(output, sample_shape(model.schema_), count)
     # Bytes cannot hold a gap, so one folder may give batches of bytes and batches of floats.
     arrays = (values.astype(np.float32) if opened.names else values for _, values in filled)
-    scale = (0, 255) if opened.names else _black_and_white(model.schema_)
-    write_arrays(output, arrays, count, scale, opened.names)
-
-
-def sample_file(model: Fitted, count: int, output: Path | None, seed: int) -> None:
-    """Write `count` new samples."""
-    require(model, "sample", "sample")
-    step = max(1, CHUNK_VALUES // max(math.prod(sample_shape(model.schema_)), 64))
-
-    def drawn() -> Iterator[Any]:
-        for start, state in zip(range(0, count, step), _seeds(seed), strict=False):
-            advance(start)
-            yield model.sample(min(step, count - start), random_state=state)
-
-    with progress("Sampling", count, has_room_for_a_bar(printing=output is None)) as advance:
-        _write_samples(model.schema_, drawn(), count, output)
-
-
-def _write_samples(schema: Schema, drawn: Iterator[Any], count: int, output: Path | None) -> None:
-    if isinstance(schema, ImageSchema) or not schema.named:
-        check_array_output(output, sample_shape(schema), count)
-        write_arrays(output, drawn, count, _black_and_white(schema))
-        return
-    decimals = _decimals(schema)
-    tables = (
-        pa.table({name: _rounded(cells, decimals.get(name)) for name, cells in frame.items()})
-        for frame in drawn
-    )
-    if empty := [each.name for each in schema.columns if isinstance(each, Unread)]:
-        _log.info(f"Left empty, since their values are not modelled: {listed(empty)}.")
-    write_table(output, tables)
-
-
-def _seeds(seed: int) -> Iterator[int]:
-    """Yield a seed for each batch. A small file's result is what Python gives for `seed`."""
-    rng = np.random.default_rng(seed)
-    return itertools.chain([seed], iter(lambda: int(rng.integers(2**32)), None))
-
-
-def _black_and_white(schema: Schema) -> tuple[float, float]:
-    if not isinstance(schema, ImageSchema) or (schema.low >= 0 and 32 < schema.high <= 255):
-        return 0, 255
-    return schema.low, schema.high
-
-
-def _decimals(schema: Schema) -> dict[str, int]:
-    """Return how many decimals each column of numbers had in training."""
-    return {
-        column.name: max(-int(Decimal(repr(edge)).as_tuple().exponent) for edge in column.highs)
-        for column in (() if isinstance(schema, ImageSchema) else schema.columns)
-        if isinstance(column, Numbers) and column.kind == "number"
-    }
-
-
-def _rounded(cells: "pd.Series[Any]", decimals: int | None) -> Column:
-    if cells.dtype.kind == "f" and decimals is not None and 0 < decimals < 15:
-        cells = cells.round(decimals) + 0.0  # adding zero turns -0.0 into 0.0
-    column = pa.array(cells, from_pandas=True)
-    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+    scale = (0, 255) if opened.names else black_and_white(model.schema_)
+    write_arrays(output, arrays, count, scale, opened.names, opened.array)
 
 
 def _completed_rows(
@@ -131,7 +67,7 @@ def _completed_rows(
         flat = X if isinstance(X, pd.DataFrame) else X.reshape(len(X), -1)
         return pd.DataFrame(flat, columns=list(opened.columns))
 
-    decimals, comma = _decimals(model.schema_), table.tidier.spelling.decimal == ","
+    decimals, comma = decimals_of(model.schema_), table.tidier.spelling.decimal == ","
     done, left = 0, Counter[str]()
     for batch, values in filled:
         assert batch.chunk is not None
@@ -147,7 +83,7 @@ def _completed_rows(
                 columns.append(pa.nulls(len(known), pa.large_string()))
             if known.any():
                 place = -1 if found is None else table.places[found]
-                fills = _rounded(complete[name][known], decimals.get(name))
+                fills = rounded(complete[name][known], decimals.get(name))
                 columns[place] = _with_fills(columns[place], known, fills, comma)
         for column, doubt in as_frame(model.uncertainty(batch.X)).items() if uncertainty else ():
             names.append(f"uncertainty({column})")
