@@ -150,6 +150,15 @@ def test_a_category_out_of_range_is_refused(query, code):
         query(network(NETWORKS["plain"][0], levels=3), [[code, NAN, 0, 0]])
 
 
+def test_a_far_outlier_gives_the_posterior_that_float64_does():
+    model = network(Architecture(Geometry.sequence(2), 3, 3), "gaussian")
+    x = torch.tensor([[1e3, NAN], [0.5, NAN]])
+    found = posterior(model, x).mean
+    assert torch.allclose(found, posterior(model.double(), x.double()).mean, atol=1e-4)
+    with pytest.raises(ValueError, match="use NaN"):
+        posterior(model, [[math.inf, NAN]])
+
+
 def test_a_prior_picks_or_weighs_the_outputs():
     model = network(NETWORKS["classes"][0], levels=2)
     scores = model(EVIDENCE).detach()

@@ -67,7 +67,9 @@ def sizes_for(grid: Grid, rows: int, given: dict[str, Any]) -> Sizes:
     steps = int(np.clip(min(10 * rows / batch, 3.5 * math.sqrt(rows)), 150, 2000))
     affordable = math.sqrt(min(_MOST_WEIGHTS, _WORK / (steps * batch)) / leaves)
     width = 8 * max(1, round(min(np.clip(math.sqrt(rows) / 2.5, 16, 64), affordable) / 8))
-    members = int(np.clip(_WORK // (steps * batch * leaves * width**2), 1, 8))
+    # Beside its convolution, a leaf's table costs about as much as this many more channels.
+    table = 8 if max(grid.levels) <= _MOST_ONE_HOT else 128
+    members = int(np.clip(_WORK // (steps * batch * leaves * width * (width + table)), 1, 8))
     fixed = "square" if isinstance(grid, ImageGrid) else "sequence"
     learned = "learned" if given["growth"] or given["skips"] else "chow-liu"  # skips need layers
     chosen = Sizes(
@@ -104,7 +106,7 @@ def fit_members(
     """Train an ensemble side by side. Each member leaves out its own fold, which validates it."""
     recipe = Recipe(
         sizes.steps,
-        sizes.batch_size,
+        whole("batch_size", sizes.batch_size, most=2**16),
         sizes.learning_rate,
         missing=sizes.missing,
         checks=5,

@@ -14,13 +14,13 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from convac.engine.leaves import Gaussians, Leaves, LogFeatures, Tables
+from convac.engine.leaves import Gaussians, Leaves, Tables
 from convac.engine.parameters import Parameters
 from convac.learning.history import History
 from convac.learning.recipe import Recipe, in_range
 from convac.learning.training import train
 from convac.model.convac import ConvAC
-from convac.model.mixture import Models, log_features, require_density
+from convac.model.mixture import Models, require_density
 from convac.model.representations import Categorical, Gaussian, OneHot
 
 LEAST_SCALE = 1e-3
@@ -125,11 +125,11 @@ class _Counts:
             model.weight.copy_(weights.log())
 
     def expect(self, x: Tensor, labels: Tensor, weights: Tensor) -> tuple[Tensor, list[Tensor]]:
-        leaves, logs = self.features.watch(self.model.leaves(x))
+        leaves, watched, shift = self.features.watch(self.model.leaves(x))
         scores = self.model.engine(Parameters(self.model.weight, "positive"), leaves)[1]
-        likelihood = (scores.gather(1, labels[:, None])[:, 0] * weights).mean()
-        counts, *flows = torch.autograd.grad(likelihood, [self.model.weight, *logs])
-        return -likelihood.detach(), [counts, *self.features.counts(flows, x)]
+        likelihood = ((scores.gather(1, labels[:, None])[:, 0] - shift) * weights).mean()
+        counts, *flows = torch.autograd.grad(likelihood, [self.model.weight, *watched])
+        return -likelihood.detach(), [counts, *self.features.counts(flows)]
 
     def maximise(self) -> None:
         smoothed = self.state[0] + self.prior
@@ -145,10 +145,11 @@ class _NoCounts:
     def start(self) -> list[Tensor]:
         return []
 
-    def watch(self, leaves: Leaves) -> tuple[Leaves, list[Tensor]]:
-        return leaves, []
+    def watch(self, leaves: Leaves) -> tuple[Leaves, list[Tensor], Tensor | float]:
+        """Return leaves to run, the tensors whose gradients count, and what scores gain."""
+        return leaves, [], 0.0
 
-    def counts(self, flows: list[Tensor], x: Tensor) -> list[Tensor]:
+    def counts(self, flows: list[Tensor]) -> list[Tensor]:
         return []
 
     def maximise(self, counts: list[Tensor], smoothing: float) -> None:
@@ -171,11 +172,11 @@ class _CategoryCounts:
     def start(self) -> list[Tensor]:
         return [self.features.log_probability().detach().exp() / self.features.layout.features]
 
-    def watch(self, leaves: Leaves) -> tuple[Leaves, list[Tensor]]:
+    def watch(self, leaves: Leaves) -> tuple[Leaves, list[Tensor], Tensor | float]:
         assert isinstance(leaves, Tables)
-        return leaves, [leaves.log_probability]
+        return leaves, [leaves.log_probability], 0.0
 
-    def counts(self, flows: list[Tensor], x: Tensor) -> list[Tensor]:
+    def counts(self, flows: list[Tensor]) -> list[Tensor]:
         return flows
 
     def maximise(self, counts: list[Tensor], smoothing: float) -> None:
@@ -189,25 +190,34 @@ class _CategoryCounts:
 class _Moments:
     """Each Gaussian's mass, and its sums of x and of x^2, as (3, N, D, M) in float64."""
 
-    def __init__(self, model: ConvAC, features: Gaussian) -> None:
-        self.features, self.patches = features, model.patches
+    def __init__(self, features: Gaussian) -> None:
+        self.features = features
 
     def start(self) -> list[Tensor]:
         mean, log_scale = self.features.mean.double(), self.features.log_scale.double()
         moments = torch.stack([torch.ones_like(mean), mean, mean.square() + (2 * log_scale).exp()])
         return [moments.detach() / self.features.layout.features]
 
-    def watch(self, leaves: Leaves) -> tuple[Leaves, list[Tensor]]:
-        assert isinstance(leaves, Gaussians)
-        logs = log_features(leaves)
-        return LogFeatures(logs), [logs]
+    def watch(self, leaves: Leaves) -> tuple[Leaves, list[Tensor], Tensor | float]:
+        """Give each value a companion, 1 under a standard Gaussian, that is missing when it is.
 
-    def counts(self, flows: list[Tensor], x: Tensor) -> list[Tensor]:
-        values = self.patches.cut(x).double()
-        present, values = values.isfinite().double(), values.nan_to_num()
-        powers = torch.stack([present, values, values.square()])
-        moments = torch.einsum("kbnd,bnm->kndm", powers, flows[0])
-        return [moments.sum_to_size(3, *self.features.mean.shape).contiguous()]
+        Being the same for all features, it changes no posterior, and the gradient in its mean is
+        the mass that the kernels' other gradients leave out.
+        """
+        assert isinstance(leaves, Gaussians)
+        values, mean, log_scale = leaves
+        companions = values * 0 + 1
+        watched = [torch.cat([each, torch.zeros_like(each)], 1) for each in (mean, log_scale)]
+        shift = companions.nansum((1, 2)).double() * -(1 + math.log(2 * math.pi)) / 2
+        return Gaussians(torch.cat([values, companions], 2), *watched), watched, shift
+
+    def counts(self, flows: list[Tensor]) -> list[Tensor]:
+        (by_mean, mass), (by_log_scale, _) = (flow.double().chunk(2, 1) for flow in flows)
+        mean = self.features.mean.detach().double()
+        variance = (2 * self.features.log_scale.detach().double()).exp()
+        first, second = by_mean * variance, (by_log_scale + mass) * variance  # about the mean
+        raw = first + mass * mean
+        return [torch.stack([mass, raw, second + mean * (first + raw)])]
 
     def maximise(self, counts: list[Tensor], smoothing: float) -> None:
         pooled = counts[0].sum(3, keepdim=True)
@@ -229,7 +239,7 @@ def _feature_counts(model: ConvAC, blur: Tensor | None) -> _NoCounts | _Category
     if blur is not None:
         raise ValueError(f"blur needs categorical features, not {model.representation_name!r}")
     if isinstance(features, Gaussian):
-        return _Moments(model, features)
+        return _Moments(features)
     if isinstance(features, OneHot):
         return _NoCounts()
     raise ValueError(

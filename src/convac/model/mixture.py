@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.nn import functional
 
-from convac.engine.leaves import Leaves, LogFeatures, Tables
+from convac.engine.leaves import Gaussians, Leaves, LogFeatures, Tables
 from convac.engine.parameters import Parameters
 from convac.model.convac import ConvAC
 from convac.model.emissions import Discrete, Emission, emission_of
@@ -25,6 +25,7 @@ Prior = int | Tensor | ArrayLike | None
 
 _CHUNK_ELEMENTS = 2**21
 _TILE = 64
+_NEAR = 1e3
 
 
 def require_density(model: ConvAC) -> None:
@@ -45,9 +46,26 @@ def require_density(model: ConvAC) -> None:
 @torch.no_grad()
 def log_features(leaves: Leaves) -> Tensor:
     """Return (batch, N, M) logs. The gradient of log h in them is the posterior over features."""
-    if not isinstance(leaves, Tables):
-        unit, log_scale = leaves.exact()
-        return log_scale.masked_fill(unit == 0, -math.inf).permute(2, 0, 1).requires_grad_()
+    if isinstance(leaves, Tables):
+        return _looked_up(leaves).requires_grad_()
+    if isinstance(leaves, Gaussians):
+        logs = _gaussian_logs(leaves)
+        if logs.amax(2).gt(-_NEAR).all():  # farther out, float32 would blur the features
+            return logs.requires_grad_()
+    unit, log_scale = leaves.exact()
+    return log_scale.masked_fill(unit == 0, -math.inf).permute(2, 0, 1).requires_grad_()
+
+
+def _gaussian_logs(leaves: Gaussians) -> Tensor:
+    values, mean, log_scale = leaves
+    present = ~values.isnan()[..., None]
+    distance = (values[..., None].where(present, 0) - mean).mul_((-log_scale).exp())
+    peak = -log_scale - math.log(2 * math.pi) / 2
+    logs = distance.square_().mul_(-0.5).add_(peak).mul_(present.to(distance.dtype))
+    return logs[:, :, 0] if logs.shape[2] == 1 else logs.sum(2)
+
+
+def _looked_up(leaves: Tables) -> Tensor:
     codes, table, _ = leaves
     leaves._replace(log_probability=table[..., :1]).exact()  # checks the codes
     count, size, levels, features = table.shape
@@ -55,7 +73,7 @@ def log_features(leaves: Leaves) -> Tensor:
     first = torch.arange(count * size, device=table.device).view(count, size) * (levels + 1)
     index = first + codes.nan_to_num(levels).long()
     logs = functional.embedding_bag(index.reshape(-1, size), rows, mode="sum")
-    return logs.view(*codes.shape[:2], features).detach().requires_grad_()
+    return logs.view(*codes.shape[:2], features).detach()
 
 
 @final

@@ -77,19 +77,19 @@ def posterior(model: Models, x: Tensor | ArrayLike, *, prior: Prior = None) -> P
     table = (
         mean.new_empty(*mean.shape, first.table.shape[2]) if isinstance(first, Discrete) else None
     )
+    origin, powers = _moments(mixture)
     for rows in mixture.chunks(len(patches)):
-        values = patches[rows, ..., None]
+        values, missing = patches[rows], patches[rows].isnan()
         if table is None:
-            centre, variance = _components(mixture)
-            weights = torch.cat(mixture.responsibilities(patches[rows]), 2)[:, :, None]
+            shares = torch.cat(mixture.responsibilities(values), 2).double()
+            sums = torch.einsum("bnm,ndmk->kbnd", shares, powers)
         else:
-            centre, variance = torch.arange(table.shape[3], device=x.device), mean.new_zeros(())
-            weights = mixture.marginals(patches[rows]).double()
-            table[rows] = weights.where(values.isnan(), values == centre)
-        expected = (weights * centre).sum(3, keepdim=True)
-        spread = (weights * ((centre - expected).square() + variance)).sum(3, keepdim=True)
-        mean[rows] = expected.where(values.isnan(), values)[..., 0]
-        std[rows] = (spread.sqrt() * values.isnan())[..., 0]
+            weights = mixture.marginals(values).double()
+            table[rows] = weights.where(missing[..., None], values[..., None] == powers[:, 1])
+            sums = (weights @ powers).movedim(3, 0)
+        offset, square = sums[1:] / sums[0]
+        mean[rows] = (origin + offset).where(missing, values)
+        std[rows] = (square - offset.square()).clamp(min=0).sqrt() * missing
     shape = x.shape[1:]
     probabilities = None if table is None else mixture.restore(table, shape)
     return Posterior(mixture.restore(mean, shape), mixture.restore(std, shape), probabilities)
@@ -138,9 +138,17 @@ def sample(
     return mixture.restore(patches, x.shape[1:])
 
 
-def _components(mixture: Mixture) -> tuple[Tensor, Tensor]:
-    """Return the centres and variances of all networks' features, as (N, D, features)."""
+def _moments(mixture: Mixture) -> tuple[Tensor | float, Tensor]:
+    """Return an origin, and the moments 0 to 2 about it of each category or of each feature.
+
+    The moments are (V, 3), or (N, D, the features of all networks, 3).
+    """
+    if isinstance(first := mixture.emissions[0], Discrete):
+        categories = torch.arange(first.table.shape[2], device=mixture.device).double()
+        return 0.0, torch.linalg.vander(categories, N=3)
     emissions = [emission for emission in mixture.emissions if isinstance(emission, Continuous)]
-    return torch.cat([e.centre for e in emissions], 2), torch.cat(
-        [e.variance for e in emissions], 2
-    )
+    centre = torch.cat([emission.centre for emission in emissions], 2)
+    variance = torch.cat([emission.variance for emission in emissions], 2)
+    origin = centre.median(2).values
+    offset = centre - origin[..., None]
+    return origin, torch.stack([torch.ones_like(offset), offset, offset.square() + variance], 3)
