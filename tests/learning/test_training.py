@@ -113,7 +113,9 @@ def test_divergence_is_an_error():
         train(model, X, Y, Recipe(20, rate=1e30))
 
 
-@pytest.mark.parametrize("change", [{"steps": 0}, {"rate": -1}, {"missing": 1}, {"schedule": "x"}])
+@pytest.mark.parametrize(
+    "change", [{"steps": 0}, {"batch_size": 10**9}, {"rate": -1}, {"missing": 1}, {"schedule": "x"}]
+)
 def test_bad_settings_are_named(change):
     with pytest.raises(ValueError, match=next(iter(change))):
         dataclasses.replace(Recipe(), **change)

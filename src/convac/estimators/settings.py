@@ -148,10 +148,11 @@ def _for_table(schema: TableSchema, rows: int, classes: int, preset: str) -> lis
         steps=steps * (2 if preset == "accurate" else 1),
         batch_size=128 if rows < 50_000 else 256,
         learning_rate=0.12,
-        weight_decay=float(np.clip(2 / math.sqrt(rows), 0.015, 0.08)),
+        weight_decay=float(np.clip(2 / math.sqrt(rows), 0.015, 0.15)),
         generative=min(0.1, 4 / columns) * min(1, 3000 / rows),
         missing=0.9,
         complete=0.15,
+        harsh=rows < 1000,
     )
     others = ["chow-liu"] * (4 < columns <= 200) + ["sequence"] * (not schema.named and columns > 4)
     return [usual, *(replace(usual, geometry=name) for name in others)]

@@ -7,6 +7,7 @@ from typing import final
 
 from convac.structure.checks import one_of, whole
 
+MAX_BATCH_SIZE = 2**20
 _WARM_UP = 0.02
 
 
@@ -50,8 +51,9 @@ class Recipe:
     time_budget: float | None = None
 
     def __post_init__(self) -> None:
-        for name in ("steps", "batch_size", "checks"):
-            whole(name, getattr(self, name))
+        whole("steps", self.steps)
+        whole("batch_size", self.batch_size, most=MAX_BATCH_SIZE)
+        whole("checks", self.checks)
         for name in ("rate", "eps", "weight_decay"):
             in_range(name, getattr(self, name))
         in_range("missing", self.missing, below=1)

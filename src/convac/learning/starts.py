@@ -63,8 +63,13 @@ def start_mixture(model: ConvAC, x: Tensor, labels: Tensor, generator: torch.Gen
     Higher levels start near the identity, so the network starts as a mixture of such models.
     """
     if model.architecture.sharing != "none":
-        # One matrix serves all places. Channels that tell features apart only faintly would stall.
-        model.plan.blocks[0].of(model.weight.data).mul_(3)
+        # One matrix serves all places. Channels that tell features apart only faintly would stall,
+        # and so would a draw in which most of them favour the same one of two features.
+        block = model.plan.blocks[0]
+        first = block.of(model.weight.data).mul_(3)
+        if block.columns == 2:
+            leaning = torch.linspace(-2, 2, block.rows)
+            first.copy_(torch.stack([leaning, -leaning], 1))
         return
     classes = model.architecture.outputs
     shares = model.leaves(x).exact().slog()[1].softmax(1).float()  # (N, M, n)
