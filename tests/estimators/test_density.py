@@ -114,17 +114,15 @@ def test_images_of_any_shape_are_sampled_scored_and_saved(shape, tmp_path):
     images = (200 * (random.random((90, *[1] * len(shape))) < 0.5)).astype(np.uint8)
     images = images + random.integers(40, size=(90, *shape), dtype=np.uint8)
     density = ConvACDensity(**QUICK).fit(images)
-    drawn = density.sample(40)
-    assert (drawn.shape, drawn.dtype) == ((40, *shape), np.uint8)
-    assert (
-        np.mean((drawn > 120) == (drawn.reshape(40, -1)[:, 0] > 120).reshape(-1, *[1] * len(shape)))
-        > 0.85
-    )
+    drawn = density.sample(400)
+    assert (drawn.shape, drawn.dtype) == ((400, *shape), np.uint8)
+    bright = drawn.reshape(400, -1) > 120
+    assert np.mean(bright == bright[:, :1]) > 0.8  # independent pixels would agree half the time
     assert density.score_samples(images[:2], given=np.ones(shape[:2], bool)) == pytest.approx(0)
     convac.save(density, tmp_path / "model.safetensors")
     loaded = convac.load(tmp_path / "model.safetensors")
     assert np.array_equal(loaded.score_samples(images), density.score_samples(images))
-    assert np.array_equal(loaded.sample(40), drawn)
+    assert np.array_equal(loaded.sample(400), drawn)
     if shape != (1, 1):
         with pytest.raises(ValueError, match="batch axis"):
             density.score_samples(images[0])

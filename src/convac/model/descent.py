@@ -14,7 +14,7 @@ from torch import Tensor
 from convac.engine.algebras import PlainAlgebra, ScaledAlgebra, scaled_blocks
 from convac.engine.parameters import Parameters
 from convac.engine.scaled import Scaled
-from convac.model.emissions import choose
+from convac.model.emissions import choose, logs_of
 from convac.structure.plan import Plan, Weights
 from convac.structure.regions import Indices
 from convac.structure.walk import walk
@@ -62,7 +62,7 @@ class Descent:
             shape = self.plan.leaves, len(outputs)
             marker = torch.ones(shape, dtype=torch.float32, device=outputs.device).requires_grad_()
             root = walk(self.plan, self, Marked(evidence, marker)).marker
-            (chosen,) = torch.autograd.grad(root, marker, outputs[None].float() + 1)
+            (chosen,) = torch.autograd.grad((root * (outputs + 1)).sum(), marker)
         return chosen.T.long() - 1
 
     def take(self, value: Marked, selections: Sequence[Indices]) -> list[Marked]:
@@ -81,7 +81,7 @@ class Descent:
         evidence, markers = zip(*groups, strict=True)
 
         def rule(above: Tensor) -> list[Tensor]:
-            logs = self.scaled.join(evidence, 1).slog()[1]
+            logs = logs_of(self.scaled.join(evidence, 1))
             column = self._column(weights, above, logs.mT)
             below = []
             for group in evidence:
@@ -97,7 +97,7 @@ class Descent:
 
         def rule(above: Tensor) -> list[Tensor]:
             channel = (above - 1).clamp(min=0)[:, None]
-            logs = [summand.slog()[1].take_along_dim(channel, 1)[:, 0] for summand in evidence]
+            logs = [logs_of(summand).take_along_dim(channel, 1)[:, 0] for summand in evidence]
             column = self._column(weights, above, torch.stack(logs, -1))
             return [above * (column == position) for position in range(len(evidence))]
 
@@ -107,4 +107,6 @@ class Descent:
         """Draw a column of each chosen row, given (regions, draws, columns) log evidence."""
         matrix = torch.tensor(weights.index, device=above.device)[:, None]
         rows = self.log_weights[weights.block.number][matrix, (above - 1).clamp(min=0)]
-        return choose(rows.add_(logs).softmax(-1), self.generator)
+        rows += logs
+        rows -= rows.amax(-1, keepdim=True)
+        return choose(rows.float().exp_(), self.generator)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from convac.engine.scaled import Scaled
 from convac.model.kernels import Laplace
 from convac.model.representations import Categorical, Gaussian, OneHot, Representation
 
@@ -78,6 +79,11 @@ def choose(weights: Tensor, generator: torch.Generator | None) -> Tensor:
     running = weights.cumsum(-1)
     point = running.new_empty(*running.shape[:-1], 1).uniform_(generator=generator)
     return torch.searchsorted(running, point * running[..., -1:], right=True).squeeze(-1)
+
+
+def logs_of(value: Scaled) -> Tensor:
+    """Return the logarithms of numbers that are not negative, more cheaply than `slog`."""
+    return value.log_scale.masked_fill(value.unit == 0, -math.inf)
 
 
 def _chosen(parameter: Tensor, features: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from torch.nn import functional
 from convac.engine.leaves import Gaussians, Leaves, LogFeatures, Tables
 from convac.engine.parameters import Parameters
 from convac.model.convac import ConvAC
-from convac.model.emissions import Discrete, Emission, emission_of
+from convac.model.emissions import Discrete, Emission, emission_of, logs_of
 from convac.structure.checks import whole
 
 Models = ConvAC | Sequence[ConvAC]
@@ -52,8 +52,7 @@ def log_features(leaves: Leaves) -> Tensor:
         logs = _gaussian_logs(leaves)
         if logs.amax(2).gt(-_NEAR).all():  # farther out, float32 would blur the features
             return logs.requires_grad_()
-    unit, log_scale = leaves.exact()
-    return log_scale.masked_fill(unit == 0, -math.inf).permute(2, 0, 1).requires_grad_()
+    return logs_of(leaves.exact()).permute(2, 0, 1).requires_grad_()
 
 
 def _gaussian_logs(leaves: Gaussians) -> Tensor:
