@@ -30,9 +30,11 @@ def one_gaussian(length, mean, scale):
 
 def check(model, x, expected, tolerance=1e-4, fused=True):
     x, expected = torch.tensor(np.array([x]), dtype=torch.float32), np.atleast_2d(expected)
-    for scores in model(x), model.exact(x):
+    with torch.no_grad():
+        inferred = model(x)
+    for scores in inferred, model(x), model.exact(x):
         np.testing.assert_allclose(scores.detach(), expected, rtol=3e-7, atol=tolerance)
-    assert model.engine.exact_samples == (not fused)
+    assert model.engine.exact_samples == 2 * (not fused)
     assert all(gradient.isfinite().all() for gradient in scores_and_gradients(model, x)[1])
 
 
@@ -121,6 +123,12 @@ def test_scores_near_minus_1e5_keep_small_differences():
 def test_a_narrow_gaussian_far_from_zero():
     x = float(np.float32(1000.01))
     check(one_gaussian(1, 1000, 0.01), [x], norm.logpdf(x, 1000, 0.01))
+
+
+def test_a_window_whose_product_underflows_below_the_root():
+    leaves = [[1, 1e-20], [1e-20, 1]]
+    model = build(Geometry.sequence(16, 4), "one-hot", "normalized", [leaves, 0.5, 0.5])
+    check(model, [0, 0, 1, 1] * 4, 8 * math.log(1e-20))
 
 
 def test_a_sentinel():

@@ -1,8 +1,23 @@
 """Powers of two, good to float32, a vector at a time."""
 
 import math
+from typing import Any
 
-from convac.engine.cpu.vectors import Vector, inlined, low_bits_as_exponent, maximum, minimum
+from llvmlite import ir
+
+from convac.engine.cpu.host import LANES
+from convac.engine.cpu.vectors import (
+    FLOATS,
+    Vector,
+    call,
+    floor,
+    inlined,
+    instruction,
+    low_bits_as_exponent,
+    maximum,
+    minimum,
+    vector,
+)
 
 LOG2_E = math.log2(math.e)
 SAFE = 2.0**-100
@@ -22,11 +37,39 @@ def power_of_two(exponent: Vector) -> Vector:
 
 
 @inlined
-def exp2(x: Vector) -> Vector:
-    """Return 2^x for x <= 128, to 2e-7; 0 below float32's range, and NaN for NaN."""
+def _series(f: Vector) -> Vector:
+    """Return 2^f for f from 0 to 1, by a minimax polynomial."""
+    high = 0.0557999147 + f * (0.00901702854 + f * 0.00186713078)
+    return 1 + f * (0.693151312 + f * (0.24016445 + f * high))
+
+
+@inlined
+def _portable_exp2(x: Vector) -> Vector:
     x = maximum(-127, x)
-    rounded = x + _ROUNDER
-    f = x - (rounded - _ROUNDER)
-    square = f * f  # a minimax polynomial, grouped so that its terms do not wait for each other
-    high = (0.240222421 + f * 0.0555073375) + square * (0.00967151264 + f * 0.00132647272)
-    return ((1 + f * 0.693146978) + square * high) * low_bits_as_exponent(rounded)
+    whole = floor(x)
+    return _series(x - whole) * low_bits_as_exponent(whole + _ROUNDER)
+
+
+@inlined
+def _avx512_exp2(x: Vector) -> Vector:
+    return _times_power_of_floor(_series(_fraction(x)), x)
+
+
+def _avx512(builder: Any, name: str, *values: Any) -> Any:
+    unmasked = FLOATS(None), ir.IntType(16)(-1), ir.IntType(32)(4)
+    return call(builder, f"llvm.x86.avx512.mask.{name}.ps.512", FLOATS, *values, *unmasked)
+
+
+@instruction(vector, vector)
+def _fraction(builder: Any, x: Any) -> Any:
+    round_down_quietly = ir.IntType(32)(9)
+    return _avx512(builder, "reduce", x, round_down_quietly)
+
+
+@instruction(vector, vector, vector)
+def _times_power_of_floor(builder: Any, value: Any, x: Any) -> Any:
+    return _avx512(builder, "scalef", value, x)
+
+
+exp2 = _avx512_exp2 if LANES == 16 else _portable_exp2
+"""Return 2^x for x <= 128, to 2e-7; 0 below float32's range, and NaN for NaN."""

@@ -1,7 +1,7 @@
 """The 1 x 1 convolution of one region, forward and backward."""
 
 from convac.engine.cpu.host import LANES
-from convac.engine.cpu.matrices import add_lane_sums, matmul, transpose
+from convac.engine.cpu.matrices import ADD, SCALE, WRITE, add_lane_sums, matmul, transpose
 from convac.engine.cpu.records import LEAF
 from convac.engine.cpu.tile import (
     Operation,
@@ -24,16 +24,20 @@ _PANEL = 16
 
 @inlined
 def convolve(tile: Tile, operation: Operation) -> None:
-    x, out, samples = operand(tile, operation, 0), result(tile, operation), tile.width * LANES
+    """A first operand before the input lies where the result does, and is multiplied by it."""
+    chained = operation.operands > 1
+    x = operand(tile, operation, operation.operands - 1)
+    out, samples = result(tile, operation), tile.width * LANES
     matmul(
         as_floats(out.mantissa),
         (weights_of(tile, operation), x.channels, 1),
         (as_floats(x.mantissa), samples),
         (out.channels, x.channels, samples),
-        False,
+        SCALE if chained else WRITE,
     )
     for t in range(tile.width):
-        out.exponent[t] = x.exponent[t] + matrix_exponent(tile, operation)
+        exponent = x.exponent[t] + matrix_exponent(tile, operation)
+        out.exponent[t] = exponent + out.exponent[t] if chained else exponent
 
 
 @inlined
@@ -62,7 +66,7 @@ def _add_outer_products(gradients: Pointer, tile: Tile, out: Value, x: Value) ->
     )
     transpose(by_sample, stride, as_floats(x.mantissa), samples, x.channels, samples)
     left = as_floats(out.gradient), samples, 1
-    matmul(gradients, left, (by_sample, stride), (out.channels, samples, x.channels), True)
+    matmul(gradients, left, (by_sample, stride), (out.channels, samples, x.channels), ADD)
 
 
 @inlined
@@ -79,7 +83,9 @@ def _send_back(weights: Pointer, tile: Tile, out: Value, x: Value) -> None:
             as_floats(x.gradient) + first * samples,
             (as_floats(out.gradient), samples),
         )
-        matmul(gradient, left, right, (rows, out.channels, samples), x.accumulates)
+        matmul(
+            gradient, left, right, (rows, out.channels, samples), ADD if x.accumulates else WRITE
+        )
 
 
 @inlined

@@ -12,6 +12,7 @@ from convac.engine.cpu.matrices import add_lane_sums, transpose
 from convac.engine.cpu.tile import Tile, Value, doubt
 from convac.engine.cpu.vectors import (
     Pointer,
+    any_lane,
     as_floats,
     as_integers,
     as_vectors,
@@ -20,6 +21,7 @@ from convac.engine.cpu.vectors import (
     kernel,
     load,
     maximum,
+    maximum_of_lanes,
     minimum,
     prefetch,
     splat,
@@ -27,6 +29,7 @@ from convac.engine.cpu.vectors import (
     where,
 )
 
+_NEAR = 2.0**-14
 _HALF_LOG_TAU = 0.5 * math.log(2 * math.pi)
 _ROOT_HALF_LOG2_E = math.sqrt(0.5 * LOG2_E)
 
@@ -56,30 +59,60 @@ def _invert_scales(inverse: Pointer, log_scale: Pointer, count: int, factor: flo
         inverse[k // LANES] = exp2(minimum(128, logs)) * factor
 
 
+@inlined
+def _gaussian_terms(tile: Tile, count: int, row: int) -> tuple[Pointer, Pointer, Pointer]:
+    """Return the mean, a and b for which a log2-density is b - (a * (x - mean))^2."""
+    mean = as_floats(tile.job.leaf_first) + row * count
+    log_scale = as_floats(tile.job.leaf_second) + row * count
+    prefetch(mean + count, count)
+    prefetch(log_scale + count, count)
+    inverse = as_floats(tile.scratch + tile.width)
+    peak = inverse + (count // LANES + 1) * LANES
+    _invert_scales(as_vectors(inverse), log_scale, count, _ROOT_HALF_LOG2_E)
+    for k in range(0, count, LANES):
+        as_vectors(peak + k)[0] = (
+            load(log_scale + k, count - k, math.inf) + _HALF_LOG_TAU
+        ) * -LOG2_E
+    return mean, inverse, peak
+
+
 @kernel
 def gaussian_logs(out: Value, tile: Tile, patch: int) -> None:
-    """Also write each sample's largest logarithm to the first scratch row."""
     width, count, inputs = tile.width, out.channels, rows_of(tile.job.inputs, tile, patch)
-    inverse = as_floats(tile.scratch + width)
-    peak = inverse + (count // LANES + 1) * LANES
     for d in range(tile.job.patch_size):
-        start = _parameter_row(tile, patch, d) * count
-        mean = as_floats(tile.job.leaf_first) + start
-        log_scale = as_floats(tile.job.leaf_second) + start
-        prefetch(mean + count, count)
-        prefetch(log_scale + count, count)
-        _invert_scales(as_vectors(inverse), log_scale, count, _ROOT_HALF_LOG2_E)
-        for k in range(0, count, LANES):
-            as_vectors(peak + k)[0] = (load(log_scale + k, count - k, 0) + _HALF_LOG_TAU) * -LOG2_E
+        mean, inverse, peak = _gaussian_terms(tile, count, _parameter_row(tile, patch, d))
         for t in range(width):
-            x, top = inputs[d * width + t], splat(-math.inf)
+            x = inputs[d * width + t]
             for k in range(count):
                 distance = (x - mean[k]) * inverse[k]
                 logs = where(x == x, peak[k] - distance * distance, 0)
-                if d:
-                    logs += out.mantissa[k * width + t]
-                out.mantissa[k * width + t], top = logs, maximum(top, logs)
-            tile.scratch[t] = top
+                out.mantissa[k * width + t] = logs + out.mantissa[k * width + t] if d else logs
+
+
+@kernel
+def gaussians_at_once(out: Value, tile: Tile, patch: int) -> bool:
+    """Write the densities of a patch of one value in one pass, over the highest of their peaks.
+
+    That peak's log2 goes to the first scratch row. Returns False if some sample lies so far from
+    every Gaussian that it needs a scale of its own.
+    """
+    width, count, inputs = tile.width, out.channels, rows_of(tile.job.inputs, tile, patch)
+    mean, inverse, peak = _gaussian_terms(tile, count, _parameter_row(tile, patch, 0))
+    highest, lowest = splat(-math.inf), splat(1)
+    for k in range(0, count, LANES):
+        highest = maximum(highest, as_vectors(peak + k)[0])
+    highest = maximum_of_lanes(highest)
+    for k in range(0, count, LANES):
+        as_vectors(peak + k)[0] -= highest
+    for t in range(width):
+        x, best = inputs[t], splat(0)
+        for k in range(count):
+            distance = (x - mean[k]) * inverse[k]
+            density = exp2(where(x == x, peak[k] - distance * distance, 0))
+            out.mantissa[k * width + t], best = density, maximum(best, density)
+        tile.scratch[t], out.exponent[t] = where(x == x, highest, 0), splat(0)
+        lowest = minimum(lowest, best)
+    return not any_lane(lowest < _NEAR)
 
 
 @kernel

@@ -1,5 +1,6 @@
 """Trace the walk into a graph of operations on single regions."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import final
@@ -30,9 +31,13 @@ class Node:
         return 2 * self.channels if self.wide else self.channels + 1
 
 
-def trace(plan: Plan) -> list[Node]:
-    """Return the operations that the outputs need, depth first, so that values are used hot."""
-    tracer = _Tracer(plan)
+def trace(plan: Plan, chains: bool) -> list[Node]:
+    """Return the operations that the outputs need, depth first, so that values are used hot.
+
+    With `chains`, the convolutions of a small window multiply into one value. That saves cache,
+    but loses the factors, which the backward pass needs, and so does a product that underflows.
+    """
+    tracer = _Tracer(plan, chains and not any(len(level.pools) > 1 for level in plan.levels))
     skipped = plan.multiplies and bool(plan.levels[0].links[0].steps[0].keeps)
     leaves = [Node(r.LEAF, plan.features, (), patch, skipped) for patch in range(plan.leaves)]
     (root,) = walk(plan, tracer, leaves)
@@ -50,7 +55,8 @@ def trace(plan: Plan) -> list[Node]:
 
 @final
 class _Tracer:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, chains: bool) -> None:
+        self.chains = chains
         self.plain = not plan.multiplies
         self.rectifies = plan.activation == "relu"
         self.first_matrix = starts([block.matrices for block in plan.blocks]).tolist()
@@ -98,7 +104,9 @@ class _Tracer:
             elif (
                 len(inputs) == 1 and first.kind == r.MULTIPLY and _are_convolutions(first.operands)
             ):
-                node = Node(r.POOL, channels, first.operands)
+                node = Node(
+                    r.POOL, channels, _chained(first.operands) if self.chains else first.operands
+                )
             else:
                 node = Node(r.ALIGN, channels, self._widened(inputs))
             self.joined[inputs] = node
@@ -129,6 +137,12 @@ class _Tracer:
                 weights.index.tolist(), zip(*summands, strict=True), strict=True
             )
         ]
+
+
+def _chained(convolutions: Sequence[Node]) -> Sequence[Node]:
+    for before, node in itertools.pairwise(convolutions):
+        node.operands = before, *node.operands
+    return convolutions[-1:]
 
 
 def _are_convolutions(nodes: Sequence[Node]) -> bool:

@@ -6,7 +6,7 @@ _triple, _, _features = cpu_target.target_context.codegen().magic_tuple()
 
 IS_X86: bool = _triple.startswith("x86_64")
 
-if "+avx512f" in _features.split(","):
+if "+avx512dq" in _features.split(","):
     LANES, REGISTERS = 16, 32
 elif "+avx" in _features.split(","):
     LANES, REGISTERS = 8, 16

@@ -6,6 +6,7 @@ from convac.engine.cpu.arithmetic import LOG2_E, SAFE, ZERO_EXPONENT, exp2, powe
 from convac.engine.cpu.families import (
     gaussian_backward,
     gaussian_logs,
+    gaussians_at_once,
     indicators,
     rows_of,
     table_backward,
@@ -34,7 +35,10 @@ from convac.engine.cpu.vectors import (
 @inlined
 def leaf(tile: Tile, operation: Operation) -> None:
     out, job, patch = result(tile, operation), tile.job, operation.argument
-    if job.family == INDICATORS:
+    simple = job.patch_size == 1 and not (job.plain or operation.wide)
+    if job.family == GAUSSIANS and simple and gaussians_at_once(out, tile, patch):
+        _shift_scores(tile, operation)
+    elif job.family == INDICATORS:
         indicators(out, tile, patch)
         _scale_indicators(out, tile.width)
     elif job.family == FEATURES:
@@ -52,22 +56,19 @@ def leaf(tile: Tile, operation: Operation) -> None:
             for i in range(out.channels * tile.width):
                 out.mantissa[i] = exp2(minimum(128, out.mantissa[i]))
         else:
-            _exponentiate(out, tile, not (tile.keeps or operation.repeated))
+            _exponentiate(out, tile)
+            _shift_scores(tile, operation)
 
 
 @kernel
-def _exponentiate(out: Value, tile: Tile, counts: bool) -> None:
-    """Turn logs into features, divided by the largest.
-
-    The network is linear in each leaf, so that divisor goes straight to the score, in float64.
-    """
+def _exponentiate(out: Value, tile: Tile) -> None:
+    """Turn logs into features, divided by the largest, whose log goes to the first scratch row."""
     width, tops = tile.width, tile.scratch
-    if tile.job.family != GAUSSIANS:
-        for t in range(width):
-            top = splat(-math.inf)
-            for k in range(out.channels):
-                top = maximum(top, out.mantissa[k * width + t])
-            tops[t] = top
+    for t in range(width):
+        top = splat(-math.inf)
+        for k in range(out.channels):
+            top = maximum(top, out.mantissa[k * width + t])
+        tops[t] = top
     for t in range(width):
         top = tops[t]
         if out.exponent_step:
@@ -79,10 +80,15 @@ def _exponentiate(out: Value, tile: Tile, counts: bool) -> None:
             out.exponent[t] = splat(0)
             for k in range(out.channels):
                 out.mantissa[k * width + t] = exp2(out.mantissa[k * width + t] - top)
-    if counts:
-        shifts = shifts_of(tile, tile.share)
-        for sample in range(width * LANES):
-            shifts[sample] += as_floats(tops)[sample]
+
+
+@inlined
+def _shift_scores(tile: Tile, operation: Operation) -> None:
+    """The network is linear in each leaf, so a leaf's divisor goes straight to the score."""
+    if not (tile.keeps or operation.repeated):
+        shifts, logs = shifts_of(tile, tile.share), as_floats(tile.scratch)
+        for sample in range(tile.width * LANES):
+            shifts[sample] += logs[sample]
 
 
 @inlined

@@ -32,6 +32,7 @@ _BLOCKS = (
     if REGISTERS == 32
     else {2: (6, 4, 2, 1), 1: (8, 4, 1)}
 )
+WRITE, ADD, SCALE = range(3)
 _WIDEST = max(_BLOCKS)
 _READ_AHEAD = 1024
 """How many weights ahead of their use they are fetched: those of siblings lie side by side."""
@@ -44,9 +45,9 @@ def matmul(
     left: tuple[Pointer, int, int],
     right: tuple[Pointer, int],
     sizes: tuple[int, int, int],
-    accumulate: bool,
+    mode: int,
 ) -> None:
-    """Write, or add, left @ right to the contiguous (rows, columns) at `out`.
+    """Write left @ right to the contiguous (rows, columns) at `out`, add it, or scale by it.
 
     `left` comes with its row and column strides, and `right`, whose rows are padded to whole
     vectors, with its row stride. `sizes` is (rows, depth, columns).
@@ -64,7 +65,7 @@ def matmul(
                 (left[0] + row * left[1], left[1], left[2]),
                 (right[0] + column, right[1]),
                 (rows - row, depth, across, columns - column),
-                accumulate,
+                mode,
             )
         column += across * LANES
 
@@ -78,7 +79,7 @@ _STRIDED = types.Tuple((floats, _SIZE))
     types.Tuple((floats, _SIZE, _SIZE)),
     _STRIDED,
     types.UniTuple(_SIZE, 4),
-    types.boolean,
+    _SIZE,
 )
 def _multiply_block(builder: Any, *packed: Any) -> Any:
     """Compute the tallest block that fits, and return its height."""
@@ -131,22 +132,24 @@ def _emit_products(
     return [[builder.load(cell) for cell in accumulators] for accumulators in cells]
 
 
-def _emit_results(builder: Any, out: Any, sums: Any, columns: Any, accumulate: Any) -> None:
-    def write(adds: bool, count: Any) -> None:
+def _emit_results(builder: Any, out: Any, sums: Any, columns: Any, mode: Any) -> None:
+    def write(combine: Any, count: Any) -> None:
         for row, values in enumerate(sums):
             for i, value in enumerate(values):
                 address = _at(builder, out[0], out[1], row, i * LANES)
-                total = builder.fadd(value, emit_load(builder, address, count)) if adds else value
+                total = combine(value, emit_load(builder, address, count)) if combine else value
                 emit_store(builder, address, total, count)
 
-    def write_lanes(adds: bool) -> None:
+    def write_lanes(combine: Any) -> None:
         if len(sums[0]) > 1:
-            write(adds, None)
+            write(combine, None)
         else:
             whole = builder.icmp_signed(">=", columns, columns.type(LANES))
-            _branch(builder, whole, lambda full: write(adds, None if full else columns))
+            _branch(builder, whole, lambda full: write(combine, None if full else columns))
 
-    _branch(builder, accumulate, write_lanes)
+    for code, combine in (WRITE, None), (ADD, builder.fadd), (SCALE, builder.fmul):
+        with builder.if_then(builder.icmp_signed("==", mode, mode.type(code))):
+            write_lanes(combine)
 
 
 def _branch(builder: Any, condition: Any, emit: Callable[[bool], None]) -> None:

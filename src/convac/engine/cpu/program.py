@@ -49,7 +49,7 @@ def compile_plan(plan: Plan, training: bool) -> Program:
     def size(node: Node) -> int:
         return 8 * node.weights + node.rows * _ROW_BYTES if training else 4 * node.weights + 256
 
-    nodes = trace(plan)
+    nodes = trace(plan, chains=not training)
     budget = max(sum(map(size, nodes)) // _LEAST_SEGMENTS, _SEGMENT_BYTES // _LEAST_SEGMENTS)
     waves = cut_into_waves(nodes, size, min(budget, _SEGMENT_BYTES))
     segments = [segment for wave in waves for segment in wave]
@@ -105,13 +105,17 @@ def _place_locals(
     free: dict[int, list[int]] = defaultdict(list)
     reused_rows = kept_rows = 0
     for node in segment:
-        if node not in places:
+        spent = node.operands
+        if node.kind == r.CONVOLVE and len(node.operands) > 1:  # it takes over its first operand
+            places[node] = places[node.operands[0]]
+            spent = node.operands[1:]
+        elif node not in places:
             if not free[node.rows]:
                 free[node.rows].append(reused_rows)
                 reused_rows += node.rows
             places[node] = False, free[node.rows].pop(), kept_rows
             kept_rows += node.rows
-        for operand in node.operands:
+        for operand in spent:
             stored, row, _ = places[operand]
             if not stored and last_reader[operand] is node:
                 free[operand.rows].append(row)

@@ -16,7 +16,15 @@ from convac.engine.cpu.program import Program, compile_plan
 from convac.engine.cpu.schedule import Schedule, even_bounds, make_schedule, ranges
 from convac.engine.cpu.unchanged import WhileUnchanged
 from convac.engine.exact import exact_gradients
-from convac.engine.leaves import Features, Gaussians, Indicators, Leaves, LogFeatures, Tables
+from convac.engine.leaves import (
+    Features,
+    Gaussians,
+    Indicators,
+    Leaves,
+    LogFeatures,
+    Tables,
+    select_samples,
+)
 from convac.engine.parameters import Parameters
 from convac.structure.plan import Plan
 from convac.structure.regions import Indices
@@ -58,13 +66,23 @@ class Runner:
         floats = self.program(False).store_rows + patches.shape[1] * patches.shape[2]
         step *= max(2, _CHUNK_FLOATS // (floats * step))
         if len(patches) <= step:
-            return self.forward(prepared, bias, leaves, False).results()
+            return self._infer(prepared, bias, leaves)
         chunks = [
-            self.forward(prepared, bias, leaves._replace(patches=chunk), False).results()
+            self._infer(prepared, bias, leaves._replace(patches=chunk))
             for chunk in patches.split(step)
         ]
         signs, scores, doubts = zip(*chunks, strict=True)
         return torch.cat(signs), torch.cat(scores), any(doubts)
+
+    def _infer(
+        self, prepared: Prepared, bias: Tensor | None, leaves: Leaves
+    ) -> tuple[Tensor, Tensor, bool]:
+        signs, scores, doubts = self.forward(prepared, bias, leaves, False).results()
+        if doubts:  # the program for training keeps each factor, and so copes with more
+            doubted = scores.isnan().any(1)
+            again = self.forward(prepared, bias, select_samples(leaves, doubted), True)
+            signs[doubted], scores[doubted], doubts = again.results()
+        return signs, scores, doubts
 
     def prepare_once(self, vector: Tensor, kind: str) -> Prepared:
         return self.prepared(vector, kind, lambda: self.preparer.prepare(vector, kind))

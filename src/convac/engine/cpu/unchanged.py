@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from convac.engine.cpu import records as r
+from convac.engine.cpu.host import LANES
 from convac.engine.cpu.launch import Job
 from convac.engine.cpu.schedule import even_bounds, ranges
 from convac.structure.regions import Indices
@@ -33,7 +34,7 @@ class WhileUnchanged(Generic[Result]):
 
     def __call__(self, tensor: Tensor, key: object, compute: Callable[[], Result]) -> Result:
         shares = _hash_shares(tensor.numel(), torch.get_num_threads())
-        sums = np.empty(len(shares), dtype=np.int64)
+        sums = np.empty((len(shares), LANES), dtype=np.uint32)
         Job(parameters=tensor.contiguous(), checksums=sums).run(r.CHECKSUM, shares)
         kept, key = self.kept, (key, sums.tobytes())
         if kept is None or kept[0] != key:
@@ -46,4 +47,6 @@ class WhileUnchanged(Generic[Result]):
 
 @functools.lru_cache(maxsize=64)
 def _hash_shares(words: int, threads: int) -> Indices:
-    return ranges(even_bounds(words, min(threads, 1 + words // _WORDS_PER_THREAD)))
+    bounds = even_bounds(words, min(threads, 1 + words // _WORDS_PER_THREAD))
+    bounds[:-1] -= bounds[:-1] % LANES  # aligned loads are quicker
+    return ranges(bounds)

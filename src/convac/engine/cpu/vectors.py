@@ -23,7 +23,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INT = ir.IntType(32)
-_INTS = ir.VectorType(_INT, LANES)
+INTS = ir.VectorType(_INT, LANES)
 _OPTIONS: dict[str, Any] = {
     "error_model": "numpy",
     "no_cpython_wrapper": True,
@@ -34,7 +34,7 @@ _OPTIONS: dict[str, Any] = {
 
 def kernel(function: Function) -> Function:
     """Compile a function that only other kernels call."""
-    return cast(Function, njit(**_OPTIONS)(function))
+    return cast(Function, njit(forceinline=False, **_OPTIONS)(function))  # else inherited
 
 
 def inlined(function: Function) -> Function:
@@ -123,7 +123,7 @@ def spread(builder: Any, scalar: Any) -> Any:
 
 
 def shuffle(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
-    return builder.shuffle_vector(first, second, ir.Constant(_INTS, lanes))
+    return builder.shuffle_vector(first, second, ir.Constant(INTS, lanes))
 
 
 def call(builder: Any, name: str, result: Any, *values: Any) -> Any:
@@ -158,7 +158,7 @@ def emit_prefetch(builder: Any, address: Any) -> None:
 
 def _first_lanes(builder: Any, count: Any) -> Any:
     limit = spread(builder, builder.trunc(count, _INT))
-    return builder.icmp_signed("<", ir.Constant(_INTS, list(range(LANES))), limit)
+    return builder.icmp_signed("<", ir.Constant(INTS, list(range(LANES))), limit)
 
 
 # Operators.
@@ -240,22 +240,36 @@ def ceiling(builder: Any, value: Any) -> Any:
 
 
 @instruction(vector, vector)
+def floor(builder: Any, value: Any) -> Any:
+    return call(builder, f"llvm.floor.v{LANES}f32", FLOATS, value)
+
+
+@instruction(vector, vector)
 def exponent_of(builder: Any, value: Any) -> Any:
     """Return the e for which |value| / 2^e lies in [1/2, 1)."""
-    biased = builder.and_(builder.lshr(builder.bitcast(value, _INTS), _INTS(23)), _INTS(255))
-    return builder.sitofp(builder.sub(biased, _INTS(126)), FLOATS)
+    biased = builder.and_(builder.lshr(builder.bitcast(value, INTS), INTS(23)), INTS(255))
+    return builder.sitofp(builder.sub(biased, INTS(126)), FLOATS)
 
 
 @instruction(vector, vector)
 def normalizer_of(builder: Any, value: Any) -> Any:
     """Return 2^-exponent_of(value), for |value| below 2^125."""
-    bits = builder.and_(builder.bitcast(value, _INTS), _INTS(255 << 23))
-    return builder.bitcast(builder.sub(_INTS(253 << 23), bits), FLOATS)
+    bits = builder.and_(builder.bitcast(value, INTS), INTS(255 << 23))
+    return builder.bitcast(builder.sub(INTS(253 << 23), bits), FLOATS)
 
 
 @instruction(vector, vector)
 def low_bits_as_exponent(builder: Any, value: Any) -> Any:
-    return builder.bitcast(builder.shl(builder.bitcast(value, _INTS), _INTS(23)), FLOATS)
+    return builder.bitcast(builder.shl(builder.bitcast(value, INTS), INTS(23)), FLOATS)
+
+
+@instruction(vector, vector, vector)
+def mix_bits(builder: Any, state: Any, value: Any) -> Any:
+    """Take one step of a hash in each lane."""
+    bits = builder.bitcast(state, INTS)
+    turned = builder.or_(builder.shl(bits, INTS(13)), builder.lshr(bits, INTS(19)))
+    mixed = builder.add(builder.mul(turned, INTS(0x2545F491)), builder.bitcast(value, INTS))
+    return builder.bitcast(mixed, FLOATS)
 
 
 # Across lanes.

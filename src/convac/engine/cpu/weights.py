@@ -2,9 +2,6 @@
 
 import math
 
-import numpy as np
-from numba import types
-
 from convac.engine.cpu.arithmetic import LOG2_E, exp2, power_of_two
 from convac.engine.cpu.host import LANES
 from convac.engine.cpu.records import NORMALIZED, POSITIVE, SIGNED
@@ -14,7 +11,6 @@ from convac.engine.cpu.vectors import (
     Vector,
     absolute,
     as_floats,
-    as_integers,
     ceiling,
     exponent_of,
     inlined,
@@ -24,14 +20,14 @@ from convac.engine.cpu.vectors import (
     maximum,
     maximum_of_lanes,
     minimum,
-    pointer_to,
+    mix_bits,
+    prefetch,
     splat,
     store,
     sum_of_lanes,
 )
 
-_as_words = pointer_to(types.uint32)
-_MIXER = 0x9E3779B1
+_READ_AHEAD = 1024
 
 
 @kernel
@@ -152,9 +148,13 @@ def _log_softmax_backward(gradients: Pointer, logs: Pointer, count: int) -> None
 
 @kernel
 def checksum(job: Job, share: int, first: int, last: int) -> None:
-    """Hash some of the parameters' bits, each with a multiplier that depends on its position."""
-    words = _as_words(job.parameters)
-    total = np.uint64(0)
-    for i in range(first, last):
-        total += np.uint64(words[i]) * np.uint64(np.uint32(i * _MIXER) | np.uint32(1))
-    as_integers(job.checksums)[share] = total
+    """Hash some of the parameters' bits into a vector. Four chains keep up with the memory."""
+    words = as_floats(job.parameters)
+    a = b = c = d = splat(1)
+    for i in range(first, last, 4 * LANES):
+        a = mix_bits(a, load(words + i, last - i, 0))
+        b = mix_bits(b, load(words + (i + LANES), last - i - LANES, 0))
+        c = mix_bits(c, load(words + (i + 2 * LANES), last - i - 2 * LANES, 0))
+        d = mix_bits(d, load(words + (i + 3 * LANES), last - i - 3 * LANES, 0))
+        prefetch(words + (i + _READ_AHEAD), 4 * LANES)
+    store(as_floats(job.checksums) + share * LANES, LANES, mix_bits(mix_bits(mix_bits(a, b), c), d))
