@@ -62,3 +62,8 @@ def main() -> None:
     except (ValueError, OSError, FloatingPointError, MemoryError) as error:
         say(f"error: {error}")
         sys.exit(1)
+    except RuntimeError as error:  # which is how torch reports a lack of memory
+        if not any(words in str(error) for words in ("can't allocate memory", "out of memory")):
+            raise
+        say("error: out of memory. Try fewer features, a narrower network or a smaller batch")
+        sys.exit(1)
