@@ -1,6 +1,6 @@
 """Accuracy on MNIST-like images as pixels go missing, beside a CNN that is told which are.
 
-python benchmarks/images.py IDX_FOLDER [--methods quick default accurate few-gaps cnn]
+python benchmarks/images.py IDX_FOLDER [--methods quick default accurate cnn]
 """
 
 import argparse
@@ -24,13 +24,6 @@ CLASSIFIERS = {
     "quick": {"preset": "quick"},
     "default": {},
     "accurate": {"preset": "accurate"},
-    "few-gaps": {
-        "preset": "accurate",
-        "missing": 0.5,
-        "generative": 0,
-        "weight_decay": 0.015,
-        "steps": 10_000,
-    },
 }
 
 

@@ -221,6 +221,12 @@ def test_bad_options_are_named(options, message):
         small(**options).fit(*people(50)[:2])
 
 
+@pytest.mark.parametrize("dtype", ["Int64", "boolean", "category", "str"])
+def test_labels_keep_their_type(dtype):
+    y = pd.Series([0, 1]).astype(dtype)
+    assert repr(small(steps=1).fit([[0], [1]], y).classes_.tolist()) == repr(y.tolist())
+
+
 def test_bad_labels_are_named():
     for y, message in [
         (["a", np.nan], "1 of the labels"),

@@ -256,7 +256,7 @@ def _labels(y: ArrayLike | None, count: int) -> tuple[NDArray[Any], NDArray[np.i
         raise ValueError(
             f"{unlabelled_count:,} of the labels are missing (NaN). Leave those samples out"
         )
-    labels = column_or_1d(y, warn=True)
+    labels = column_or_1d(y.to_numpy() if isinstance(y, pd.Series) else y, warn=True)
     if len(labels) != count:
         raise ValueError(f"there are {count:,} samples but {len(labels):,} labels")
     index, found = pd.factorize(labels)
