@@ -120,6 +120,15 @@ def test_impute_and_sample(run, files, tmp_path):
     assert run("impute", files.density, tmp_path / "holed.png", "-o", tmp_path / "out").code == 0
     np.testing.assert_array_equal(Image.open(tmp_path / "out" / "holed.png"), filled[0].round())
 
+    deep = np.where(gaps[0], 0, IMAGES[0].astype(np.uint16) * 256 + 7).astype(np.uint16)
+    Image.fromarray(deep).save(tmp_path / "deep.png", transparency=0)
+    arguments = "impute", files.density, tmp_path / "deep.png", "-o"
+    assert run(*arguments, tmp_path / "whole.png").code == 0
+    whole = np.array(Image.open(tmp_path / "whole.png"))
+    np.testing.assert_array_equal(whole[~gaps[0]], deep[~gaps[0]])
+    assert ((whole > 2**15) == BRIGHT[0]).all()
+    refused(run(*arguments, tmp_path / "whole.jpg"), "observed pixels")
+
     for name in ("new.npy", "new.png"):
         assert run("sample", files.density, "-n", 9, "-o", tmp_path / name).code == 0
     new = np.load(tmp_path / "new.npy")

@@ -32,7 +32,8 @@ def test_every_way_of_storing_a_picture_gives_the_same_values(tmp_path):
     }
     grey |= {"16.png": GREY.astype(np.uint16) * 257, "16.tif": GREY.astype(np.uint16) * 257}
     grey |= {"palette.png": palette(np.dstack([GREY] * 3)), "plain.BMP": GREY}
-    np.testing.assert_array_equal(folder(tmp_path / "grey", grey).read(), [GREY] * 8)
+    grey |= {"32.tif": GREY.astype(np.int32), "16.pgm": GREY.astype(np.uint16) * 257}
+    np.testing.assert_array_equal(folder(tmp_path / "grey", grey).read(), [GREY] * 10)
     colour = {"1.png": COLOUR, "2.png": palette(COLOUR), "3.png": GREY}
     colour |= {"0.png": Image.fromarray(COLOUR).convert("RGBA")}
     images = folder(tmp_path / "colour", colour).read()

@@ -15,6 +15,8 @@ from convac.structure.checks import one_of, whole
 PICTURE_ENDINGS = frozenset(
     {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm", ".pbm"}
 )
+STEPS_OF_16_BITS = 257
+"""How many levels of a 16-bit picture make one of 0 to 255."""
 MAX_SAMPLE_VALUES = 2**26
 TABLE_KINDS = ("text", "arff", "xlsx", "parquet")
 

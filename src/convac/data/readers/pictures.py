@@ -12,7 +12,13 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from convac.data.readers.arrays import CHUNK_VALUES, SPLITS, Array, choose_split
-from convac.data.readers.opening import MAX_SAMPLE_VALUES, PICTURE_ENDINGS, Reading, listed
+from convac.data.readers.opening import (
+    MAX_SAMPLE_VALUES,
+    PICTURE_ENDINGS,
+    STEPS_OF_16_BITS,
+    Reading,
+    listed,
+)
 
 _BACKGROUNDS = {"white": 255, "black": 0}
 
@@ -116,9 +122,8 @@ class Pictures:
         return image[..., 0] if grey else image
 
     def _pixels(self, picture: Image.Image) -> Array:
-        deep = picture.mode.startswith("I")
-        if deep or picture.mode == "F":
-            picture = picture.convert("F")
+        if picture.mode.startswith(("I", "F")):
+            picture = Image.fromarray(self._deep_grey(picture))
         elif picture.has_transparency_data:
             picture = picture.convert("RGBA")
         elif picture.mode not in ("L", "RGB"):
@@ -128,13 +133,21 @@ class Pictures:
             picture = picture.resize((width, height), Image.Resampling.BILINEAR)
         image = np.asarray(picture)
         if picture.mode != "RGBA":
-            return image / np.float32(65535 / 255) if deep else image
+            return image
         colours, alpha = image[..., :3], image[..., 3:]
         if self.reading.transparent not in _BACKGROUNDS:
             return colours if alpha.all() else np.where(alpha, colours, np.float32("nan"))
         cover = alpha / 255
         painted = cover * colours + (1 - cover) * _BACKGROUNDS[self.reading.transparent]
         return np.asarray(painted.round(), np.uint8)
+
+    def _deep_grey(self, picture: Image.Image) -> Array:
+        """Scale 16 bits to 0 to 255. A TIFF's signed or 32-bit numbers have no range, and stay."""
+        stored = np.asarray(picture.convert("F"))
+        unscaled = picture.mode == "F" or (picture.mode == "I" and picture.format == "TIFF")
+        clear = np.float32(_BACKGROUNDS.get(self.reading.transparent or "", np.nan))
+        values = stored if unscaled else stored / np.float32(STEPS_OF_16_BITS)
+        return np.where(stored == picture.info.get("transparency", np.nan), clear, values)
 
 
 def _visible(folder: Path) -> list[Path]:

@@ -15,7 +15,7 @@ from numpy.lib import format as npy
 
 from convac.data.atomic import replacing
 from convac.data.readers.arrays import Array, StoredArray
-from convac.data.readers.opening import PICTURE_ENDINGS, open_bytes
+from convac.data.readers.opening import PICTURE_ENDINGS, STEPS_OF_16_BITS, open_bytes
 from convac.data.readers.tables.layout import positional_name
 from convac.data.writers.tables import check_table_output, write_table
 
@@ -61,7 +61,7 @@ def write_arrays(
         _write_folder(path, _pictures(chunks, scale), count, names)
     elif path is not None and path.suffix.lower() in PICTURE_ENDINGS:
         with replacing(path) as scratch:
-            _save(scratch, _grid(np.stack(list(_pictures(chunks, scale)))))
+            _save(scratch, _grid(np.stack(list(_pictures(chunks, scale)))), exact=bool(names))
     elif path is not None and path.suffix.lower() == ".npy":
         with replacing(path) as scratch, scratch.open("wb") as file:
             _write_npy(file, chunks, count)
@@ -110,7 +110,7 @@ def _pictures(chunks: Iterable[Array], scale: tuple[float, float]) -> Iterator[A
     black, white = scale
     for chunk in chunks:
         levels = (chunk.astype(np.float32) - black) * (255 / (white - black or 1))
-        shown = levels.round().clip(0, 255).astype(np.uint8)
+        shown = levels.clip(0, 255)
         yield from shown[..., 0] if shown.shape[3:] == (1,) else shown
 
 
@@ -119,16 +119,20 @@ def _grid(images: Array) -> Array:
     count, height, width, *colour = images.shape
     across = math.ceil(math.sqrt(count))
     down = math.ceil(count / across)
-    tiles = np.full((down * across, height + 1, width + 1, *colour), 128, np.uint8)
+    tiles = np.full((down * across, height + 1, width + 1, *colour), 128, np.float32)
     tiles[:count, :height, :width] = images
     rows = tiles.reshape(down, across, *tiles.shape[1:]).swapaxes(1, 2)
     return rows.reshape(down * (height + 1), across * (width + 1), *colour)[:-1, :-1]
 
 
-def _save(path: Path, image: Array) -> None:
+def _save(path: Path, image: Array, exact: bool) -> None:
+    """Save values of 0 to 255. With `exact`, grey ones keep their fractions, in 16 bits."""
     from PIL import Image
 
-    Image.fromarray(image).save(path)
+    if exact and image.ndim == 2 and (image % 1).any():
+        Image.fromarray((image * STEPS_OF_16_BITS).round().astype(np.uint16)).save(path)
+    else:
+        Image.fromarray(image.round().astype(np.uint8)).save(path)
 
 
 def _write_folder(
@@ -141,7 +145,7 @@ def _write_folder(
             # The old ending stays in the name, so that a.jpg and a.png do not collide.
             file = scratch / "pictures" / (name if name.lower().endswith(".png") else f"{name}.png")
             file.parent.mkdir(parents=True, exist_ok=True)
-            _save(file, image)
+            _save(file, image, exact=bool(names))
         (scratch / "pictures").replace(path.resolve())
     finally:
         shutil.rmtree(scratch)

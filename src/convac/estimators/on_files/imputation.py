@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from convac.data.readers.arrays import Array
 from convac.data.readers.model_inputs import Batch, Input, Request, sample_shape
-from convac.data.readers.opening import listed
+from convac.data.readers.opening import PICTURE_ENDINGS, listed
 from convac.data.readers.tables.table import Table
 from convac.data.readers.tables.tidy import Column, is_text
 from convac.data.writers.arrays import check_array_output, write_arrays
@@ -21,6 +21,8 @@ from convac.estimators.on_files.class_mixture import generator_of
 from convac.estimators.on_files.fitted import Fitted, input_for
 from convac.estimators.on_files.made_up import black_and_white, decimals_of, rounded, seeds
 from convac.estimators.on_files.tracking import tracked
+
+_LOSSLESS = {".png", ".tif", ".tiff"}
 
 _log = logging.getLogger(__name__)
 
@@ -48,6 +50,8 @@ def _write_filled(
         return
     if uncertainty:
         raise ValueError("--uncertainty adds columns to a table. For arrays, use Python.")
+    if opened.names and output and output.suffix.lower() in PICTURE_ENDINGS - _LOSSLESS:
+        raise ValueError(f"Writing '{output}' would change the observed pixels. Write .png.")
     count = opened.count or 0
     check_array_output(output, sample_shape(model.schema_), count)
     # Bytes cannot hold a gap, so one folder may give batches of bytes and batches of floats.
