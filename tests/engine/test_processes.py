@@ -75,8 +75,7 @@ def test_two_first_compiles_at_once_and_one_with_nowhere_to_write(tmp_path):
     (tmp_path / "file").touch()  # nobody, root included, can make a folder under a file
 
     def run(folder):
-        # Unoptimised code compiles sooner, and takes the same path to the cache.
-        settings = {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator", "NUMBA_OPT": "0"}
+        settings = {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator"}
         env = os.environ | settings | {"NUMBA_CACHE_DIR": str(tmp_path / folder)}
         done = subprocess.run(
             [sys.executable, "-c", script], env=env, capture_output=True, text=True
