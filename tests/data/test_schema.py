@@ -70,6 +70,7 @@ def test_few_rows_are_encoded_as_many_are(table):
     schema = infer_schema(table)
     holed = table.mask(np.random.default_rng(1).random(table.shape) < 0.3)
     for data in (holed, holed.convert_dtypes(), holed.to_numpy()):
+        assert same(schema.encode(data[7:8]), schema.encode(holed)[7:8])
         assert same(schema.encode(data[:20]), schema.encode(holed)[:20])
         assert same(schema.encode(data), schema.encode(holed))
 

@@ -259,7 +259,7 @@ def test_an_interrupted_fit_resumes(tmp_path, monkeypatch, caplog):
 
 
 def test_a_pipeline_in_a_parallel_search():
-    X = np.random.default_rng(0).normal(size=(200, 2))
+    X = np.random.default_rng(0).normal(size=(800, 2))
     pipeline = make_pipeline(StandardScaler(), small())
     search = GridSearchCV(pipeline, {"convacclassifier__widths": [1, 8]}, cv=2, n_jobs=2)
     search.fit(X, X[:, 0] * X[:, 1] > 0)

@@ -115,7 +115,7 @@ class TableSchema:
         positions = self.positions(X)
         codes = np.empty((len(X), len(positions)), np.float32)
         if len(X) <= _FEW_ROWS:
-            cells = (X.to_numpy(object) if isinstance(X, pd.DataFrame) else X)[:, positions]
+            cells = (_cells(X) if isinstance(X, pd.DataFrame) else X)[:, positions]
             for row, values, gaps in zip(
                 codes, cells.tolist(), pd.isna(cells).tolist(), strict=True
             ):
@@ -205,6 +205,13 @@ def _by_position(types: Mapping[Any, str], names: list[str]) -> dict[int, str]:
             raise ValueError(f"types names column {key!r}, but the table has {_listed(names)}")
         declared[int(key) if at < 0 else at] = kind
     return declared
+
+
+def _cells(table: pd.DataFrame) -> NDArray[Any]:
+    """Taking one row is several times faster, but as floats it would round large whole numbers."""
+    if len(table) == 1 and (row := table.iloc[0]).dtype.kind != "f":
+        return row.to_numpy(object)[None]
+    return table.to_numpy(object)
 
 
 def _has_names(X: Table) -> bool:

@@ -103,8 +103,8 @@ def candidates(
     one_of("preset", preset, PRESETS)
     given = dict(given)
     if isinstance(schema, TableSchema):
-        for name, usual in {"patch": 1, "shift": 0, "flip": False}.items():
-            if given.get(name, usual) != usual:
+        for name, neutral in {"patch": 1, "shift": 0, "flip": False}.items():
+            if given.get(name, neutral) != neutral:
                 raise ValueError(f"{name}= is for images, of shape (n, h, w), and not for tables")
         options = _for_table(schema, rows, classes, preset)
     else:
