@@ -81,8 +81,10 @@ def test_posteriors_agree_with_enumeration(enumerated):
 
 
 @pytest.mark.parametrize("x", [None, EVIDENCE[1], EVIDENCE[2]], ids=["none", "one", "two"])
-def test_samples_fit_the_enumerated_distribution(enumerated, x):
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=["kernels", "walk"])
+def test_samples_fit_the_enumerated_distribution(enumerated, x, dtype):
     models, inputs, probability = enumerated
+    models = [model.to(dtype) for model in models]
     count = 10_000
     drawn = sample(models, count if x is None else x.expand(count, 4), generator=seeded())
     observed = (drawn.flatten(1)[:, None] == inputs).all(2).sum(0).numpy()

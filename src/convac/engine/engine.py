@@ -67,6 +67,20 @@ class Engine:
         self.fused_samples += batch
         return signs, scores
 
+    def draw(
+        self,
+        parameters: Parameters,
+        leaves: Leaves,
+        outputs: Tensor,
+        generator: torch.Generator | None,
+    ) -> Tensor | None:
+        """Return what `Runner.draw` does, or None where the fused CPU kernels do not apply."""
+        if not isinstance(runner := self._runner(parameters, leaves), Runner):
+            return None
+        parameters.check_shapes(self.plan)
+        check_shapes(leaves, self.plan)
+        return runner.draw(parameters, leaves, outputs, generator)
+
     def _runner(self, parameters: Parameters, leaves: Leaves) -> Kernels | None:
         tensors = (parameters.vector, parameters.bias, *leaves[1:])
         floats = [each for each in tensors if each is not None and each.is_floating_point()]

@@ -12,6 +12,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from convac.engine.leaves import select_samples
 from convac.model.descent import Descent
 from convac.model.emissions import Continuous, Discrete, choose
 from convac.model.mixture import Mixture, Models, Prior, require_possible
@@ -127,12 +128,16 @@ def sample(
     require_possible(log_joint.amax(1))
     source = choose(log_joint.softmax(1), generator)
     for number, network in enumerate(mixture.models):
-        descent = Descent(network.plan, mixture.parameters[number], generator)
+        parameters, descent = mixture.parameters[number], None
         (own,) = (source // mixture.outputs == number).nonzero(as_tuple=True)
         for rows in (own[chunk] for chunk in mixture.chunks(len(own))):
-            values = patches[rows]
-            evidence = network.representation(values[:1] if from_nothing else values).exact()
-            features = descent.features(evidence, source[rows] % mixture.outputs)
+            values, outputs = patches[rows], source[rows] % mixture.outputs
+            leaves = network.representation(values)
+            features = network.engine.draw(parameters, leaves, outputs, generator)
+            if features is None:
+                descent = descent or Descent(network.plan, parameters, generator)
+                evidence = select_samples(leaves, slice(1 if from_nothing else None)).exact()
+                features = descent.features(evidence, outputs)
             drawn = mixture.emissions[number].draw(features, generator)
             patches[rows] = drawn.to(values.dtype).where(values.isnan(), values)
     return mixture.restore(patches, x.shape[1:])

@@ -2,6 +2,7 @@
 
 from convac.engine.cpu import records as r
 from convac.engine.cpu.convolution import convolve, convolve_backward
+from convac.engine.cpu.drawing import draw_summand, report_feature
 from convac.engine.cpu.host import LANES
 from convac.engine.cpu.leaves import leaf, leaf_backward
 from convac.engine.cpu.matrices import transpose
@@ -58,7 +59,7 @@ def work(job: Job) -> None:
                             _forward(tile, operation_at(job, index))
                     if backward:
                         for index in range(starts[segment + 1] - 1, starts[segment] - 1, -1):
-                            _backward(tile, operation_at(job, index))
+                            _backward(tile, operation_at(job, index), index)
         elif job.task == r.READ_INPUTS or job.task == r.WRITE_INPUTS:
             for number in tiles:
                 _turn_inputs(make_tile(job, share, number, False), first, last)
@@ -103,10 +104,12 @@ def _forward(tile: Tile, operation: Operation) -> None:
 
 
 @pasted
-def _backward(tile: Tile, operation: Operation) -> None:
+def _backward(tile: Tile, operation: Operation, number: int) -> None:
     kind = operation.kind
     if kind == r.CONVOLVE:
         convolve_backward(tile, operation)
+    elif kind == r.LEAF and tile.job.uniforms:
+        report_feature(tile, operation)
     elif kind == r.LEAF:
         leaf_backward(tile, operation)
     elif kind == r.POOL or kind == r.MULTIPLY:
@@ -127,6 +130,8 @@ def _backward(tile: Tile, operation: Operation) -> None:
         plain_output_backward(tile, operation)
     else:
         combine_backward(tile, operation)
+    if tile.job.uniforms and kind in (r.CONVOLVE, r.MERGE, r.OUTPUT):
+        draw_summand(tile, operation, number)
 
 
 @kernel

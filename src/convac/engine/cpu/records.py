@@ -72,6 +72,7 @@ _ADDRESSES = (
     "bias_gradients",  # for each share
     "leaf_gradients",  # 0 if not wanted
     "input_gradients",  # 0 if not wanted
+    "uniforms",  # (operations, padded batch) random numbers, if the backward pass is to draw
 )
 _SIZES = (
     "next_share",

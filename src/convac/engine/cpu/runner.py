@@ -84,6 +84,30 @@ class Runner:
             signs[doubted], scores[doubted], doubts = again.results()
         return signs, scores, doubts
 
+    def draw(
+        self,
+        parameters: Parameters,
+        leaves: Leaves,
+        outputs: Tensor,
+        generator: torch.Generator | None,
+    ) -> Tensor | None:
+        """Return a density's feature at each leaf, drawn given each sample's output, as (batch, N).
+
+        Returns None if the kernels doubt some sample.
+        """
+        run = self.forward(
+            self.prepare_once(parameters.vector, parameters.kind), None, leaves, True
+        )
+        _, scores, doubts = run.results()
+        if doubts:
+            return None
+        shape = len(self.program(True).operations), run.schedule.tiles * run.schedule.width * LANES
+        run.job.set(uniforms=torch.rand(shape, generator=generator, dtype=torch.float32))
+        chosen = torch.zeros_like(scores).scatter_(1, outputs[:, None], 1)
+        drawn = backward(self.preparer, run, leaves, chosen, (False, False, True))[2]
+        assert drawn is not None
+        return drawn[:, :, 0].long()
+
     def prepare_once(self, vector: Tensor, kind: str) -> Prepared:
         return self.prepared(vector, kind, lambda: self.preparer.prepare(vector, kind))
 
