@@ -15,6 +15,7 @@ def main():
         ("speed.py", "--peer", arguments.peer),
         ("networks.py", "--peer", arguments.peer),
         ("scaling.py",),
+        ("kernels.py", arguments.data),
         ("features.py",),
         ("files.py", arguments.data, "reading", "scaling"),
     ]:
