@@ -1,6 +1,6 @@
 """Accuracy on MNIST-like images as pixels go missing, beside a CNN that is told which are.
 
-python benchmarks/images.py IDX_FOLDER [--methods quick default accurate cnn]
+python benchmarks/images.py IDX_FOLDER [--methods quick default accurate sparse cnn]
 """
 
 import argparse
@@ -24,6 +24,7 @@ CLASSIFIERS = {
     "quick": {"preset": "quick"},
     "default": {},
     "accurate": {"preset": "accurate"},
+    "sparse": {"preset": "sparse"},
 }
 
 

@@ -158,6 +158,8 @@ def test_the_race_finds_mirror_pooling_for_symmetry(caplog):
         ((3, 2), {"geometry": "learned"}),
         ((7, 5), {"patch": 2, "shift": 1, "flip": True}),
         ((17, 19, 3), {}),
+        ((6, 6), {"preset": "sparse"}),
+        ((6,), {"preset": "accurate"}),
         ((8, 8), {"geometry": Geometry.mirror((4, 4)), "sharing": "window"}),
         ((4, 4), {"geometry": Geometry.random(16)}),
         ((4, 4), {"geometry": "chain"}),

@@ -142,6 +142,17 @@ def test_shifts_move_whole_pixels_and_leave_gaps():
     assert set(np.isnan(moved[..., 0]).sum((1, 2))) == {0, 5, 7, 11}
 
 
+def test_harsh_hiding_leaves_sparse_images_in_place():
+    images = np.tile(np.arange(900, dtype=np.float32).reshape(30, 30, 1), (400, 1, 1, 1))
+    change = Augmentation(0.99, 0, shift=1, harsh=True, shift_below=0.8)
+    changed = change(images, np.random.default_rng(0))
+    gaps = np.isnan(changed)
+    shares, moved = gaps.mean((1, 2, 3)), ((changed != images) & ~gaps).any((1, 2, 3))
+    assert shares.mean() == pytest.approx(2 / 3, abs=0.04)
+    assert moved[shares < 0.75].mean() > 0.8
+    assert not moved[shares > 0.87].any()
+
+
 def test_calibration_recovers_the_true_sharpness():
     rng = np.random.default_rng(0)
     scores, log_seen = 20 * rng.normal(size=(20_000, 3)), np.log(rng.uniform(0.05, 1, 20_000))

@@ -42,7 +42,8 @@ class ConvACClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         geometry: "auto" races a few candidates on held-out samples. Or "learned", "chow-liu", a
             preset's name such as "square" or "square+mirror", or a `Geometry` over the columns
             or patches.
-        preset: "quick", "default" or "accurate": how large a model, and how long a fit.
+        preset: "quick", "default" or "accurate": how large a model, and how long a fit. "sparse"
+            is "accurate" for samples that keep a tenth of their values or less.
         features, widths, sharing, growth, skips, block_size, skip_pool, skip_merge: As in
             `Architecture`. Skips pooled by average or max make a network that takes no gaps.
         patch: The side of the square of pixels that one leaf covers.

@@ -107,7 +107,12 @@ def fit_network(
         rule=Adam(members, loss, recipe, dict.fromkeys(slow, _GAUSSIAN_PACE)),
         sample_weight=weights,
         augment=Augmentation(
-            settings.missing, settings.complete, settings.shift, settings.flip, settings.harsh
+            settings.missing,
+            settings.complete,
+            settings.shift,
+            settings.flip,
+            settings.harsh,
+            settings.shift_below,
         ),
         validate=(lambda: held_out.calibrate(all_views=False)[1:])
         if held_out and checks > 1

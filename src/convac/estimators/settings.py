@@ -17,7 +17,7 @@ from convac.structure.checks import one_of, whole
 from convac.structure.geometry import PRESETS as GEOMETRY_PRESETS
 from convac.structure.geometry import Geometry
 
-PRESETS = ("quick", "default", "accurate")
+PRESETS = ("quick", "default", "accurate", "sparse")
 LEARNED = {"learned": "balanced", "chow-liu": "chow-liu"}
 """The geometries that are learned from the data, and their methods in `learn_geometry`."""
 MOST_SHIFT = 8
@@ -45,6 +45,8 @@ class Settings:
     """The share of training samples in which nothing is hidden."""
     harsh: bool = False
     """Whether large shares are hidden more often than small ones."""
+    shift_below: float = 1.0
+    """Training images that lose a larger share than this are not shifted."""
     widths: int | Sequence[int] | None = None
     sharing: str = "none"
     growth: int = 0
@@ -102,6 +104,7 @@ def candidates(
     """Return the settings worth racing, the usual choice first. All keep what the user gave."""
     one_of("preset", preset, PRESETS)
     given = dict(given)
+    is_sparse, preset = preset == "sparse", preset.replace("sparse", "accurate")
     if isinstance(schema, TableSchema):
         for name, neutral in {"patch": 1, "shift": 0, "flip": False}.items():
             if given.get(name, neutral) != neutral:
@@ -116,6 +119,13 @@ def candidates(
             shared = []
         by_sharing = {None: [usual, *shared], "full": shared}
         options = by_sharing.get(given.get("sharing")) or [usual]
+    if is_sparse:
+        options = [
+            replace(each, generative=max(each.generative, 0.02), harsh=True, shift_below=0.8)
+            if each.sharing == "none"
+            else each
+            for each in options
+        ]
     if given.get("skips") or not isinstance(given.get("widths", 1), Integral):
         options = options[:1]  # these count levels, of which the others have more
     if given.get("growth") or given.get("sharing", "none") != "none":

@@ -15,7 +15,8 @@ class Augmentation:
     """Shifts and flips images, and hides values.
 
     A share `complete` of the samples keeps all its values; each of the others loses a share drawn
-    from 0 up to `missing`: evenly, or with `harsh` in proportion to its size.
+    from 0 up to `missing`: evenly, or with `harsh` in proportion to its size. A sample that
+    is to lose more than `shift_below` stays in place: its few pixels need their exact positions.
     """
 
     missing: float
@@ -23,16 +24,18 @@ class Augmentation:
     shift: int = 0
     flip: bool = False
     harsh: bool = False
+    shift_below: float = 1.0
 
     def __call__(self, x: Values, random: np.random.Generator) -> Values:
         if self.flip:
             x = x.copy()
             x[::2] = x[::2, :, ::-1]  # the batch is in a random order
-        if self.shift:
-            x = _shifted(x, self.shift, random)
+        moved = _shifted(x, self.shift, random) if self.shift else x
         shares = (random.random(len(x)) - self.complete).clip(min=0) / (1 - self.complete)
-        shares = np.sqrt(shares) if self.harsh else shares
-        return hide(x, self.missing * shares, random) if self.missing else x
+        shares = self.missing * (np.sqrt(shares) if self.harsh else shares)
+        if self.shift:
+            moved[shares > self.shift_below] = x[shares > self.shift_below]
+        return hide(moved, shares, random) if self.missing else moved
 
 
 def _shifted(images: Values, most: int, random: np.random.Generator) -> Values:

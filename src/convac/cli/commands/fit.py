@@ -39,7 +39,8 @@ def fit(
         str | None, option("--shape", "HxW", "Each row spells an image, such as 28x28 or 32x32x3.")
     ] = None,
     preset: Annotated[
-        str | None, option("--preset", "NAME", "A classifier's: quick, default or accurate.")
+        str | None,
+        option("--preset", "NAME", "A classifier's: quick, default, accurate or sparse."),
     ] = None,
     geometry: Annotated[
         str | None,
