@@ -95,7 +95,7 @@ class Settings:
 
 def bins_for(rows: int, columns: int) -> int:
     """Return how many levels a column of numbers gets."""
-    return _between(min(math.sqrt(rows) / 2, 2048 / columns), 8, 64)
+    return _between(min(math.sqrt(rows) / 2, 2048 / columns), _between(rows / 25, 4, 8), 64)
 
 
 def candidates(
@@ -121,7 +121,13 @@ def candidates(
         options = by_sharing.get(given.get("sharing")) or [usual]
     if is_sparse:
         options = [
-            replace(each, generative=max(each.generative, 0.02), harsh=True, shift_below=0.8)
+            replace(
+                each,
+                steps=2 * each.steps,
+                generative=max(each.generative, 0.02),
+                harsh=True,
+                shift_below=0.8,
+            )
             if each.sharing == "none"
             else each
             for each in options
@@ -147,7 +153,7 @@ def _connected(settings: Settings, given: Mapping[str, Any]) -> Settings:
 def _for_table(schema: TableSchema, rows: int, classes: int, preset: str) -> list[Settings]:
     columns = len(schema.leaves)
     width = _between(8 * math.ceil(classes / 4), 32, 256)
-    members = _between(1500 / columns, 1, 6)
+    members = _between(2000 / columns, 1, 8)
     steps = _between(9 * math.sqrt(rows), 300, 6000)
     usual = Settings(
         geometry="learned",
@@ -158,7 +164,8 @@ def _for_table(schema: TableSchema, rows: int, classes: int, preset: str) -> lis
         steps=steps * (2 if preset == "accurate" else 1),
         batch_size=128 if rows < 50_000 else 256,
         learning_rate=0.12,
-        weight_decay=float(np.clip(2 / math.sqrt(rows), 0.015, 0.15)),
+        # Under about 200 rows, noise is learned unless the decay rises steeply.
+        weight_decay=float(np.clip(max(2 / math.sqrt(rows), 5000 / rows**2), 0.015, 0.5)),
         generative=min(0.1, 4 / columns) * min(1, 3000 / rows),
         missing=0.9,
         complete=0.15,
