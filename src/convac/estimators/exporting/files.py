@@ -20,7 +20,7 @@ def export_onnx(model: ConvAC | Estimator, path: StrPath) -> dict[str, Any]:
     """
     check_output(path)
     if importlib.util.find_spec("onnx") is None:
-        raise ValueError("ONNX export needs the onnx package: pip install 'convac[onnx]'")
+        raise ValueError("ONNX export needs the onnx package: pip install onnx")
     from convac.estimators.exporting.models import onnx_model
 
     proto, description = onnx_model(model)
