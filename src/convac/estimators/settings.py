@@ -121,13 +121,7 @@ def candidates(
         options = by_sharing.get(given.get("sharing")) or [usual]
     if is_sparse:
         options = [
-            replace(
-                each,
-                steps=2 * each.steps,
-                generative=max(each.generative, 0.02),
-                harsh=True,
-                shift_below=0.8,
-            )
+            replace(each, generative=max(each.generative, 0.02), harsh=True, shift_below=0.8)
             if each.sharing == "none"
             else each
             for each in options
