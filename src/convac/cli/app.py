@@ -1,5 +1,7 @@
 """The `convac` command: gathers the commands, and turns a user's mistake into a short message."""
 
+import atexit
+import gc
 import importlib
 import logging
 import pkgutil
@@ -57,6 +59,7 @@ def main() -> None:
     logger.handlers = [_Messages()]
     warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that partial files are removed
+    atexit.register(gc.freeze)  # spares a last search of torch's objects for cycles
     try:
         app(prog_name="convac")
     except (ValueError, OSError, FloatingPointError, MemoryError) as error:
