@@ -2,6 +2,7 @@
 
 import os
 
+import pytest
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
@@ -12,3 +13,10 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
 
 if os.environ.get("CONVAC_CUDA_KERNELS") != "1":  # Triton reads this when it is first imported
     os.environ.setdefault("TRITON_INTERPRET", "1")
+
+
+@pytest.fixture(autouse=True)
+def _seeded_torch():
+    import torch  # only now, since it reads the variables above
+
+    torch.manual_seed(0)
