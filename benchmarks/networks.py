@@ -42,10 +42,10 @@ def networks():
     yield network("table of 5", Geometry.sequence(5))
     yield network("table of 200, Chow-Liu", learned_geometry(200, "chow-liu"))
     yield network("table of 2,000, learned", learned_geometry(2000, "balanced"), 10)
-    # cirkit takes minutes to build the next three, and has no template for the rest.
-    yield network("100 x 75 colour", Geometry.square((100, 75)), 10, 64, False, 3)
-    yield network("128 x 128 colour", Geometry.square((128, 128)), 10, 64, False, 3)
-    yield network("sequence of 50,000", Geometry.sequence(50_000), 10, 64, False)
+    yield network("100 x 75 colour", Geometry.square((100, 75)), 10, 64, channels=3)
+    yield network("128 x 128 colour", Geometry.square((128, 128)), 10, 64, channels=3)
+    # cirkit takes minutes over the next one. The rest compare our own kinds of weights and skips.
+    yield network("sequence of 50,000", Geometry.sequence(50_000), 10, 64, peer=False)
     yield network("28 x 28, shared", usual, peer=False, sharing="full")
     yield network("28 x 28, signed", usual, peer=False, weights="signed")
     yield network("28 x 28, standard", usual, peer=False)
