@@ -144,7 +144,7 @@ def reading(data, scratch):
     import pandas as pd
 
     from convac import read_table
-    from convac.data.readers.arrays import open_array
+    from convac.data.files.arrays import open_array
 
     def seconds(call, path):
         start = time.perf_counter()

@@ -17,7 +17,7 @@ import pandas as pd
 
 import convac
 from convac import Geometry
-from convac.data.readers.arrays import open_array
+from convac.data.files.arrays import open_array
 
 SETTINGS = {"members": 1, "widths": 32, "bins": 8, "generative": 0.003}
 

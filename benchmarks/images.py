@@ -12,8 +12,8 @@ import torch
 from torch import nn
 
 import convac
+from convac.data.files.arrays import open_array
 from convac.data.masking import mask
-from convac.data.readers.arrays import open_array
 from convac.learning.hiding import hide
 
 TESTS = [

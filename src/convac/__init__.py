@@ -3,16 +3,15 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from convac.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from convac import plot as plot
     from convac.data.blobs import make_blobs as make_blobs
-    from convac.data.readers.tables.table import read_table as read_table
+    from convac.data.files.tables.table import read_table as read_table
     from convac.estimators.classifier import ConvACClassifier as ConvACClassifier
     from convac.estimators.density import ConvACDensity as ConvACDensity
-    from convac.estimators.exporting.files import export_onnx as export_onnx
     from convac.estimators.imputer import ConvACImputer as ConvACImputer
-    from convac.estimators.model_file import load as load
-    from convac.estimators.model_file import save as save
     from convac.learning.blends import train_blend as train_blend
     from convac.learning.em import train_em as train_em
     from convac.learning.geometry import learn_geometry as learn_geometry
@@ -23,6 +22,9 @@ if TYPE_CHECKING:
     from convac.model.queries import posterior as posterior
     from convac.model.queries import sample as sample
     from convac.report.page import write_report as write_report
+    from convac.storage.model_file import load as load
+    from convac.storage.model_file import save as save
+    from convac.storage.onnx.files import export_onnx as export_onnx
     from convac.structure.architecture import Architecture as Architecture
     from convac.structure.geometry import Geometry as Geometry
     from convac.structure.partition import partition as partition
@@ -35,7 +37,6 @@ if TYPE_CHECKING:
     from convac.theory.ranks.separation import separation_rank as separation_rank
     from convac.theory.tensors import coefficient_tensor as coefficient_tensor
 
-__version__ = "0.1.0"
 
 # Names load on first use, so that `--help` and rank queries never import torch.
 _HOMES = {
@@ -51,19 +52,19 @@ _HOMES = {
     "cp_rank": "theory.ranks.cp",
     "dense_gain": "theory.dense.gain",
     "entanglement": "theory.correlation.entanglement",
-    "export_onnx": "estimators.exporting.files",
+    "export_onnx": "storage.onnx.files",
     "grid_tensor": "model.grid_tensor",
     "learn_geometry": "learning.geometry",
-    "load": "estimators.model_file",
+    "load": "storage.model_file",
     "log_probability": "model.queries",
     "make_blobs": "data.blobs",
     "most_probable": "model.completion",
     "partition": "structure.partition",
     "posterior": "model.queries",
-    "read_table": "data.readers.tables.table",
+    "read_table": "data.files.tables.table",
     "region_entanglement": "theory.correlation.entanglement",
     "sample": "model.queries",
-    "save": "estimators.model_file",
+    "save": "storage.model_file",
     "separation_rank": "theory.ranks.separation",
     "train_em": "learning.em",
     "write_report": "report.page",

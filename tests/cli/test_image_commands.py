@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from convac.data.readers import arrays
+from convac.data.files import arrays
 from tests.cli.test_table_commands import QUICK, refused
 from tests.data.test_arrays import idx
 

@@ -15,8 +15,8 @@ import pandas as pd
 import pytest
 
 import convac
-from convac.data.readers.tables import table as tables
-from convac.estimators.on_files import tracking
+from convac.cli.jobs import tracking
+from convac.data.files.tables import table as tables
 from convac.learning import training
 from convac.learning.checkpoint import Checkpoint
 

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from convac.data.readers import arrays
-from convac.data.readers.arrays import Archive, open_array
+from convac.data.files import arrays
+from convac.data.files.arrays import Archive, open_array
 
 IMAGES = np.arange(7 * 6 * 8).reshape(7, 6, 8) % 120
 

@@ -15,8 +15,8 @@ from PIL import Image
 
 from convac import read_table
 from convac.data.atomic import check_output, replacing
-from convac.data.writers.arrays import check_array_output, write_arrays
-from convac.data.writers.tables import write_table
+from convac.data.files.array_output import check_array_output, write_arrays
+from convac.data.files.table_output import write_table
 
 FORMULAS = ["=1+1", "+A1", "-2+3", "@SUM(A1)", "\t=1", " =1", "-cmd|' /C calc'!A0"]
 HARMLESS = ["-5", "-1.5e-3", "+3", "-1,5", "-", "<=50K", "00123", "a\r=1", 'say "a,b"\n']

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from convac.data.readers.opening import Reading
-from convac.data.readers.pictures import Pictures
+from convac.data.files.opening import Reading
+from convac.data.files.pictures import Pictures
 
 GREY = (np.arange(24).reshape(4, 6) * 11).astype(np.uint8)
 COLOUR = np.dstack([GREY, 255 - GREY, GREY // 2])

@@ -15,8 +15,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from convac import read_table
-from convac.data.readers.opening import Reading
-from convac.data.readers.tables import table as tables
+from convac.data.files.opening import Reading
+from convac.data.files.tables import table as tables
 
 HEADER = ["kind", "site", "length", "mass", "year"]
 ROWS = [

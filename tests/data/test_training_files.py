@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 from PIL import Image
 
+from convac.data.files.labels import UNKNOWN, UNLABELLED, class_numbers
+from convac.data.files.opening import Reading
+from convac.data.files.training_files import Selection, read_training
 from convac.data.masking import mask
-from convac.data.readers.labels import UNKNOWN, UNLABELLED, class_numbers
-from convac.data.readers.opening import Reading
-from convac.data.readers.training_files import Selection, read_training
 
 
 def read(path, text=None, **selection):

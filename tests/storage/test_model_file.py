@@ -14,7 +14,7 @@ from torch import nn
 
 import convac
 from convac import Architecture, ConvAC, ConvACClassifier, Geometry
-from convac.estimators.model_file import checksum
+from convac.storage.model_file import checksum
 from tests.networks import random_inputs, random_model
 
 TABLE = pd.DataFrame(

@@ -12,8 +12,8 @@ from typing import Annotated
 
 import typer
 
-import convac
 from convac.cli import commands
+from convac.version import __version__
 
 app = typer.Typer(
     help="Describe, analyse and train convolutional arithmetic circuits. Start with: convac demo",
@@ -29,7 +29,7 @@ for module in pkgutil.iter_modules(commands.__path__):
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        print(f"convac {convac.__version__}")
+        print(f"convac {__version__}")
         raise typer.Exit
 
 

@@ -69,7 +69,7 @@ _READING = {
 
 
 def _reading(**chosen: Any) -> Any:
-    from convac.data.readers.opening import Reading
+    from convac.data.files.opening import Reading
 
     if mark := chosen.get("separator"):
         chosen["separator"] = {"tab": "\t", "\\t": "\t", "space": " "}.get(mark, mark)

@@ -115,17 +115,17 @@ def parse_geometry(text: str, shape: "Shape | None", window: int | None = None) 
 
 def parse_partition(text: str) -> str | list[int]:
     """Read `--partition`: patch numbers and inclusive ranges, or else a name or a file."""
-    from convac.structure.checks import MAX_PATCHES, whole
+    from convac.structure.checks import MAX_PATCHES, integer
 
     if not re.fullmatch(r"\d+(-\d+)?(,\d+(-\d+)?)*", text.replace(" ", "")):
         return text
     patches: list[int] = []
     for run in text.split(","):
-        ends = [whole("a patch number", int(end), 0, MAX_PATCHES) for end in run.split("-")]
+        ends = [integer("a patch number", int(end), 0, MAX_PATCHES) for end in run.split("-")]
         if ends[0] > ends[-1]:
             raise ValueError(f"--partition has the range {run}: put the smaller number first")
         patches += range(ends[0], ends[-1] + 1)
-        whole("the number of patches in --partition", len(patches), most=MAX_PATCHES)
+        integer("the number of patches in --partition", len(patches), most=MAX_PATCHES)
     return patches
 
 

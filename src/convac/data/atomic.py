@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from convac.data.readers.opening import PICTURE_ENDINGS
+from convac.data.files.opening import PICTURE_ENDINGS
 
 StrPath = str | os.PathLike[str]
 

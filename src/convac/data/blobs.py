@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from convac.data.atomic import StrPath, replacing
-from convac.structure.checks import one_of, whole
+from convac.structure.checks import integer, one_of
 
 SIDE = 32
 TASKS = ("closedness", "symmetry")
@@ -82,8 +82,8 @@ def make_blobs(count: int = 30_000, seed: int = 0) -> Blobs:
     >>> images.shape, int(labels.sum())
     ((80, 32, 32), 40)
     """
-    count = whole("count", count, most=MAX_BLOBS)
-    random = np.random.default_rng(whole("seed", seed, least=0))
+    count = integer("count", count, most=MAX_BLOBS)
+    random = np.random.default_rng(integer("seed", seed, least=0))
     shrink = ndimage.zoom(np.eye(SIDE), (0.5, 1))  # resampling one axis is a linear map
     batches = [_batch(random, shrink) for _ in range(0, count, _BATCH)]
     return Blobs(*map(np.concatenate, zip(*batches, strict=True)))[:count]

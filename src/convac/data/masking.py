@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from convac.data.readers.arrays import Array
+from convac.data.files.arrays import Array
 from convac.structure.checks import one_of
 
 PATTERNS = ("random", "rectangle")

@@ -17,7 +17,7 @@ from convac.data.schema_categories import UNSEEN, Categories, Unread
 from convac.data.schema_json import from_json
 from convac.data.schema_kinds import TYPES, Column, infer_column
 from convac.data.schema_numbers import Numbers
-from convac.structure.checks import one_of, whole
+from convac.structure.checks import integer, one_of
 
 Table = pd.DataFrame | NDArray[Any]
 _KINDS: dict[str, type[Column]] = {
@@ -51,7 +51,7 @@ class TableSchema:
         if repeated := [name for name, count in Counter(names).items() if count > 1]:
             raise ValueError(f"two columns are named {repeated[0]!r}. Rename or drop one")
         declared = _by_position(types, names)
-        bins = whole("bins", bins, least=2, most=4096)
+        bins = integer("bins", bins, least=2, most=4096)
         # All leaves' tables are as long as the longest, so a wide table affords fewer levels.
         most = min(max(2**14 // len(names), 32), 1024)
         columns = tuple(
@@ -153,7 +153,7 @@ class TableSchema:
                 isinstance(entry, dict) and str(entry.get("kind")) in _KINDS for entry in entries
             ):
                 columns = tuple(from_json(_KINDS[entry["kind"]], entry) for entry in entries)
-                places = tuple(whole("a leaf's column", at, 0, len(columns) - 1) for at in leaves)
+                places = tuple(integer("a leaf's column", at, 0, len(columns) - 1) for at in leaves)
                 if places and len(set(places)) == len(places):
                     return cls(columns, places, named)
         raise ValueError(f"this does not describe a table: {described!r:.80}")

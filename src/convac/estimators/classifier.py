@@ -22,9 +22,8 @@ from convac.estimators.gaps import Gaps, telling_gaps
 from convac.estimators.members import Task
 from convac.estimators.posterior import Posterior
 from convac.estimators.settings import LEARNED, MOST_SHIFT, Settings, bins_for, candidates
-from convac.estimators.stored_module import under
 from convac.learning.recipe import in_range
-from convac.structure.checks import whole
+from convac.structure.checks import integer
 from convac.structure.geometry import Geometry
 
 _RACE_SHARE, _TRAINING_SHARE = 0.1, 0.75
@@ -238,8 +237,9 @@ class ConvACClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
             raise ValueError(f"classes cannot be of type {facts['class_type']!r:.40}")
         self.classes_ = np.array(facts["classes"], dtype=facts["class_type"])
         self.race_ = {str(label): float(loss) for label, loss in facts["race"].items()}
-        gaps = Gaps(**stored) if (stored := under("gaps.", tensors)) else None
-        shift = whole("shift", facts["shift"], least=0, most=MOST_SHIFT)
+        stored = {name[5:]: each for name, each in tensors.items() if name.startswith("gaps.")}
+        gaps = Gaps(**stored) if stored else None
+        shift = integer("shift", facts["shift"], least=0, most=MOST_SHIFT)
         self.network_ = Posterior(
             self.models_, tensors["log_prior"], gaps, shift, bool(facts["flip"])
         )

@@ -11,7 +11,7 @@ from convac.data.schema_numbers import Floats
 from convac.estimators.generative import DensityEstimator
 from convac.estimators.levels import log_within_level
 from convac.model.queries import MAX_SAMPLED_VALUES, log_probability
-from convac.structure.checks import whole
+from convac.structure.checks import integer
 
 _CHUNK_VALUES = 2**20
 
@@ -79,6 +79,6 @@ class ConvACDensity(DensityMixin, DensityEstimator):  # type: ignore[misc]
         """
         check_is_fitted(self)
         cells = len(self.grid_.levels) * self.grid_.channels
-        count = whole("n_samples", n_samples, least=0, most=MAX_SAMPLED_VALUES // cells)
+        count = integer("n_samples", n_samples, least=0, most=MAX_SAMPLED_VALUES // cells)
         blank = np.broadcast_to(np.float32(np.nan), (count, cells))
         return self.grid_.samples(self._draw(blank, self._random(random_state), blank=True))

@@ -20,7 +20,7 @@ from convac.learning.recipe import Recipe
 from convac.model.convac import ConvAC
 from convac.model.representations import Categorical
 from convac.structure.architecture import Architecture
-from convac.structure.checks import whole
+from convac.structure.checks import integer
 from convac.structure.geometry import Geometry
 
 LEARNED = {"learned": "balanced", "chow-liu": "chow-liu"}
@@ -106,13 +106,13 @@ def fit_members(
     """Train an ensemble side by side. Each member leaves out its own fold, which validates it."""
     recipe = Recipe(
         sizes.steps,
-        whole("batch_size", sizes.batch_size, most=2**16),
+        integer("batch_size", sizes.batch_size, most=2**16),
         sizes.learning_rate,
         missing=sizes.missing,
         checks=5,
         time_budget=time_budget,
     )
-    members, random = whole("members", sizes.members, most=1024), np.random.default_rng(seed)
+    members, random = integer("members", sizes.members, most=1024), np.random.default_rng(seed)
     order = random.permutation(len(codes))
     parts = max(members, 10, len(codes) // _MOST_HELD_OUT)
     held_out = order if len(codes) >= 2 * parts else order[:0]

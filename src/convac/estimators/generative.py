@@ -24,7 +24,7 @@ from convac.estimators.grids import Codes, Grid, ImageGrid, TableGrid
 from convac.model.completion import most_probable
 from convac.model.mixture import Mixture
 from convac.model.queries import sample
-from convac.structure.checks import one_of, whole
+from convac.structure.checks import integer, one_of
 from convac.structure.geometry import Geometry
 
 METHODS = ("mean", "median", "most-probable", "sample")
@@ -91,7 +91,7 @@ class DensityEstimator(Estimator):
         weights = self._sample_weight(sample_weight, len(samples))
         if not weights.all():
             samples, weights = samples[weights > 0], weights[weights > 0]
-        bins = bins_for(len(samples)) if self.bins is None else whole("bins", self.bins, 2, 4096)
+        bins = bins_for(len(samples)) if self.bins is None else integer("bins", self.bins, 2, 4096)
         in_order = self.geometry not in ("auto", "learned", "chow-liu", "random", "shallow")
         codes = self._fit_schema(samples, bins, self.types, in_order)
         grid: Grid
@@ -141,7 +141,7 @@ class DensityEstimator(Estimator):
         """Return `count` copies of `X`, each row's gaps drawn together: multiple imputation."""
         samples = self._input(X)
         codes, random = self.grid_.codes(samples), self._random(random_state)
-        drawn = (self._draw(codes, random) for _ in range(whole("count", count)))
+        drawn = (self._draw(codes, random) for _ in range(integer("count", count)))
         return [self.grid_.filled(samples, values) for values in drawn]
 
     def uncertainty(self, X: Any) -> Samples:

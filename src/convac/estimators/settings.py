@@ -13,7 +13,7 @@ from convac.data.schema_images import ImageSchema
 from convac.data.schema_table import TableSchema
 from convac.learning.recipe import in_range
 from convac.structure.architecture import Architecture
-from convac.structure.checks import one_of, whole
+from convac.structure.checks import integer, one_of
 from convac.structure.geometry import PRESETS as GEOMETRY_PRESETS
 from convac.structure.geometry import Geometry
 
@@ -59,10 +59,10 @@ class Settings:
     flip: bool = False
 
     def __post_init__(self) -> None:
-        whole("members", self.members, most=MOST_MEMBERS)
-        whole("shift", self.shift, least=0, most=MOST_SHIFT)
+        integer("members", self.members, most=MOST_MEMBERS)
+        integer("shift", self.shift, least=0, most=MOST_SHIFT)
         for name in ("steps", "batch_size", "patch"):
-            whole(name, getattr(self, name))
+            integer(name, getattr(self, name))
         for name in ("learning_rate", "weight_decay", "generative"):
             in_range(name, getattr(self, name))
         in_range("missing", self.missing, below=1)
@@ -113,7 +113,7 @@ def candidates(
     else:
         if isinstance(geometry := given.get("geometry"), Geometry):
             given.setdefault("patch", _patch_under(geometry, schema.image))
-        patch = whole("patch", given.get("patch", _usual_patch(schema)))
+        patch = integer("patch", given.get("patch", _usual_patch(schema)))
         usual, *shared = _for_images(schema, rows, classes, preset, patch)
         if given.get("patch", shared[0].patch) != shared[0].patch or not _can_share(geometry):
             shared = []

@@ -13,16 +13,16 @@ from sklearn.svm import SVC
 
 from convac.data.atomic import check_output, replacing
 from convac.data.blobs import SIDE, TASKS, make_blobs
+from convac.data.files.arrays import Array
 from convac.data.masking import mask
-from convac.data.readers.arrays import Array
 from convac.estimators.classifier import ConvACClassifier
-from convac.estimators.model_file import save
 from convac.experiments import pooling_runs
 from convac.experiments.pooling_ranks import PARTITIONS, task_partition
 from convac.progress import progress
 from convac.report.measures import Curve
 from convac.report.page import write_report
 from convac.report.results import SHARES
+from convac.storage.model_file import save
 from convac.theory.ranks.separation import separation_rank
 
 _BLOBS, _TEST_BLOBS, _STEPS = 15_000, 3000, 1000

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from convac.learning.dependence import affordable_rows, bin_count, mutual_information, to_bins
 from convac.learning.trees import balanced_windows, chow_liu_windows
-from convac.structure.checks import one_of, whole
+from convac.structure.checks import integer, one_of
 from convac.structure.geometry import Geometry
 
 METHODS = ("balanced", "chow-liu")
@@ -47,10 +47,10 @@ def learn_geometry(
     [[0, 2], [1, 3]]
     """
     one_of("method", method, METHODS)
-    window = whole("window", window, least=2)
+    window = integer("window", window, least=2)
     data = X if isinstance(X, pd.DataFrame) else np.asarray(X)
-    shape = _grid(data.shape, whole("patch", patch))
-    count = whole("the number of features", math.prod(shape), most=MAX_LEARNED_PATCHES)
+    shape = _grid(data.shape, integer("patch", patch))
+    count = integer("the number of features", math.prod(shape), most=MAX_LEARNED_PATCHES)
     if np.shape(categorical) not in ((), (count,)):
         raise ValueError(
             f"categorical needs True, False, or one of them for each of {count} columns"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import final
 
-from convac.structure.checks import one_of, whole
+from convac.structure.checks import integer, one_of
 
 MAX_BATCH_SIZE = 2**20
 _WARM_UP = 0.02
@@ -51,15 +51,15 @@ class Recipe:
     time_budget: float | None = None
 
     def __post_init__(self) -> None:
-        whole("steps", self.steps)
-        whole("batch_size", self.batch_size, most=MAX_BATCH_SIZE)
-        whole("checks", self.checks)
+        integer("steps", self.steps)
+        integer("batch_size", self.batch_size, most=MAX_BATCH_SIZE)
+        integer("checks", self.checks)
         for name in ("rate", "eps", "weight_decay"):
             in_range(name, getattr(self, name))
         in_range("missing", self.missing, below=1)
         one_of("schedule", self.schedule, ("cosine", "step", "constant"))
         if self.patience is not None:
-            whole("patience", self.patience)
+            integer("patience", self.patience)
         if self.time_budget is not None:
             in_range("time_budget", self.time_budget)
 

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from convac.model.emissions import Continuous, Discrete
 from convac.model.mixture import Mixture, Models, Prior, require_possible
-from convac.structure.checks import whole
+from convac.structure.checks import integer
 
 _ROUNDS = 12
 _CLIMBS = 100
@@ -30,7 +30,7 @@ def most_probable(
     The result is exact for a discrete input with at most `exact_up_to` completions. Any other gets
     a good completion that may not be the best; for Gaussian features, a local peak of the density.
     """
-    limit = whole("exact_up_to", exact_up_to, most=_MOST_COMPLETIONS)
+    limit = integer("exact_up_to", exact_up_to, most=_MOST_COMPLETIONS)
     mixture = Mixture(model, prior)
     x = mixture.read(x)
     patches = mixture.patches.cut(x).clone()

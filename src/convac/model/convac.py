@@ -27,7 +27,7 @@ from convac.model.representations import (
 )
 from convac.model.weights import initial_vector
 from convac.structure.architecture import Architecture
-from convac.structure.checks import MAX_WEIGHTS, one_of, whole
+from convac.structure.checks import MAX_WEIGHTS, integer, one_of
 from convac.structure.plan import Plan
 from convac.theory.snapshot import Snapshot
 
@@ -88,7 +88,7 @@ class ConvAC(nn.Module):
         if not isinstance(architecture, Architecture):
             raise TypeError(f"expected an Architecture, not {architecture!r}")
         plan = architecture.plan
-        whole("the number of weights", plan.weight_count, most=MAX_WEIGHTS)
+        integer("the number of weights", plan.weight_count, most=MAX_WEIGHTS)
         self.architecture = architecture
         self.weight_kind = weights or ("normalized" if plan.multiplies else "signed")
         one_of("weights", self.weight_kind, KINDS)

@@ -7,7 +7,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 
 from convac.model.convac import ConvAC
-from convac.structure.checks import whole
+from convac.structure.checks import integer
 
 MAX_GRID_ENTRIES = 2**22
 _VALUES_AT_ONCE = 2**20
@@ -34,7 +34,7 @@ def grid_tensor(
     """
     if not isinstance(model, ConvAC):
         raise TypeError(f"expected a ConvAC, not {model!r:.60}")
-    whole("output", output, least=0, most=model.architecture.outputs - 1)
+    integer("output", output, least=0, most=model.architecture.outputs - 1)
     values, patches = _templates(model, templates), model.patches.count
     count = len(values)
     if count ** min(patches, 64) > MAX_GRID_ENTRIES:

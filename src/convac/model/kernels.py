@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from convac.engine.leaves import Features, Leaves, LogFeatures, refuse
 from convac.engine.scaled import Scaled
 from convac.model.representations import Layout, Representation
-from convac.structure.checks import MAX_WEIGHTS, whole
+from convac.structure.checks import MAX_WEIGHTS, integer
 
 _HIDDEN_UNITS = 32
 
@@ -177,7 +177,7 @@ class Learned(Representation):
         super().__init__(layout)
         leaves, size, features = layout.shape()
         count = leaves * (size + features) * _HIDDEN_UNITS
-        whole("the size of the representation", count, most=MAX_WEIGHTS)
+        integer("the size of the representation", count, most=MAX_WEIGHTS)
 
         def drawn(rows: int, columns: int) -> nn.Parameter:
             return nn.Parameter(torch.randn(leaves, rows, columns, generator=generator) / rows**0.5)

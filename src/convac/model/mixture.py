@@ -16,7 +16,7 @@ from convac.engine.leaves import Gaussians, Leaves, LogFeatures, Tables
 from convac.engine.parameters import Parameters
 from convac.model.convac import ConvAC
 from convac.model.emissions import Discrete, Emission, emission_of, logs_of
-from convac.structure.checks import whole
+from convac.structure.checks import integer
 
 Models = ConvAC | Sequence[ConvAC]
 """One network, or an ensemble whose densities are averaged."""
@@ -188,7 +188,7 @@ def _normalized(prior: Prior, outputs: int) -> Tensor:
     weights = torch.ones(outputs, dtype=torch.float64)
     if isinstance(prior, Integral) or (prior is not None and np.ndim(prior) == 0):
         number = prior.item() if isinstance(prior, Tensor) else prior
-        weights *= torch.arange(outputs) == whole(
+        weights *= torch.arange(outputs) == integer(
             "prior, an output's number,", number, 0, outputs - 1
         )
     elif prior is not None:

@@ -6,7 +6,7 @@ from typing import final
 
 from torch import Tensor
 
-from convac.structure.checks import MAX_WIDTH, is_several, whole
+from convac.structure.checks import MAX_WIDTH, integer, is_several
 
 
 @final
@@ -18,10 +18,10 @@ class Patches:
         if len(sides) != len(grid):
             raise ValueError(f"patch needs one side, or {len(grid)} as the geometry has: {patch!r}")
         self.grid = grid
-        self.patch = tuple(whole("patch", side) for side in sides)
-        self.channels = whole("channels", channels)
+        self.patch = tuple(integer("patch", side) for side in sides)
+        self.channels = integer("channels", channels)
         self.count = math.prod(grid)
-        self.size = whole("a patch's size", math.prod(self.patch) * self.channels, most=MAX_WIDTH)
+        self.size = integer("a patch's size", math.prod(self.patch) * self.channels, most=MAX_WIDTH)
         self.image = tuple(cells * side for cells, side in zip(grid, self.patch, strict=True))
 
     @property

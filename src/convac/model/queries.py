@@ -16,7 +16,7 @@ from convac.engine.leaves import select_samples
 from convac.model.descent import Descent
 from convac.model.emissions import Continuous, Discrete, choose
 from convac.model.mixture import Mixture, Models, Prior, require_possible
-from convac.structure.checks import whole
+from convac.structure.checks import integer
 
 MAX_SAMPLED_VALUES = 2**29
 
@@ -116,7 +116,7 @@ def sample(
     from_nothing = isinstance(x, Integral)
     if from_nothing:
         shape = mixture.patches.shape
-        count = whole("the number of samples", x, 0, MAX_SAMPLED_VALUES // math.prod(shape))
+        count = integer("the number of samples", x, 0, MAX_SAMPLED_VALUES // math.prod(shape))
         x = mixture.models[0].weight.new_full((count, *shape), math.nan)
     x = mixture.read(x)
     patches = mixture.patches.cut(x).clone()

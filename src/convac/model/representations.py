@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from convac.engine.cpu.unchanged import WhileUnchanged, can_hash
 from convac.engine.leaves import Features, Gaussians, Indicators, Leaves, Tables, refuse
 from convac.engine.scaled import Scaled
-from convac.structure.checks import MAX_WEIGHTS, MAX_WIDTH, whole
+from convac.structure.checks import MAX_WEIGHTS, MAX_WIDTH, integer
 from convac.structure.regions import Indices
 
 
@@ -28,15 +28,15 @@ class Layout(NamedTuple):
     def shape(self, *per_value: int) -> tuple[int, ...]:
         """Return the shape of a parameter: (N, D, *per_value, M), with 1 for N if shared."""
         shape = (1 if self.shared else self.leaves, self.size, *per_value, self.features)
-        whole("the size of the representation", math.prod(shape), most=MAX_WEIGHTS)
+        integer("the size of the representation", math.prod(shape), most=MAX_WEIGHTS)
         return shape
 
     def levels_by_leaf(self) -> Indices:
         if self.levels is None:
             raise ValueError("a categorical representation needs levels=, the number of categories")
         if np.ndim(self.levels) == 0:
-            return np.full(self.leaves, whole("levels", self.levels, most=MAX_WIDTH))
-        counts = [whole("each of levels", n, most=MAX_WIDTH) for n in np.ravel(self.levels)]
+            return np.full(self.leaves, integer("levels", self.levels, most=MAX_WIDTH))
+        counts = [integer("each of levels", n, most=MAX_WIDTH) for n in np.ravel(self.levels)]
         if len(counts) != self.leaves:
             raise ValueError(f"levels needs one number, or {self.leaves}, not {len(counts)}")
         return np.array(counts)

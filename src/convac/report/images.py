@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from convac.report.style import SKY, WIDTH, canvas
 from convac.report.subjects import Subject
-from convac.structure.checks import whole
+from convac.structure.checks import integer
 
 _MOST_IMAGES = 1024
 _ACROSS = 8
@@ -20,7 +20,7 @@ _ACROSS = 8
 def samples(model: Subject, count: int = 24, *, seed: int = 0, ax: Axes | None = None) -> Axes:
     """Draw new images from a `ConvACDensity` or a `ConvACImputer`."""
     shape = _schema(model).shape
-    blank = np.full((whole("count", count, most=_MOST_IMAGES), *shape), np.nan, np.float32)
+    blank = np.full((integer("count", count, most=_MOST_IMAGES), *shape), np.nan, np.float32)
     across = min(count, max(_ACROSS, math.isqrt(count)))
     drawn = model.impute(blank, "sample", seed)
     ax = _tiles(model, [drawn[at : at + across] for at in range(0, count, across)], ax)

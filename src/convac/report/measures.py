@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from convac.data.files.labels import UNKNOWN, UNLABELLED, class_numbers
+from convac.data.files.opening import listed
 from convac.data.masking import mask
-from convac.data.readers.labels import UNKNOWN, UNLABELLED, class_numbers
-from convac.data.readers.opening import listed
 from convac.data.schema import Samples
 from convac.data.schema_images import ImageSchema
 from convac.data.schema_numbers import Floats

@@ -6,7 +6,6 @@ from typing import Any
 
 import jinja2
 
-import convac
 from convac.data.atomic import StrPath, check_output, replacing
 from convac.progress import progress
 from convac.report import on_structure
@@ -16,6 +15,7 @@ from convac.report.sections import Section
 from convac.report.subjects import Subject, architecture_of
 from convac.structure.architecture import Architecture
 from convac.structure.geometry import Geometry
+from convac.version import __version__
 
 _MOST_SECTIONS = 8
 
@@ -64,7 +64,7 @@ def write_report(
         kind = "architecture" if isinstance(subject, Architecture) else type(subject).__name__
         title = f"Report on this {kind}"
     page = pages.get_template("page.html").render(
-        title=title, sections=sections, figures=figures, ink=INK, version=convac.__version__
+        title=title, sections=sections, figures=figures, ink=INK, version=__version__
     )
     with replacing(path) as scratch:
         scratch.write_text(page, encoding="utf-8", errors="replace")

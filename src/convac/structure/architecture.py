@@ -14,9 +14,9 @@ from convac.structure.checks import (
     MAX_PATCHES,
     MAX_SKIPS,
     MAX_WIDTH,
+    integer,
     is_several,
     one_of,
-    whole,
 )
 from convac.structure.drawn import Drawn
 from convac.structure.geometry import Geometry
@@ -88,14 +88,14 @@ class Architecture(Drawn):
     ) -> None:
         if not isinstance(geometry, Geometry):
             raise TypeError(f"expected a Geometry, such as Geometry.square((28, 28)): {geometry!r}")
-        block_size = whole("block_size", block_size, most=MAX_BLOCK_SIZE)
+        block_size = integer("block_size", block_size, most=MAX_BLOCK_SIZE)
         vars(self).update(
             geometry=geometry,
-            features=whole("features", features, most=MAX_WIDTH),
+            features=integer("features", features, most=MAX_WIDTH),
             widths=_widths_by_level(widths, geometry.depth),
-            outputs=whole("outputs", outputs, most=MAX_WIDTH),
+            outputs=integer("outputs", outputs, most=MAX_WIDTH),
             sharing=sharing,
-            growth=whole("growth", growth, least=0),
+            growth=integer("growth", growth, least=0),
             skips=_checked_skips(skips, geometry.depth * block_size),
             block_size=block_size,
             skip_pool=skip_pool,
@@ -116,10 +116,10 @@ class Architecture(Drawn):
         >>> Architecture.from_decay(3, 8, 0.5, 1, features=4)
         Architecture(Geometry(sequence, 8, 3 levels), features=4, widths=(8, 4, 2), growth=1)
         """
-        levels = whole("levels", levels, most=MAX_PATCHES.bit_length() - 1)
+        levels = integer("levels", levels, most=MAX_PATCHES.bit_length() - 1)
         if not isinstance(decay, Real) or not 0 < decay <= MAX_WIDTH:
             raise ValueError(f"decay must be a positive number, such as 0.5 or 2, not {decay!r}")
-        widths = [whole("width", width) * float(decay) ** level for level in range(levels)]
+        widths = [integer("width", width) * float(decay) ** level for level in range(levels)]
         for level, exact in enumerate(widths):
             if not math.isclose(exact, round(exact), rel_tol=1e-12):
                 raise ValueError(
@@ -159,7 +159,7 @@ class Architecture(Drawn):
         """All skips, with `growth` written out."""
         reach = min(self.growth, self.convolutions)
         grown = reach * self.convolutions - reach * (reach - 1) // 2
-        whole("the number of skips", grown + len(self.skips), least=0, most=MAX_SKIPS)
+        integer("the number of skips", grown + len(self.skips), least=0, most=MAX_SKIPS)
         pairs = {
             (source, target)
             for target in range(1, self.convolutions + 1)
@@ -229,8 +229,8 @@ class Architecture(Drawn):
 
 def _widths_by_level(widths: int | Iterable[int], depth: int) -> tuple[int, ...]:
     if not is_several(widths):
-        return (whole("widths", widths, most=MAX_WIDTH),) * depth
-    checked = tuple(whole("each of the widths", width, most=MAX_WIDTH) for width in widths)
+        return (integer("widths", widths, most=MAX_WIDTH),) * depth
+    checked = tuple(integer("each of the widths", width, most=MAX_WIDTH) for width in widths)
     if len(checked) != depth:
         raise ValueError(
             f"the geometry has {depth} levels but {len(checked)} widths were given: "
@@ -247,7 +247,7 @@ def _checked_skips(skips: Iterable[Iterable[int]], output: int) -> tuple[tuple[i
         ends = tuple(skip) if isinstance(skip, Iterable) else ()
         if len(ends) != 2:
             raise ValueError(f"each skip is a (source, target) pair, not {skip!r}")
-        source, target = (whole("each end of a skip", end, least=-1) for end in ends)
+        source, target = (integer("each end of a skip", end, least=-1) for end in ends)
         if not source + 2 <= target <= output:
             raise ValueError(
                 f"skip ({source}, {target}) is out of range: it needs source + 2 <= target <= "

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convac.structure.checks import MAX_CONVOLUTIONS, whole
+from convac.structure.checks import MAX_CONVOLUTIONS, integer
 from convac.structure.regions import Regions, Split
 from convac.structure.steps import EMPTY, StepRule
 
@@ -39,7 +39,7 @@ class _Union:
         return region
 
     def regions(self) -> Regions:
-        whole("the number of convolutions in the blend", self.edges, most=MAX_CONVOLUTIONS)
+        integer("the number of convolutions in the blend", self.edges, most=MAX_CONVOLUTIONS)
         # A child's key is below its parent's, or equal with a lower tag.
         order = sorted(self.splits, key=lambda region: (self.key[region], self.tag[region]))
         number = {region: position for position, region in enumerate(order, self.leaves)}
@@ -87,7 +87,7 @@ def _steps(shape: tuple[int, ...], rules: Sequence[StepRule]) -> list[_Step]:
         numbers: dict[tuple[tuple[int, ...], bytes], int] = {}
         smaller = {}
         for (source, grid), rule in itertools.product(grids.items(), rules):
-            edges = whole("the size of the blend", edges + grid.size, most=MAX_CONVOLUTIONS)
+            edges = integer("the size of the blend", edges + grid.size, most=MAX_CONVOLUTIONS)
             windows = rule.apply(grid)
             made = windows.sum(axis=-1, where=windows != EMPTY)
             target = numbers.setdefault((made.shape, made.tobytes()), len(steps) + 1)

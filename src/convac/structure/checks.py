@@ -16,7 +16,7 @@ MAX_SKIPS = 2**14
 MAX_WEIGHTS = 2**30
 
 
-def whole(name: str, value: Any, least: int = 1, most: int | None = None) -> int:
+def integer(name: str, value: Any, least: int = 1, most: int | None = None) -> int:
     """Return `value` as an int, or say why it is not a whole number in range."""
     try:
         number = None if isinstance(value, bool) else operator.index(value)
@@ -47,6 +47,6 @@ def grid_shape(shape: int | Iterable[int]) -> tuple[int, ...]:
     sides = tuple(shape) if is_several(shape) else (shape,)
     if not 1 <= len(sides) <= 3:
         raise ValueError(f"a shape has 1 to 3 sides, such as (28, 28), not {shape!r}")
-    sides = tuple(whole("each side of the shape", side) for side in sides)
-    whole("the number of patches", math.prod(sides), most=MAX_PATCHES)
+    sides = tuple(integer("each side of the shape", side) for side in sides)
+    integer("the number of patches", math.prod(sides), most=MAX_PATCHES)
     return sides

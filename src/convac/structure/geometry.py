@@ -9,7 +9,7 @@ from typing import Any, final
 import numpy as np
 
 from convac.structure.blending import blend_regions, blend_rules
-from convac.structure.checks import MAX_DEPTH, MAX_PATCHES, grid_shape, one_of, whole
+from convac.structure.checks import MAX_DEPTH, MAX_PATCHES, grid_shape, integer, one_of
 from convac.structure.drawn import Drawn
 from convac.structure.regions import Regions
 from convac.structure.steps import StepRule, repeat_rule
@@ -62,13 +62,13 @@ class Geometry(Drawn):
     @classmethod
     def sequence(cls, length: Shape, window: int = 2) -> "Geometry":
         """Pool `window` consecutive positions (along each side, if given a shape)."""
-        window = whole("window", window, least=2, most=MAX_PATCHES)
+        window = integer("window", window, least=2, most=MAX_PATCHES)
         return cls._preset("sequence", length, StepRule("consecutive", window))
 
     @classmethod
     def chain(cls, shape: Shape) -> "Geometry":
         """Take in one patch at each level: a tensor train with diagonal cores."""
-        count = whole("the length of a chain", math.prod(grid_shape(shape)), most=MAX_DEPTH)
+        count = integer("the length of a chain", math.prod(grid_shape(shape)), most=MAX_DEPTH)
         windows = [[count + patch - 2, patch] for patch in range(2, count)]
         return cls.from_windows([[0, 1][:count], *windows], shape, name="chain")
 
@@ -76,7 +76,7 @@ class Geometry(Drawn):
     def random(cls, shape: Shape, window: int = 4, seed: int = 0) -> "Geometry":
         """Pool patches chosen at random, `window` at a time."""
         order = np.random.default_rng(seed).permutation(math.prod(grid_shape(shape)))
-        windows = consecutive_windows(order.tolist(), whole("window", window, least=2))
+        windows = consecutive_windows(order.tolist(), integer("window", window, least=2))
         return cls.from_windows(windows, shape, name="random")
 
     @classmethod
@@ -105,7 +105,7 @@ class Geometry(Drawn):
         if len(geometries) < 2 or not all(isinstance(each, cls) for each in geometries):
             raise ValueError("a blend takes two or more geometries, as separate arguments")
         parts = tuple(part for each in geometries for part in each.parts or (each,))
-        whole("the number of geometries in a blend", len(parts), most=MAX_BLEND_PARTS)
+        integer("the number of geometries in a blend", len(parts), most=MAX_BLEND_PARTS)
         grid = max((part.shape for part in parts), key=len)
         parts = tuple(
             cls(part.name, grid, part.regions) if part.shape == (math.prod(grid),) != grid else part
@@ -172,7 +172,7 @@ class Geometry(Drawn):
             case {"blend": list(parts)} if all(
                 isinstance(part, dict) and "blend" not in part for part in parts
             ):
-                whole("the number of geometries in a blend", len(parts), most=MAX_BLEND_PARTS)
+                integer("the number of geometries in a blend", len(parts), most=MAX_BLEND_PARTS)
                 return cls.blend(*map(cls.from_dict, parts))
             case {"name": str(name), "shape": list(shape), "windows": list(windows)} if all(
                 isinstance(window, list) for window in windows

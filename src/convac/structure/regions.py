@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from convac.structure.checks import MAX_CONVOLUTIONS, MAX_DEPTH, whole
+from convac.structure.checks import MAX_CONVOLUTIONS, MAX_DEPTH, integer
 
 Indices = NDArray[np.int64]
 Split = Sequence[tuple[int, int]]
@@ -36,8 +36,8 @@ class Regions:
     place: Indices
 
     def __post_init__(self) -> None:
-        whole("the depth of the geometry", self.depth, most=MAX_DEPTH)
-        whole("the number of convolutions", len(self.child), most=MAX_CONVOLUTIONS)
+        integer("the depth of the geometry", self.depth, most=MAX_DEPTH)
+        integer("the number of convolutions", len(self.child), most=MAX_CONVOLUTIONS)
         for array in self.arrays:
             array.flags.writeable = False
 

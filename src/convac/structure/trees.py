@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from convac.structure.checks import MAX_CONVOLUTIONS, MAX_DEPTH, MAX_PATCHES, whole
+from convac.structure.checks import MAX_CONVOLUTIONS, MAX_DEPTH, MAX_PATCHES, integer
 from convac.structure.regions import Regions
 
 _BRANCHES = (list, tuple, range, np.ndarray)
@@ -28,14 +28,14 @@ def flatten(tree: Sequence[Any]) -> list[list[int]]:
                 raise ValueError("the tree holds an empty list")
             stack.pop()
             windows.append(window)
-            whole("the number of windows", len(windows), most=MAX_CONVOLUTIONS)
+            integer("the number of windows", len(windows), most=MAX_CONVOLUTIONS)
             if stack:
                 stack[-1][1].append(~(len(windows) - 1))
         elif isinstance(item, _BRANCHES):
             stack.append((iter(item), []))
-            whole("the nesting of the tree", len(stack), most=MAX_DEPTH)
+            integer("the nesting of the tree", len(stack), most=MAX_DEPTH)
         else:
-            patch = whole("a patch number", item, least=0, most=MAX_PATCHES - 1)
+            patch = integer("a patch number", item, least=0, most=MAX_PATCHES - 1)
             if patch in seen:
                 raise ValueError(f"the tree repeats patch {patch}")
             seen.add(patch)
@@ -51,7 +51,7 @@ def tree_regions(leaves: int, windows: Sequence[Sequence[int]]) -> Regions:
     if not windows or not all(len(window) for window in windows):
         raise ValueError("a tree needs at least one window, and no window may be empty")
     splits = [
-        [[(whole("a child", child, 0, region - 1), place) for place, child in enumerate(window)]]
+        [[(integer("a child", child, 0, region - 1), place) for place, child in enumerate(window)]]
         for region, window in enumerate(windows, leaves)
     ]
     uses = Counter(child for (split,) in splits for child, _ in split)

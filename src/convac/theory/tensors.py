@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from convac.structure.checks import whole
+from convac.structure.checks import integer
 from convac.structure.partition import Part, partition
 from convac.structure.plan import Block, Weights
 from convac.structure.walk import walk_levels
@@ -59,7 +59,7 @@ def super_diagonal(values: ArrayLike, order: int) -> Array:
     diagonal = np.asarray(values)
     if diagonal.ndim != 1:
         raise ValueError(f"the diagonal is a list of numbers, not of shape {diagonal.shape}")
-    shape = diagonal.shape * whole("the order of the tensor", order, most=MAX_ORDER)
+    shape = diagonal.shape * integer("the order of the tensor", order, most=MAX_ORDER)
     _check_shape("the super-diagonal tensor", shape)
     tensor = np.zeros(shape, dtype=diagonal.dtype)
     tensor[(np.arange(len(diagonal)),) * order] = diagonal
@@ -123,7 +123,7 @@ def expand(snapshot: Snapshot, bases: Sequence[Scaled], output: int) -> tuple[Ar
     plan, algebra = snapshot.plan, ScaledAlgebra(snapshot.weights)
     shape = [basis.values.shape[1] for basis in bases]
     widest = max(sum(level.channels) for level in plan.levels)
-    whole("the tensor's entries times the width", math.prod(shape) * widest, most=MAX_WORK)
+    integer("the tensor's entries times the width", math.prod(shape) * widest, most=MAX_WORK)
     last = output_row(snapshot, output)
     # The first patches are fixed one basis function at a time, which bounds the memory.
     fixed = next(
@@ -149,7 +149,7 @@ def expand(snapshot: Snapshot, bases: Sequence[Scaled], output: int) -> tuple[Ar
 def output_row(snapshot: Snapshot, output: int) -> Weights:
     """Return the output layer, reduced to one of its outputs."""
     block, index = snapshot.plan.output
-    if whole("output", output, least=0) >= block.rows:
+    if integer("output", output, least=0) >= block.rows:
         raise ValueError(f"output {output} is out of range: the outputs are 0 to {block.rows - 1}")
     offset = block.offset + output * block.columns
     return Weights(Block("output", block.number, offset, 1, 1, block.columns, 0), index)

@@ -48,9 +48,9 @@ def evaluate(
     """
     shares = [_share(text) for text in missing.split(",")]
 
-    from convac.data.readers.model_inputs import Request
-    from convac.estimators.on_files.evaluation import evaluate_file
-    from convac.estimators.on_files.fitted import load_fitted
+    from convac.cli.jobs.evaluation import evaluate_file
+    from convac.cli.jobs.fitted import load_fitted
+    from convac.data.files.model_inputs import Request
 
     request = Request(data, reading, allow_missing_columns, labels=labels, target=target)
     result = evaluate_file(load_fitted(model, device), request, shares, pattern, seed)

@@ -25,7 +25,7 @@ def export(
 
     check_output(output, inputs=[model])
 
-    from convac.estimators.exporting.files import export_onnx
-    from convac.estimators.model_file import load
+    from convac.storage.model_file import load
+    from convac.storage.onnx.files import export_onnx
 
     print(json.dumps(export_onnx(load(model), output), indent=2))

@@ -104,14 +104,14 @@ def fit(
     parameters |= {name: value for name, value in named.items() if value is not None}
     sides = None if shape is None else options.parse_shape(shape)
 
-    from convac.data.readers.training_files import Selection, read_training
+    from convac.data.files.training_files import Selection, read_training
 
     selection = Selection(target, labels, ignore or (), categorical or (), sides, density)
     samples = read_training(data, selection, reading)
     if geometry and (geometry.lstrip().startswith("[") or tree_file):
         parameters["geometry"] = options.parse_geometry(geometry, samples.X.shape[1:3])
 
-    from convac.estimators.on_files.training import fit_and_save
+    from convac.cli.jobs.training import fit_and_save
 
     fit_and_save(samples, parameters, output)
 

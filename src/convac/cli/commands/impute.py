@@ -44,9 +44,9 @@ def impute(
 
     check_outputs([output], inputs=[model, data], folder=True)
 
-    from convac.data.readers.model_inputs import Request
-    from convac.estimators.on_files.fitted import load_fitted
-    from convac.estimators.on_files.imputation import impute_file
+    from convac.cli.jobs.fitted import load_fitted
+    from convac.cli.jobs.imputation import impute_file
+    from convac.data.files.model_inputs import Request
 
     request = Request(data, reading, allow_missing_columns)
     impute_file(load_fitted(model, device), request, output, method, seed, uncertainty)

@@ -34,14 +34,14 @@ def predict(
     convac predict model.safetensors new.csv --id ring_number -o predictions.csv
     """
     from convac.data.atomic import check_outputs
-    from convac.data.readers.model_inputs import Request
-    from convac.data.writers.tables import check_table_output
+    from convac.data.files.model_inputs import Request
+    from convac.data.files.table_output import check_table_output
 
     check_outputs([output], inputs=[model, data])
     check_table_output(output)
 
-    from convac.estimators.on_files.fitted import load_fitted
-    from convac.estimators.on_files.prediction import predict_file
+    from convac.cli.jobs.fitted import load_fitted
+    from convac.cli.jobs.prediction import predict_file
 
     request = Request(data, reading, allow_missing_columns, carried or ())
     predict_file(load_fitted(model, device), request, output)

@@ -59,8 +59,8 @@ def report(
         if data is None:
             subject = convac.load(model)
         else:
-            from convac.data.readers.model_inputs import Request
-            from convac.estimators.on_files.fitted import is_classifier, load_fitted, read_for
+            from convac.cli.jobs.fitted import is_classifier, load_fitted, read_for
+            from convac.data.files.model_inputs import Request
 
             subject = load_fitted(model)
             request = Request(data, reading, allow_missing_columns, labels=labels, target=target)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from convac.structure.architecture import Architecture
-from convac.structure.checks import whole
+from convac.structure.checks import integer
 from convac.structure.partition import Part, partition
 from convac.theory.network import SIDES, require_products, windows_by_region
 from convac.theory.ranks.separation import is_standard
@@ -33,7 +33,7 @@ def most_entangled(architecture: Architecture, part: Part) -> Snapshot:
             f"not {architecture!r}"
         )
     plan, mask = architecture.plan, partition(architecture, part)
-    weights = np.zeros(whole("the number of weights", plan.weight_count, most=MAX_ENTRIES))
+    weights = np.zeros(integer("the number of weights", plan.weight_count, most=MAX_ENTRIES))
     # A region's channels come in runs of `used`. The sum of run j is its j-th offer to a side.
     offers = [[(plan.features, 1) if in_i else (1, plan.features) for in_i in mask.flat]]
     used = [[1] * plan.leaves]

@@ -6,7 +6,7 @@ from typing import NamedTuple, final
 
 import numpy as np
 
-from convac.structure.checks import whole
+from convac.structure.checks import integer
 from convac.structure.plan import Addition, Plan
 from convac.structure.walk import add_skips, run_block
 from convac.theory.algebras import Array
@@ -80,7 +80,7 @@ class UnitTree:
         plan, self.algebra = snapshot.plan, ScaledAlgebra(snapshot.weights)
         last = output_row(snapshot, output)
         name = "the number of entries in the Gram matrices, which is about N r^2,"
-        whole(name, gram_entries(plan), most=MAX_GRAM_ENTRIES)
+        integer(name, gram_entries(plan), most=MAX_GRAM_ENTRIES)
         grams, exponents = leaf_grams(snapshot)
         self.children: dict[int, list[int]] = {patch: [] for patch in range(plan.leaves)}
         self.gram: dict[int, Array] = dict(enumerate(grams))

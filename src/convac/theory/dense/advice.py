@@ -8,7 +8,7 @@ from typing import Any, final
 
 from convac.progress import progress
 from convac.structure.architecture import Architecture
-from convac.structure.checks import grid_shape, whole
+from convac.structure.checks import grid_shape, integer
 from convac.structure.drawn import Drawn
 from convac.structure.geometry import Geometry, Shape
 from convac.structure.partition import Mask, Parts, labelled_partitions
@@ -113,7 +113,7 @@ def advise(
     >>> advise((4, 4), 1000, "left-right").best.geometry.name
     'mirror'
     """
-    budget = whole("budget", budget)
+    budget = integer("budget", budget)
     masks = labelled_partitions(shape, partitions)
     if not masks:
         raise ValueError("give at least one partition, such as 'left-right'")

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convac.structure.architecture import Architecture
-from convac.structure.checks import MAX_WEIGHTS, whole
+from convac.structure.checks import MAX_WEIGHTS, integer
 from convac.structure.plan import Level, Weights
 from convac.structure.regions import Indices
 from convac.structure.walk import add_skips, run_block
@@ -137,7 +137,7 @@ def _is_alone(level: Level) -> NDArray[np.bool_]:
 
 def _rewrite(snapshot: Snapshot, new: Architecture, homes: list[list[_Home]]) -> Snapshot:
     old = snapshot.plan
-    vector = np.zeros(whole("the number of weights", new.plan.weight_count, most=MAX_WEIGHTS))
+    vector = np.zeros(integer("the number of weights", new.plan.weight_count, most=MAX_WEIGHTS))
 
     def entering(source: int, target: int, rows: Indices) -> list[Matrices]:
         """The old groups of some regions, as matrices over what a new convolution reads."""

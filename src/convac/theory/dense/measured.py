@@ -12,7 +12,7 @@ import flint
 import numpy as np
 
 from convac.structure.architecture import Architecture
-from convac.structure.checks import whole
+from convac.structure.checks import integer
 from convac.structure.partition import Part, partition
 from convac.structure.plan import Block
 from convac.structure.regions import Indices
@@ -76,8 +76,8 @@ def measured_rank(
             f"measured_rank needs activation='linear', not {architecture.activation!r}"
         )
     plan, mask = architecture.plan, partition(architecture, part).ravel()
-    size, draws = whole("size", size, most=1024), whole("draws", draws)
-    templates = None if templates is None else whole("templates", templates, most=1024)
+    size, draws = integer("size", size, most=1024), integer("draws", draws)
+    templates = None if templates is None else integer("templates", templates, most=1024)
     if draws * size**2 * plan.multiply_adds > MAX_OPERATIONS:
         raise ValueError(
             f"{draws} grids of {size} x {size} on this network take over {MAX_OPERATIONS:,} exact "

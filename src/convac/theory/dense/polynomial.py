@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convac.structure.architecture import Architecture
-from convac.structure.checks import whole
+from convac.structure.checks import integer
 from convac.structure.plan import Block, Weights
 from convac.structure.regions import Indices
 from convac.structure.walk import walk
@@ -65,7 +65,7 @@ def expand(model: Model, output: int = 0) -> Polynomial:
     snapshot = snapshot_of(model)
     plan = snapshot.plan
     require_products(snapshot.architecture, "a polynomial", average_skips=True)
-    output = whole("output", output, least=0, most=snapshot.architecture.outputs - 1)
+    output = integer("output", output, least=0, most=snapshot.architecture.outputs - 1)
     channels = max(block.rows for block in plan.blocks)
     if plan.leaves * math.log(plan.features + 1) > math.log(MAX_COEFFICIENTS / channels):
         raise ValueError(
@@ -96,7 +96,7 @@ def term_counts(subject: Architecture | Model) -> dict[int, int]:
             "the trees of a blend share terms, so counting them needs one tree; "
             "for a small model, use expand(model).term_counts"
         )
-    whole("the number of patches", plan.leaves, most=MAX_COUNTED_PATCHES)
+    integer("the number of patches", plan.leaves, most=MAX_COUNTED_PATCHES)
     supports = _Supports()
     leaves = [supports.new_family(flint.fmpz_poly([0, plan.features])) for _ in range(plan.leaves)]
     counts = supports.count(walk(plan, supports, leaves)[0]).coeffs()

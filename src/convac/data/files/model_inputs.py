@@ -1,0 +1,257 @@
+"""A file opened for a fitted model, and read a batch at a time."""
+
+import dataclasses
+import logging
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import final
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from convac.data.files.arrays import Archive, Array, StoredArray, open_array
+from convac.data.files.label_files import read_labels
+from convac.data.files.labels import Labels, labels_in, targets
+from convac.data.files.opening import TABLE_KINDS, Reading, kind_of, listed
+from convac.data.files.tables.layout import Clues, positional_name
+from convac.data.files.tables.table import Chunk, Table, frame_of, open_table
+from convac.data.files.training_files import Source, check_label_count, is_another
+from convac.data.schema import Schema
+from convac.data.schema_images import ImageSchema
+from convac.data.schema_table import TableSchema, find_columns
+
+_log = logging.getLogger(__name__)
+
+
+@final
+@dataclass(frozen=True)
+class Request:
+    """A file, and what the user says of it."""
+
+    path: Path
+    reading: Reading = dataclasses.field(default_factory=Reading)
+    allow_missing_columns: bool = False
+    carried: Sequence[str] = ()
+    """Columns to copy to the output."""
+    labels: Path | None = None
+    target: str | None = None
+
+
+@final
+@dataclass(frozen=True)
+class Batch:
+    """Some samples, as an estimator takes them."""
+
+    X: pd.DataFrame | Array
+    labels: Labels | None = None
+    chunk: Chunk | None = None
+    """The same rows of a table, as they were typed."""
+
+
+@final
+@dataclass(frozen=True)
+class Input:
+    """A file's samples. `batches` can be gone through once."""
+
+    batches: Iterator[Batch]
+    labelled: bool
+    count: int | None = None
+    names: list[str] | None = None
+    """The file of each picture."""
+    array: StoredArray | None = None
+    table: Table | None = None
+    columns: dict[str, str | None] = dataclasses.field(default_factory=dict)
+    """The table's name for each column of `X`; None for one that it lacks."""
+
+
+def open_input(
+    request: Request, schema: Schema, source: Source, labelled: bool = False, whole: bool = False
+) -> Input:
+    """Open a file for the model with this schema.
+
+    With `labelled`, batches carry labels if any can be found. With `whole`, they also hold the
+    columns that the model knows but does not need.
+    """
+    kind = kind_of(request.path)
+    if kind in TABLE_KINDS:
+        return _table_input(request, schema, source, labelled, whole)
+    if request.carried:
+        raise ValueError(f"--id names a column, and '{request.path}' is no table.")
+    if kind == "pictures":
+        return _picture_input(request, schema, source, labelled)
+    return _array_input(request, schema, source, labelled)
+
+
+def _array_input(request: Request, schema: Schema, source: Source, labelled: bool) -> Input:
+    array = open_array(request.path, request.reading.split, "test")
+    shape = sample_shape(schema)
+    lone = array.shape == shape  # saved without a batch axis
+    if not lone and math.prod(array.shape[1:]) != math.prod(shape):
+        raise ValueError(
+            f"{array} has samples of shape {array.shape[1:]}; the model takes {shape}."
+        )
+    chunks = iter([array.read()[None]]) if lone else array.chunks()
+    archive = Archive.open(request.path, request.reading.split, "test") if array.member else None
+    split, labels = (archive and archive.split) or "test", None
+    target = request.target or next(iter(source.target), None)
+    if labelled and request.labels is not None:
+        named = request.target if is_another(request.labels, request.path) else target
+        labels = read_labels(request.labels, named, request.reading, split=split)
+    elif labelled and archive and (target or archive.has_labels):
+        labels = read_labels(request.path, target, request.reading, split=split)
+    batches = _with_labels(map(Batch, chunks), labels, request)
+    return Input(batches, labels is not None, 1 if lone else array.shape[0], array=array)
+
+
+def _picture_input(request: Request, schema: Schema, source: Source, labelled: bool) -> Input:
+    from convac.data.files.pictures import Pictures
+
+    if not isinstance(schema, ImageSchema):
+        raise ValueError(f"'{request.path}' holds pictures, and the model takes a table's rows.")
+    reading = dataclasses.replace(
+        request.reading,
+        transparent=request.reading.transparent or source.transparent,
+        resize=request.reading.resize or (schema.image if source.resized else None),
+    )
+    pictures = Pictures.open(request.path, reading, "test")
+    names, labels = pictures.names, None
+    if labelled and request.labels and is_another(request.labels, request.path):
+        labels = read_labels(request.labels, request.target, request.reading, pictures=names)
+    elif labelled and any(pictures.folders):
+        labels = np.array(pictures.folders, dtype=object)
+    batches = _with_labels(
+        map(Batch, pictures.chunks(schema.image, schema.channels)), labels, request
+    )
+    return Input(batches, labels is not None, len(names), names)
+
+
+def _with_labels(
+    batches: Iterator[Batch], labels: Labels | None, request: Request
+) -> Iterator[Batch]:
+    if labels is None:
+        yield from batches
+        return
+    count = 0
+    for batch in batches:
+        count += len(batch.X)
+        if count <= len(labels):
+            yield dataclasses.replace(batch, labels=labels[count - len(batch.X) : count])
+    check_label_count(len(labels), count, request.labels or request.path, request.path)
+
+
+def sample_shape(schema: Schema) -> tuple[int, ...]:
+    """Return the shape that one training sample had."""
+    if isinstance(schema, TableSchema):
+        return (len(schema.columns),)
+    return schema.shape if schema.channel_axis else schema.image
+
+
+def _table_input(
+    request: Request, schema: Schema, source: Source, labelled: bool, whole: bool
+) -> Input:
+    named = isinstance(schema, TableSchema) and schema.named
+    left_out = {*source.target, *source.ignored}
+    known = [name for name in source.columns if name not in left_out]
+    needed, numbers = known, set(source.numbers)
+    if isinstance(schema, TableSchema) and named:
+        known, needed = [column.name for column in schema.columns], schema.needed
+        numbers |= {column.name for column in schema.columns if column.kind == "number"}
+    table = _opened(request, source, known)
+    elsewhere = is_another(request.labels, request.path)
+    target = _target(table, request, source) if labelled and not elsewhere else []
+    if known:
+        columns = _matched(table, known if whole else needed, needed, known, request)
+    else:
+        columns = _by_position(table, schema, {*target, *map(table.find, request.carried)})
+        kinds = (
+            [column.kind for column in schema.columns] if isinstance(schema, TableSchema) else []
+        )
+        numbers = {name for at, name in enumerate(columns) if not kinds or kinds[at] == "number"}
+
+    def batch(chunk: Chunk) -> Batch:
+        absent = pa.nulls(len(chunk.rows), pa.float64())
+        X = frame_of(
+            {
+                name: table.values(chunk, found, name in numbers) if found else absent
+                for name, found in columns.items()
+            }
+        )
+        labels = None
+        if target:
+            cells = frame_of({name: table.values(chunk, name, False) for name in target})
+            labels = labels_in(cells, f"'{table.path}'")
+        if named:
+            return Batch(X, labels, chunk)
+        return Batch(X.to_numpy().reshape(len(X), *sample_shape(schema)), labels, chunk)
+
+    labels = None
+    if labelled and request.labels and elsewhere:
+        labels = read_labels(request.labels, request.target, request.reading, table=table)
+    batches = _with_labels(map(batch, table.chunks), labels, request)
+    return Input(batches, bool(target) or labels is not None, table=table, columns=columns)
+
+
+def _opened(request: Request, source: Source, known: list[str]) -> Table:
+    """Open the table. One without a header takes the names of the training table's columns."""
+    reading = dataclasses.replace(
+        request.reading,
+        gap=[*source.gap, *request.reading.gap],
+        not_gap=[*source.not_gap, *request.reading.not_gap],
+    )
+    trained = source.columns or known
+    table = open_table(request.path, reading, Clues(trained))
+    if table.header is not None or not known:
+        return table
+    if reading.header is None and trained != list(map(positional_name, range(len(trained)))):
+        raise ValueError(
+            f"'{table.path}' has no header with the model's columns, {listed(known, most=4)}.\n"
+            "Add one, or give --no-header if its columns are in the order of the training file."
+        )
+    for names in (trained, [name for name in trained if name not in source.target], known):
+        if len(names) == len(table.names):
+            return dataclasses.replace(table, names=names)
+    raise ValueError(
+        f"'{table.path}' has no header and {len(table.names):,} columns, where the training file "
+        f"had {len(trained):,}. Give it the same columns, or a header."
+    )
+
+
+def _target(table: Table, request: Request, source: Source) -> list[str]:
+    if request.target is not None:
+        return targets(table, request.target)
+    places = find_columns(source.target, table.names, source.columns)
+    return [] if -1 in places else [table.names[place] for place in places]
+
+
+def _matched(
+    table: Table, wanted: list[str], needed: list[str], known: list[str], request: Request
+) -> dict[str, str | None]:
+    places = dict(zip(wanted, find_columns(wanted, table.names, known), strict=True))
+    if absent := [name for name in needed if places[name] < 0]:
+        if len(absent) == len(needed):
+            raise ValueError(
+                f"'{table.path}' has none of the model's columns, {listed(needed, most=5)}.\n"
+                f"It has {listed(table.names, most=5)}."
+            )
+        if not request.allow_missing_columns:
+            raise ValueError(
+                f"'{table.path}' lacks {listed(absent)}, which the model needs.\n"
+                "Add what it lacks, or give --allow-missing-columns to treat that as missing."
+            )
+        _log.info(f"Treated as missing, since '{table.path}' lacks them: {listed(absent)}.")
+    columns = {name: table.names[place] for name, place in places.items() if place >= 0}
+    return {name: columns.get(name) for name in wanted if name in columns or name in absent}
+
+
+def _by_position(table: Table, schema: Schema, left_out: set[str]) -> dict[str, str | None]:
+    """Match a table to a model that was fitted on an array, and so knows no names."""
+    names = [name for name in table.names if name not in left_out]
+    if len(set(names)) != (size := math.prod(sample_shape(schema))) or len(names) != size:
+        raise ValueError(
+            f"The model takes {size:,} values a row, by position, and '{table.path}' has "
+            f"{len(set(names)):,} columns. Name any others with --id or --target."
+        )
+    return {name: name for name in names}

@@ -1,0 +1,198 @@
+"""From the files that `fit` is given to samples, labels, and what the model must remember."""
+
+import dataclasses
+import logging
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, final
+
+import numpy as np
+import pandas as pd
+
+from convac.data.files.arrays import Archive, Array, open_array
+from convac.data.files.label_files import read_labels
+from convac.data.files.labels import Labels, classes_of, labels_in, targets
+from convac.data.files.opening import TABLE_KINDS, Reading, kind_of, listed
+from convac.data.files.tables.layout import Clues, positional_name
+from convac.data.files.tables.table import open_table
+from convac.data.schema_json import from_json
+
+_FEWEST_FOR_AN_INDEX = 20
+
+_log = logging.getLogger(__name__)
+
+
+@final
+@dataclass(frozen=True)
+class Source:
+    """What a model remembers of its training file, so that later files read the same way."""
+
+    columns: list[str] = field(default_factory=list)
+    """All of the table's columns, in order."""
+    target: list[str] = field(default_factory=list)
+    """The columns, or the array, that held the labels."""
+    numbers: list[str] = field(default_factory=list)
+    """The columns that held only numbers."""
+    ignored: list[str] = field(default_factory=list)
+    gap: list[str] = field(default_factory=list)
+    not_gap: list[str] = field(default_factory=list)
+    transparent: str | None = None
+    resized: bool = False
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> "Source":
+        """Rebuild what a model file holds. A model fitted in Python has little or none of it."""
+        blank = dataclasses.asdict(cls())
+        return from_json(cls, {name: stored.get(name, value) for name, value in blank.items()})
+
+
+@final
+@dataclass(frozen=True)
+class Selection:
+    """Which parts of the files are labels and which are samples."""
+
+    target: str | None = None
+    labels: Path | None = None
+    ignore: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+    shape: tuple[int, ...] | None = None
+    """The shape of the image that each row spells out."""
+    unlabelled: bool = False
+    """Whether to disregard the names of picture folders."""
+
+
+@final
+@dataclass(frozen=True)
+class Samples:
+    """Samples with their labels, if they have any."""
+
+    X: pd.DataFrame | Array
+    y: Labels | None
+    source: Source
+    categorical: Sequence[str] = ()
+    """The columns that the user declared to be categories."""
+
+
+def read_training(path: Path, selection: Selection, reading: Reading) -> Samples:
+    """Read all samples. Rows without a label are counted, reported and left out."""
+    kind = kind_of(path)
+    if kind in TABLE_KINDS:
+        samples = _table(path, selection, reading)
+    elif selection.ignore or selection.categorical:
+        raise ValueError(f"--ignore and --categorical name columns, and '{path}' is no table.")
+    else:
+        samples = (_pictures if kind == "pictures" else _arrays)(path, selection, reading)
+    X, y = samples.X, samples.y
+    if selection.shape is not None:
+        X = _as_images(X, selection.shape, path)
+    if y is None:
+        return dataclasses.replace(samples, X=X)
+    where = selection.labels or path
+    check_label_count(len(y), len(X), where, path)
+    labelled = ~pd.isna(y)
+    if not labelled.any():
+        raise ValueError(f"No row of '{where}' has a label. Choose another column with --target.")
+    if not labelled.all():
+        _log.info(f"Rows without a label, left out: {len(y) - labelled.sum():,} of {len(y):,}.")
+        X, y = X[labelled], y[labelled]
+    typed = kind_of(where) in TABLE_KINDS
+    return dataclasses.replace(samples, X=X, y=classes_of(y, f"'{where}'", merge=typed))
+
+
+def check_label_count(labels: int, samples: int, labels_path: Path, path: Path) -> None:
+    """Refuse labels that belong to other samples."""
+    if labels != samples:
+        raise ValueError(
+            f"'{labels_path}' has {labels:,} labels, and '{path}' has {samples:,} samples. "
+            "Give the labels that belong to it."
+        )
+
+
+def is_another(labels: Path | None, path: Path) -> bool:
+    """Whether labels come from another file than the samples."""
+    return labels is not None and labels.resolve() != path.resolve()
+
+
+def _table(path: Path, selection: Selection, reading: Reading) -> Samples:
+    mentioned = {selection.target or "", *selection.ignore, *selection.categorical} - {"last"}
+    table = open_table(path, reading, Clues(mentioned=mentioned))
+    inside = selection.target is not None and not is_another(selection.labels, path)
+    # Labels that come from another file must not be learned from a copy in this one.
+    copied = table.match(selection.target or "") if table.header else None
+    target = targets(table, selection.target or "") if inside else [copied] if copied else []
+    ignored = [table.find(name) for name in selection.ignore]
+    categorical = {table.find(name) for name in selection.categorical}
+    if inside and target != [selection.target]:
+        _log.info(f"The labels are in {listed(target, most=2)}.")
+    names = [name for name in table.names if name in target or name not in ignored]
+    frame = table.read(names, categorical.union(target))
+    X = frame.drop(columns=target, errors="ignore")
+    if (first := positional_name(0)) in X and _names_rows(X[first], table.header is not None):
+        _log.info("The unnamed first column only numbers or names the rows, and is left out.")
+        X, ignored = X.drop(columns=first), [*ignored, first]
+    if X.columns.empty:
+        raise ValueError(f"'{path}' has no columns to learn from. Is --separator needed?")
+    y = labels_in(frame.reindex(columns=target), f"'{path}'") if inside else None
+    if selection.labels is not None and not inside:
+        y = read_labels(selection.labels, selection.target, reading, table=table)
+    numbers = list(X.select_dtypes("number").columns)
+    gaps = list(reading.gap), list(reading.not_gap)
+    declared = sorted(categorical.intersection(X.columns))
+    return Samples(X, y, Source(table.names, target, numbers, ignored, *gaps), declared)
+
+
+def _names_rows(column: "pd.Series[Any]", under_header: bool) -> bool:
+    """Whether a column is an index, as pandas and R write. In a sorted file it tells the class."""
+    if column.dtype.kind == "f" or len(column) < _FEWEST_FOR_AN_INDEX:
+        return False
+    if under_header:
+        return column.is_unique
+    return column.dtype.kind == "i" and column.iloc[0] in (0, 1) and (np.diff(column) == 1).all()
+
+
+def _arrays(path: Path, selection: Selection, reading: Reading) -> Samples:
+    array = open_array(path, reading.split)
+    if len(array.shape) < 2:
+        raise ValueError(
+            f"{array} holds one number a sample, as labels do. Give samples of shape (n, d), "
+            "(n, height, width) or (n, height, width, channels)."
+        )
+    archive = Archive.open(path, reading.split, "train") if array.member else None
+    labels = selection.labels or (path if archive and selection.target is not None else None)
+    if labels is None and selection.target is not None:
+        raise ValueError(f"'{path}' has no columns for --target. Give a file with --labels.")
+    if labels is None and archive and archive.has_labels:
+        name = archive.labels(None).member
+        _log.info(f"Fitting a density model. For a classifier, add --target {name}.")
+    split = (archive and archive.split) or "train"
+    y = read_labels(labels, selection.target, reading, split=split) if labels else None
+    target = [selection.target] if selection.target is not None else []
+    return Samples(array.read(), y, Source(target=target))
+
+
+def _pictures(path: Path, selection: Selection, reading: Reading) -> Samples:
+    from convac.data.files.pictures import Pictures
+
+    pictures = Pictures.open(path, reading, "train")
+    y = None
+    if selection.labels and is_another(selection.labels, path):
+        y = read_labels(selection.labels, selection.target, reading, pictures=pictures.names)
+    elif any(pictures.folders) and not selection.unlabelled:
+        y = np.array(pictures.folders, dtype=object)
+    elif selection.target is not None or selection.labels is not None:
+        raise ValueError(f"'{path}' has no folder per class. Give a file with --labels.")
+    source = Source(transparent=reading.transparent, resized=reading.resize is not None)
+    return Samples(pictures.read(), y, source)
+
+
+def _as_images(X: pd.DataFrame | Array, shape: tuple[int, ...], path: Path) -> Array:
+    if isinstance(X, pd.DataFrame) and len(others := X.select_dtypes(exclude="number").columns):
+        raise ValueError(f"Column {others[0]!r} of '{path}' holds no pixels. Give it to --ignore.")
+    if (values := math.prod(X.shape[1:])) != math.prod(shape):
+        raise ValueError(
+            f"--shape {'x'.join(map(str, shape))} needs {math.prod(shape):,} values a row, and "
+            f"'{path}' has {values:,}."
+        )
+    return np.asarray(X).reshape(len(X), *shape)

@@ -1,1 +1,0 @@
-"""From files to samples: `training_files` for `fit`, `model_inputs` for a fitted model."""

@@ -1,1 +1,0 @@
-"""Results to files, a chunk at a time and atomically."""
