@@ -226,7 +226,7 @@ def test_a_classifier_imputes_and_samples(run, tmp_path):
     assert (filled["height"] - trees(200)["height"])[:20].abs().mean() < 3  # the mean: 7.5
     assert (filled["cones"] == "some").all()
     assert ((filled["uncertainty(height)"] > 0) == frame["height"].isna()).all()
-    refused(run("impute", model, data, "--method", "sample"), "density model")
+    assert run("impute", model, data, "--method", "sample").out.count(",some") == 200
 
     assert run("sample", model, "-n", 400, "-o", tmp_path / "c.csv").code == 0
     new = convac.read_table(tmp_path / "c.csv")

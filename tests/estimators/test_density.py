@@ -9,8 +9,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import convac
 from convac import ConvACDensity, ConvACImputer, Geometry
-from convac.data.schema_numbers import Numbers
-from convac.estimators import levels
+from convac.data.encodings.infer import infer_encoding
 
 QUICK = {"steps": 30, "members": 2, "random_state": 0}
 
@@ -78,10 +77,10 @@ def test_values_far_out_score_lower_and_lower_and_a_constant_may_vary(density, t
 @pytest.mark.parametrize("whole", [False, True])
 def test_each_level_spreads_a_probability_of_one_over_its_values(whole):
     values = np.random.default_rng(0).gamma(2, 30, 500)
-    column = Numbers.of("x", "float64", values.round() if whole else values, 8)
+    column = infer_encoding((values.round() if whole else values)[:, None], 8).columns[0]
     step = 1 if whole else 0.02
     grid = np.arange(-5000, 5000, step)
-    mass = np.exp(levels.log_within_level(column, grid)) * step
+    mass = np.exp(column.score_values(grid)[1]) * step
     totals = np.bincount(np.searchsorted(column.cuts, grid, "right"), mass)
     assert totals == pytest.approx(1, abs=1e-4 if whole else 3e-3)
 

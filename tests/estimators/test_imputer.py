@@ -8,7 +8,7 @@ from sklearn.pipeline import make_pipeline
 
 import convac
 from convac import ConvACImputer
-from convac.estimators.generative import METHODS
+from convac.estimators.joint import METHODS
 
 ROWS = 900
 

@@ -13,8 +13,8 @@ from sklearn.calibration import calibration_curve
 import convac
 from convac import Architecture, ConvAC, Geometry
 from convac.data.masking import mask
+from convac.estimators.evaluation import Predictions
 from convac.report import filling, on_structure
-from convac.report.measures import Predictions
 from convac.report.on_data import _calibration
 
 
@@ -52,7 +52,7 @@ def test_calibration_agrees_with_scikit_learn_and_verdicts_with_the_truth():
     sure = random.uniform(0.3, 0.8, 20_000)
     for shift, verdict in (0, "well calibrated"), (-0.2, "is too sure"), (0.2, "is too cautious"):
         right = random.random(len(sure)) < sure + shift
-        answers = Predictions(np.ones(len(sure), dtype=int), right.astype(int), sure)
+        answers = Predictions(np.ones(len(sure), dtype=int), right.astype(int), sure, 0 * sure)
         count, said, found, _ = answers.bins()
         assert np.allclose([found / count, said / count], calibration_curve(right, sure, n_bins=10))
         assert answers.calibration_error()[0] == pytest.approx(abs(shift), abs=0.015)

@@ -113,7 +113,7 @@ def test_a_density_model(data, request, export):
     model = ConvACDensity(steps=5, members=2, widths=4, bins=8, random_state=0).fit(X)
     run, description = export(model)
     rows = with_gaps(X[:20], 0.3)
-    expected = convac.log_probability(model.models_, model.grid_.codes(rows))
+    expected = convac.log_probability(model.models_, model.schema_.encode(rows))
     (found,) = run(as_described(rows, description) if data == "table" else rows)
     np.testing.assert_allclose(found, expected, rtol=0, atol=1e-4)
 

@@ -50,7 +50,7 @@ def parts(path):
     return described, {name: tensor.clone() for name, tensor in load_file(path).items()}
 
 
-def write(path, described, tensors, version="1"):
+def write(path, described, tensors, version="2"):
     text = json.dumps(described)
     metadata = {"format": "convac", "version": version, "description": text}
     save_file(tensors, path, metadata | {"checksum": checksum(text, tensors)})
@@ -128,7 +128,7 @@ def test_truncated_and_damaged_files_are_refused(path):
 
 
 def test_foreign_and_newer_files_are_refused(path):
-    write(path, *parts(path), version="2")
+    write(path, *parts(path), version="3")
     with pytest.raises(ValueError, match="upgrade convac"):
         convac.load(path)
     save_file({"weight": torch.ones(2)}, path)

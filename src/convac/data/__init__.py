@@ -1,1 +1,1 @@
-"""Readers, writers, the column schema and the blob generator."""
+"""Users' data: its files, its columns and its encoding; and the blob generator."""

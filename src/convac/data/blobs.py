@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from convac.aliases import Floats
 from convac.data.atomic import StrPath, replacing
 from convac.structure.checks import integer, one_of
 
@@ -23,7 +24,6 @@ _HALF = SIDE // 2
 _CLASS_SHARE = 0.4
 _BATCH = 100
 
-Floats = NDArray[np.float64]
 Masks = NDArray[np.bool_]
 
 

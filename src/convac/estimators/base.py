@@ -1,58 +1,107 @@
-"""What the three estimators share: the door for inputs, the fitted state, and the device."""
+"""What the estimators share: the steps of `fit`, the fitted state, and filling gaps."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
-from typing import Any, Self
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, fields
+from typing import Any, ClassVar, Self
 
 import numpy as np
-import pandas as pd
 import torch
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator
-from sklearn.utils import Tags, check_array, check_random_state
+from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
-from torch import Tensor, nn
 
-from convac.data.schema import Samples, Schema, infer_schema
-from convac.data.schema_table import TableSchema
+from convac.aliases import Floats
+from convac.data.atomic import StrPath, check_output
+from convac.data.encodings.encoding import Encoding, Samples
+from convac.data.encodings.infer import infer_encoding
+from convac.data.encodings.table import TableEncoding
+from convac.estimators.defaults import default_bins
+from convac.estimators.fit import Objective, fit
+from convac.estimators.gaps import Gaps, informative_gaps
+from convac.estimators.joint import Joint
+from convac.estimators.settings import LEARNED, Settings
+from convac.estimators.task import Task
 from convac.learning.distributed import agreed
 from convac.learning.history import History
+from convac.learning.recipe import in_range
 from convac.model.convac import ConvAC
+from convac.structure.checks import integer
+from convac.structure.geometry import Geometry
+from convac.structure.regions import Indices
 from convac.theory.snapshot import Snapshot
 
-State = tuple[dict[str, Any], dict[str, Tensor]]
-_CHUNK_VALUES = 2**22
 
-
-def checked_device(name: str | torch.device) -> torch.device:
-    """Return a device, or say why it cannot be used."""
-    try:
-        return torch.empty(0, device=name).device
-    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
-        reason = str(error).splitlines()[0][:100]
-        raise ValueError(f"cannot use device {name!r} ({reason}). Try 'cpu'") from None
-
-
+@dataclass(eq=False, repr=False)
 class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
-    """A scikit-learn estimator around one or more ConvACs.
+    """A scikit-learn estimator around a fitted `Joint`, with the options that all of them take.
 
     Attributes:
-        schema_: The types and scales of the inputs.
-        models_: The trained `ConvAC`s; several make an ensemble.
+        joint_: The fitted distribution, which all the methods ask.
         history_: The losses during training.
+        race_: The held-out loss of each candidate geometry, if there was a choice.
+        source_: What is known of the training file, such as the name of the target.
     """
 
-    device: str
-    random_state: Any
-    schema_: Schema
-    models_: list[ConvAC]
-    history_: History
+    objective: ClassVar[type[Objective]]
+    method = "mean"
+    informative_gaps = False
+    geometry: str | Geometry = "auto"
+    _: KW_ONLY
+    features: int | None = None
+    widths: int | Sequence[int] | None = None
+    growth: int = 0
+    skips: Sequence[tuple[int, int]] = ()
+    block_size: int = 1
+    skip_merge: str = "concat"
+    members: int | None = None
+    steps: int | None = None
+    batch_size: int | None = None
+    learning_rate: float | None = None
+    missing: float | None = None
+    types: Mapping[Any, str] | None = None
+    bins: int | None = None
+    time_budget: float | None = None
+    checkpoint: StrPath | None = None
+    device: str = "cpu"
+    verbose: bool = True
+    random_state: Any = None
+
+    joint_: Joint = field(init=False)
+    history_: History = field(init=False)
+    race_: dict[str, float] = field(init=False)
+    source_: dict[str, Any] = field(init=False)
+
+    @property
+    def schema_(self) -> Encoding:
+        """The encoding: the kind of each column, or the shape and scale of the images."""
+        return self._joint.encoding
+
+    @property
+    def models_(self) -> list[ConvAC]:
+        """The trained `ConvAC`s; several make an ensemble."""
+        return self._joint.models
 
     @property
     def model_(self) -> ConvAC:
-        """The trained `ConvAC`, or the first of an ensemble."""
-        check_is_fitted(self)
+        """The first of `models_`."""
         return self.models_[0]
+
+    @property
+    def geometry_(self) -> Geometry:
+        """The geometry of `model_`."""
+        return self.model_.architecture.geometry
+
+    @property
+    def n_features_in_(self) -> int:
+        return int(np.prod(self.schema_.sample_shape))
+
+    @property
+    def feature_names_in_(self) -> NDArray[Any]:
+        if not isinstance(table := self.schema_, TableEncoding) or not table.labels:
+            raise AttributeError("the training samples had no column names")
+        return np.array(table.names, dtype=object)
 
     def snapshot(self) -> Snapshot:
         """Return a NumPy copy of `model_`, which `separation_rank` and the other analyses read."""
@@ -60,114 +109,146 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
 
     def to(self, device: str) -> Self:
         """Move to another device, and return self."""
-        target = checked_device(device)
-        for value in [*getattr(self, "models_", ()), *vars(self).values()]:
-            if isinstance(value, nn.Module):
-                value.to(target)
+        target = _checked_device(device)
+        if self.__sklearn_is_fitted__():
+            (self.joint_.network or torch.nn.ModuleList(self.models_)).to(target)
         self.device = device
         return self
 
-    @abstractmethod
-    def _state(self) -> State:
-        """Return the rest of what was fitted, for the model file: JSON facts, and tensors."""
+    def impute(self, X: Any, method: str | None = None, random_state: Any = None) -> Samples:
+        """Return a copy of `X` with its gaps filled. Observed cells and column types are kept.
 
-    @abstractmethod
-    def _restore(self, facts: dict[str, Any], tensors: dict[str, Tensor]) -> None:
-        """Take back what `_state` gave; raise if it does not fit `schema_` and `models_`."""
-
-    def _samples(self, X: Any, least: int = 1) -> Samples:
-        """Return a DataFrame or an array, or refuse what is neither a table nor images."""
-        if isinstance(X, pd.DataFrame):
-            return X
-        if hasattr(X, "to_pandas"):
-            return pd.DataFrame(X.to_pandas())
-        if isinstance(X, np.ma.MaskedArray):
-            X = np.ma.filled(X.astype(float if X.dtype.kind in "biuf" else object), np.nan)
-        if isinstance(X, list | tuple) and np.asarray(X).dtype.kind == "U":
-            X = np.array(X, dtype=object)  # keeps numbers and NaN among the text as they are
-        samples: NDArray[Any] = check_array(
-            X,
-            dtype=None,
-            ensure_all_finite=False,
-            allow_nd=True,
-            ensure_min_samples=least,
-            estimator=self,
+        `method` is "mean", "median", "most-probable" or "sample". It and `random_state` are the
+        estimator's own by default. A column that the model reads and `X` lacks is added.
+        """
+        return self._joint.impute(
+            X, self.method if method is None else method, self._random(random_state)
         )
-        return samples
 
-    def _fit_schema(
+    def draws(self, X: Any, count: int = 5, random_state: Any = None) -> list[Samples]:
+        """Return `count` copies of `X`, each row's gaps drawn together: multiple imputation."""
+        random = self._random(random_state)
+        return [self._joint.impute(X, "sample", random) for _ in range(integer("count", count))]
+
+    def uncertainty(self, X: Any) -> Samples:
+        """Return how unsure each gap is, in the shape of `X`, with 0 for an observed cell.
+
+        For a number that is its standard deviation (for a date, in seconds), and for a category
+        the probability that the likeliest one is wrong.
+        """
+        return self._joint.uncertainty(X)
+
+    def sample(self, n_samples: int = 1, random_state: Any = None) -> Any:
+        """Draw new samples, of the kind and in the column types that were fitted.
+
+        A value that the model does not store, such as a rare category, comes as a gap. To fix
+        some values and draw the rest, use `draws`.
+        """
+        return self._joint.sample(n_samples, self._random(random_state))[0]
+
+    @abstractmethod
+    def _candidates(self, task: Task, given: dict[str, Any]) -> list[Settings]:
+        """Return the settings worth comparing, with the options that the user has `given`."""
+
+    def _fit(
+        self, X: Samples, weights: Floats, labels: Indices, classes: NDArray[Any] | None
+    ) -> Self:
+        """Fit a classifier, or without `classes` a density."""
+        if self.checkpoint is not None:
+            check_output(self.checkpoint)
+        if self.time_budget is not None:
+            in_range("time_budget", self.time_budget)
+        if not weights.all():
+            X, labels, weights = X[weights > 0], labels[weights > 0], weights[weights > 0]
+        names, options = (
+            {each.name for each in fields(Settings)},
+            self.get_params(False),
+        )
+        given = {
+            k: v for k, v in options.items() if k in names and v is not None and str(v) != "auto"
+        }
+        task = self._task(X, weights, labels, classes, given)
+        found = fit(
+            task, self.objective, self._candidates(task, given), self.time_budget, self.checkpoint
+        )
+        self.joint_ = Joint(task.encoding, found.models, found.network, classes)
+        self.history_, self.race_, self.source_ = found.history, found.losses, {}
+        return self
+
+    def _task(
         self,
-        X: Any,
-        bins: int = 32,
-        types: Mapping[Any, str] | None = None,
-        in_order: bool = False,
-    ) -> NDArray[np.float32]:
-        """Forget any earlier fit, infer the schema, and return the encoded samples."""
-        for name in [name for name in vars(self) if name.endswith("_") and name[0] != "_"]:
-            delattr(self, name)
-        samples = self._samples(X)
-        self._set_schema(infer_schema(samples, bins, types, in_order))
-        return self.schema_.encode(samples)
+        X: Samples,
+        weights: Floats,
+        labels: Indices,
+        classes: NDArray[Any] | None,
+        given: dict[str, Any],
+    ) -> Task:
+        bins = default_bins(len(X), max(X.shape[1], 1), classes is not None)
+        in_order = self.geometry not in ("auto", "random", "shallow", *LEARNED)
+        encoding = infer_encoding(
+            X,
+            bins if self.bins is None else integer("bins", self.bins, least=2, most=4096),
+            self.types,
+            in_order=in_order,
+            as_images=given.get("patch", 1) != 1 or any(map(given.get, ("shift", "flip"))),
+            bin_pixels=classes is None,
+        )
+        x, gaps = encoding.encode(X), None
+        if isinstance(encoding, TableEncoding):
+            informative = informative_gaps(np.isnan(x), labels) & self.informative_gaps
+            useful = informative | (np.array(encoding.levels) > 1)
+            if not in_order and not useful.all():
+                useful[0] |= not useful.any()
+                encoding, x, informative = (
+                    encoding.narrowed(useful),
+                    x.compress(useful, 1),
+                    informative[useful],
+                )
+            if informative.any():
+                gaps = Gaps.of(np.isnan(x), informative, encoding.levels)
+                x = gaps.marked(torch.from_numpy(x)).numpy()
+        # A fit can resume only with the seed that it began with.
+        resumes = self.random_state is None and self.checkpoint is not None
+        seed = agreed(
+            int(check_random_state(0 if resumes else self.random_state).randint(2**31 - 1))
+        )
+        count, device = 1 if classes is None else len(classes), _checked_device(self.device)
+        return Task(encoding, x, labels, weights, count, gaps, seed, device, self.verbose)
 
-    def _set_schema(self, schema: Schema) -> None:
-        self.schema_ = schema
-        if not isinstance(schema, TableSchema):
-            self.n_features_in_ = int(np.prod(schema.shape))
-            return
-        self.n_features_in_ = len(schema.columns)
-        if schema.named:
-            self.feature_names_in_ = np.array([each.name for each in schema.columns], dtype=object)
-
-    def _input(self, X: Any) -> Samples:
-        """Check that the estimator is fitted, and that rows without names are of its width."""
+    @property
+    def _joint(self) -> Joint:
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
-        samples = self._samples(X, least=0)
-        by_name = isinstance(samples, pd.DataFrame) and hasattr(self, "feature_names_in_")
-        is_table = isinstance(self.schema_, TableSchema) and samples.ndim == 2
-        if is_table and not by_name and samples.shape[1] != self.n_features_in_:
-            raise ValueError(
-                f"X has {samples.shape[1]} features, but {type(self).__name__} is expecting "
-                f"{self.n_features_in_} features as input"
-            )
-        return samples
+        return self.joint_
 
-    def _encode(self, X: Any) -> NDArray[np.float32]:
-        samples = self._input(X)
-        return self.schema_.encode(samples)
-
-    def _chunks(self, codes: NDArray[np.float32]) -> Iterator[Tensor]:
-        """Yield encoded samples on the models' device, in pieces of bounded size."""
-        rows = max(1, _CHUNK_VALUES // int(np.prod(codes.shape[1:])))
-        for at in range(0, max(len(codes), 1), rows):
-            yield torch.from_numpy(codes[at : at + rows]).to(self.models_[0].weight.device)
-
-    def _seed(self) -> int:
-        # A fit can resume only with the seed that it began with.
-        resumes = self.random_state is None and getattr(self, "checkpoint", None) is not None
-        source = check_random_state(0 if resumes else self.random_state)
-        return agreed(int(source.randint(2**31 - 1)))
-
-    def _device(self) -> torch.device:
-        return checked_device(self.device)
-
-    @staticmethod
-    def _sample_weight(sample_weight: ArrayLike | None, count: int) -> NDArray[np.float64]:
-        if sample_weight is None:
-            return np.ones(count)
-        weights = np.array(np.asarray(sample_weight), dtype=np.float64)
-        if weights.shape not in ((), (count,)):
-            raise ValueError(f"sample_weight needs shape ({count},), not {weights.shape}")
-        if not (np.isfinite(weights).all() and (weights >= 0).all()):
-            raise ValueError("each sample weight must be finite, and not negative")
-        if not weights.any():
-            raise ValueError("the sample weights are all zero: there is nothing to learn from")
-        return weights * np.ones(count)
+    def _random(self, random_state: Any) -> np.random.Generator:
+        state = check_random_state(self.random_state if random_state is None else random_state)
+        return np.random.default_rng(state.randint(2**31 - 1))
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "models_")
+        return "joint_" in vars(self)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.three_d_array = True
         return tags
+
+
+def checked_weights(sample_weight: ArrayLike | None, count: int) -> Floats:
+    """Return a weight for each sample, or say what is wrong with them."""
+    weights = np.array(np.asarray(1 if sample_weight is None else sample_weight), dtype=np.float64)
+    if weights.shape not in ((), (count,)):
+        raise ValueError(f"sample_weight needs shape ({count},), not {weights.shape}")
+    if not (np.isfinite(weights).all() and (weights >= 0).all()):
+        raise ValueError("each sample weight must be finite, and not negative")
+    if not weights.any():
+        raise ValueError("the sample weights are all zero: there is nothing to learn from")
+    return weights * np.ones(count)
+
+
+def _checked_device(name: str) -> torch.device:
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
+        reason = str(error).splitlines()[0][:100]
+        raise ValueError(f"cannot use device {name!r} ({reason}). Try 'cpu'") from None

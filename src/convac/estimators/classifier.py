@@ -1,44 +1,38 @@
 """The classifier for tables and images with gaps."""
 
-import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, Self, final
 
 import numpy as np
 import pandas as pd
-import torch
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassifierMixin
-from sklearn.utils.class_weight import compute_sample_weight
+from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
-from torch import Tensor
 
-from convac.data.atomic import StrPath, check_output
-from convac.data.schema_table import TableSchema
-from convac.estimators.base import Estimator, State
-from convac.estimators.fitting import fit_network, race
-from convac.estimators.gaps import Gaps, telling_gaps
-from convac.estimators.members import Task
-from convac.estimators.posterior import Posterior
-from convac.estimators.settings import LEARNED, MOST_SHIFT, Settings, bins_for, candidates
-from convac.learning.recipe import in_range
-from convac.structure.checks import integer
-from convac.structure.geometry import Geometry
-
-_RACE_SHARE, _TRAINING_SHARE = 0.1, 0.75
-"""The parts of a time budget. The rest is left for the starts and the calibration."""
+from convac.aliases import Floats
+from convac.data.encodings.encoding import Samples, as_samples
+from convac.estimators.base import Estimator, checked_weights
+from convac.estimators.bayes import BayesRule
+from convac.estimators.classification import Classification
+from convac.estimators.defaults import for_classifier
+from convac.estimators.settings import Settings
+from convac.estimators.task import Task
 
 
 @final
+@dataclass(eq=False, repr=False, kw_only=True)
 class ConvACClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     """Classifies tables and images, and integrates out whatever is missing.
 
-    `X` is a DataFrame, or an array of shape (n, d), (n, h, w) or (n, h, w, channels). NaN is a gap.
+    `X` is a DataFrame, a dict or a list of dicts, or an array of shape (n, d), (n, h, w) or
+    (n, h, w, channels). NaN is a gap, and a column that is not supplied is integrated out.
     Each option that is None is chosen from the data.
 
     Args:
-        geometry: "auto" races a few candidates on held-out samples. Or "learned", "chow-liu", a
+        geometry: "auto" compares a few candidates on held-out samples. Or "learned", "chow-liu", a
             preset's name such as "square" or "square+mirror", or a `Geometry` over the columns
             or patches.
         preset: "quick", "default" or "accurate": how large a model, and how long a fit. "sparse"
@@ -62,107 +56,61 @@ class ConvACClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         verbose: Whether to show a progress bar in a terminal or notebook.
         random_state: The same seed gives the same model.
 
-    Attributes:
-        classes_: The class labels, in the order of `predict_proba`'s columns.
-        geometry_: The geometry of `model_`.
-        race_: The held-out loss of each candidate, if there was a race.
-        network_: The whole classifier, as a module from `schema_.encode(X)` to log-probabilities.
-
     >>> X = pd.DataFrame({"legs": [2, 4, 2, 4] * 5, "coat": ["feathers", "fur"] * 10})
     >>> classifier = ConvACClassifier(random_state=0).fit(X, ["hen", "dog"] * 10)
-    >>> classifier.predict(pd.DataFrame({"coat": [None, "fur"], "legs": [2, None]})).tolist()
+    >>> classifier.predict([{"legs": 2}, {"coat": "fur", "legs": None}]).tolist()
     ['hen', 'dog']
     """
 
-    def __init__(
-        self,
-        geometry: str | Geometry = "auto",
-        *,
-        preset: str = "default",
-        features: int | None = None,
-        widths: int | Sequence[int] | None = None,
-        growth: int = 0,
-        skips: Sequence[tuple[int, int]] = (),
-        sharing: str | None = None,
-        block_size: int = 1,
-        skip_pool: str = "product",
-        skip_merge: str = "concat",
-        patch: int | None = None,
-        members: int | None = None,
-        steps: int | None = None,
-        batch_size: int | None = None,
-        learning_rate: float | None = None,
-        weight_decay: float | None = None,
-        generative: float | None = None,
-        missing: float | None = None,
-        shift: int | None = None,
-        flip: bool = False,
-        types: Mapping[Any, str] | None = None,
-        bins: int | None = None,
-        informative_gaps: bool = True,
-        class_weight: str | Mapping[Any, float] | None = None,
-        time_budget: float | None = None,
-        checkpoint: StrPath | None = None,
-        device: str = "cpu",
-        verbose: bool = True,
-        random_state: Any = None,
-    ) -> None:
-        self.geometry = geometry
-        self.preset = preset
-        self.features = features
-        self.widths = widths
-        self.growth = growth
-        self.skips = skips
-        self.sharing = sharing
-        self.block_size = block_size
-        self.skip_pool = skip_pool
-        self.skip_merge = skip_merge
-        self.patch = patch
-        self.members = members
-        self.steps = steps
-        self.batch_size = batch_size
-        self.learning_rate = learning_rate
-        self.weight_decay = weight_decay
-        self.generative = generative
-        self.missing = missing
-        self.shift = shift
-        self.flip = flip
-        self.types = types
-        self.bins = bins
-        self.informative_gaps = informative_gaps
-        self.class_weight = class_weight
-        self.time_budget = time_budget
-        self.checkpoint = checkpoint
-        self.device = device
-        self.verbose = verbose
-        self.random_state = random_state
+    objective = Classification
+
+    preset: str = "default"
+    sharing: str | None = None
+    skip_pool: str = "product"
+    patch: int | None = None
+    weight_decay: float | None = None
+    generative: float | None = None
+    shift: int | None = None
+    flip: bool = False
+    informative_gaps: bool = True
+    class_weight: str | Mapping[Any, float] | None = None
 
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Learn from samples and their labels."""
-        if self.checkpoint is not None:
-            check_output(self.checkpoint)
-        if (budget := self.time_budget) is not None:
-            in_range("time_budget", budget)
-        task, classes = self._task(X, y, sample_weight)
-        settings, results = race(task, self._candidates(task), budget and budget * _RACE_SHARE)
-        fit = fit_network(task, settings, budget and budget * _TRAINING_SHARE, self.checkpoint)
-        self.classes_, self.race_ = classes, results
-        self.models_, self.network_, self.history_ = fit.models, fit.network, fit.history
+        samples = as_samples(X, least=1)
+        classes, labels = _labels(y, len(samples))
+        weights = checked_weights(sample_weight, len(samples))
+        if self.class_weight is not None:
+            used = weights > 0
+            present, by_class = np.unique(labels[used]), np.zeros(len(classes))
+            by_class[present] = compute_class_weight(
+                self.class_weight,
+                classes=classes[present],
+                y=classes[labels[used]],
+                sample_weight=weights[used],
+            )
+            weights = checked_weights(weights * by_class[labels], len(samples))
+        self._fit(samples, weights, labels, classes)
         if isinstance(y, pd.Series) and isinstance(y.name, str):
             self.source_ = {"target": [y.name]}
         return self
 
     @property
-    def geometry_(self) -> Geometry:
-        return self.model_.architecture.geometry
+    def classes_(self) -> NDArray[Any]:
+        """The class labels, in the order of `predict_proba`'s columns."""
+        return np.asarray(self._joint.classes)
 
-    @torch.no_grad()
-    def predict_log_proba(self, X: Any) -> NDArray[np.float64]:
+    @property
+    def network_(self) -> BayesRule:
+        """The whole classifier, as a module from `schema_.encode(X)` to log-probabilities."""
+        assert self._joint.network
+        return self._joint.network
+
+    def predict_log_proba(self, X: Any) -> Floats:
         """Return the logarithms of `predict_proba`."""
-        chunks = self._chunks(self._encode(X))
-        return np.concatenate([self.network_(chunk).cpu().numpy() for chunk in chunks])
+        return self._joint.classify(X)
 
-    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+    def predict_proba(self, X: Any) -> Floats:
         """Return each class's probability given the values that are present, as (n, classes)."""
         return np.exp(self.predict_log_proba(X))
 
@@ -171,80 +119,27 @@ class ConvACClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         best: NDArray[np.intp] = self.predict_log_proba(X).argmax(1)
         return self.classes_[best]
 
-    def _task(
-        self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None
-    ) -> tuple[Task, NDArray[Any]]:
-        samples = self._samples(X)
-        classes, labels = _labels(y, len(samples))
-        weights = self._sample_weight(sample_weight, len(samples))
-        if self.class_weight is not None:
-            weights = self._sample_weight(
-                weights * compute_sample_weight(self.class_weight, classes[labels]), len(samples)
-            )
-        if not weights.all():
-            kept = weights > 0
-            samples, labels, weights = samples[kept], labels[kept], weights[kept]
-        in_order = self.geometry not in ("auto", "random", "shallow", *LEARNED)
-        bins = bins_for(len(labels), max(samples.shape[1], 1)) if self.bins is None else self.bins
-        x, gaps = self._fit_schema(samples, bins, self.types, in_order), None
-        if isinstance(schema := self.schema_, TableSchema):
-            telling = telling_gaps(np.isnan(x), labels) & self.informative_gaps
-            useful = telling | (np.array(schema.levels) > 1)
-            if not in_order and not useful.all():
-                useful[0] |= not useful.any()
-                schema, x, telling = schema.narrowed(useful), x.compress(useful, 1), telling[useful]
-                self._set_schema(schema)
-            gaps = Gaps.of(np.isnan(x), telling, schema.levels) if telling.any() else None
-        task = Task(
-            schema,
-            x,
-            labels,
-            weights,
-            len(classes),
-            gaps,
-            self._seed(),
-            self._device(),
-            self.verbose,
-        )
-        return task, classes
+    def sample(
+        self, n_samples: int = 1, random_state: Any = None, *, return_X_y: bool = False
+    ) -> Samples | tuple[Samples, NDArray[Any]]:
+        """Draw new rows of a table, with any gaps that tell their class.
 
-    def _candidates(self, task: Task) -> list[Settings]:
-        names = {field.name for field in dataclasses.fields(Settings)}
-        options = self.get_params(deep=False).items()
-        given = {name: each for name, each in options if name in names and each is not None}
-        if self.geometry == "auto":
-            del given["geometry"]
-        return candidates(task.schema, len(task.x), task.classes, self.preset, given)
+        A table with named columns gets one more, for the labels. `return_X_y` gives them apart.
+        """
+        rows, numbers = self._joint.sample(n_samples, self._random(random_state))
+        if return_X_y:
+            return rows, self.classes_[numbers]
+        if isinstance(rows, pd.DataFrame):
+            target, columns = self.source_.get("target", []), self.source_.get("columns", [])
+            name = target[0] if len(target) == 1 else "label"
+            while name in rows:
+                name += "_"
+            before = columns[: columns.index(name)] if name in columns else rows
+            rows.insert(sum(each in rows for each in before), name, self.classes_[numbers])
+        return rows
 
-    def _state(self) -> State:
-        network = self.network_
-        if not all(isinstance(each, str | int | float) for each in self.classes_.tolist()):
-            raise ValueError(
-                f"only text and numbers can be saved as classes, not {self.classes_!r:.80}"
-            )
-        facts = {
-            "classes": self.classes_.tolist(),
-            "class_type": "U" if self.classes_.dtype.kind == "U" else self.classes_.dtype.name,
-            "shift": int(network.shift),
-            "flip": bool(network.flip),
-            "race": self.race_,
-        }
-        state = network.state_dict().items()
-        return facts, {name: each for name, each in state if not name.startswith("models.")}
-
-    def _restore(self, facts: dict[str, Any], tensors: dict[str, Tensor]) -> None:
-        if np.dtype(facts["class_type"]).itemsize > 8:
-            raise ValueError(f"classes cannot be of type {facts['class_type']!r:.40}")
-        self.classes_ = np.array(facts["classes"], dtype=facts["class_type"])
-        self.race_ = {str(label): float(loss) for label, loss in facts["race"].items()}
-        stored = {name[5:]: each for name, each in tensors.items() if name.startswith("gaps.")}
-        gaps = Gaps(**stored) if stored else None
-        shift = integer("shift", facts["shift"], least=0, most=MOST_SHIFT)
-        self.network_ = Posterior(
-            self.models_, tensors["log_prior"], gaps, shift, bool(facts["flip"])
-        )
-        self.network_.calibration.copy_(tensors["calibration"])
-        self.network_.check(self.schema_, self.classes_.shape)
+    def _candidates(self, task: Task, given: dict[str, Any]) -> list[Settings]:
+        return for_classifier(task, given, self.preset)
 
 
 def _labels(y: ArrayLike | None, count: int) -> tuple[NDArray[Any], NDArray[np.int64]]:

@@ -1,27 +1,47 @@
 """The density model for tables and images."""
 
-from typing import Any, final
+from dataclasses import dataclass
+from typing import Any, Self, final
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import DensityMixin
-from sklearn.utils.validation import check_is_fitted
 
-from convac.data.schema import Samples
-from convac.data.schema_numbers import Floats
-from convac.estimators.generative import DensityEstimator
-from convac.estimators.levels import log_within_level
-from convac.model.queries import MAX_SAMPLED_VALUES, log_probability
-from convac.structure.checks import integer
+from convac.aliases import Floats
+from convac.data.encodings.encoding import as_samples
+from convac.estimators.base import Estimator, checked_weights
+from convac.estimators.defaults import for_density
+from convac.estimators.joint import METHODS
+from convac.estimators.likelihood import Likelihood
+from convac.estimators.settings import Settings
+from convac.estimators.task import Task
+from convac.structure.checks import one_of
 
-_CHUNK_VALUES = 2**20
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class DensityEstimator(Estimator):
+    """The options and the fit that `ConvACDensity` and `ConvACImputer` share."""
+
+    objective = Likelihood
+
+    pseudocount: float | None = None
+    method: str = "mean"
+
+    def fit(self, X: Any, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Learn the distribution of the samples, which may have gaps. `y` is ignored."""
+        one_of("method", self.method, METHODS)
+        count = len(samples := as_samples(X, least=1))
+        return self._fit(samples, checked_weights(sample_weight, count), np.zeros(count, int), None)
+
+    def _candidates(self, task: Task, given: dict[str, Any]) -> list[Settings]:
+        return for_density(task, given)
 
 
 @final
 class ConvACDensity(DensityMixin, DensityEstimator):  # type: ignore[misc]
     """Learns a distribution with exact marginals and conditionals, to score, sample and impute.
 
-    `X` is a DataFrame, or an array of shape (n, d), (n, h, w) or (n, h, w, channels). NaN is a gap.
-    Each option that is None is chosen from the data.
+    `X` is as for `ConvACClassifier`. Each option that is None is chosen from the data.
 
     Args:
         geometry: "auto" is "chow-liu" up to 4,096 columns or pixels. Or "learned", a preset's name
@@ -53,32 +73,15 @@ class ConvACDensity(DensityMixin, DensityEstimator):  # type: ignore[misc]
     def score_samples(self, X: Any, given: Any = None) -> Floats:
         """Return each sample's log-likelihood in nats, with its gaps integrated out.
 
-        Categories and whole numbers have probabilities; other numbers have densities, in their own
+        Categories and integers have probabilities; other numbers have densities, in their own
         units. `given` conditions on some of the values: a list of a table's columns, or a boolean
         mask in the shape of one sample.
         """
-        samples = self._input(X)
-        codes = self.grid_.codes(samples)
-        mask = None if given is None else self.grid_.mask(samples, given)
-        scores = log_probability(self.models_, codes, mask).cpu().numpy()
-        for column, cells, values in self.grid_.numbers(samples):
-            scored = slice(None) if mask is None else ~mask[cells]
-            step = 1 + _CHUNK_VALUES // values.shape[1]
-            for rows in (slice(at, at + step) for at in range(0, len(values), step)):
-                scores[rows] += log_within_level(column, values[rows, scored]).sum(1)
-        return scores
+        scores = self._joint.log_likelihood(X)
+        if given is None:
+            return scores
+        return scores - self._joint.log_likelihood(X, ~self.schema_.given(X, given)[None])
 
     def score(self, X: Any, y: object = None) -> float:
         """Return the mean log-likelihood. `y` is ignored."""
         return float(np.mean(self.score_samples(X)))
-
-    def sample(self, n_samples: int = 1, random_state: Any = None) -> Samples:
-        """Draw new samples, of the kind and in the column types that were fitted.
-
-        To fix some values and draw the rest, use `draws`.
-        """
-        check_is_fitted(self)
-        cells = len(self.grid_.levels) * self.grid_.channels
-        count = integer("n_samples", n_samples, least=0, most=MAX_SAMPLED_VALUES // cells)
-        blank = np.broadcast_to(np.float32(np.nan), (count, cells))
-        return self.grid_.samples(self._draw(blank, self._random(random_state), blank=True))

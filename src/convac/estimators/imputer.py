@@ -2,11 +2,14 @@
 
 from typing import Any, final
 
+import pandas as pd
+from sklearn import get_config
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 
-from convac.data.schema import Samples
-from convac.estimators.generative import DensityEstimator
+from convac.data.encodings.encoding import Samples
+from convac.data.encodings.table import TableEncoding
+from convac.estimators.density import DensityEstimator
 
 
 @final
@@ -16,7 +19,6 @@ class ConvACImputer(OneToOneFeatureMixin, TransformerMixin, DensityEstimator):  
     It takes the options of `ConvACDensity`. `uncertainty` says how sure each value is, and `draws`
     gives several completions.
 
-    >>> import pandas as pd
     >>> X = pd.DataFrame({"legs": [2, 4] * 50 + [None], "coat": ["feathers", "fur"] * 50 + ["fur"]})
     >>> ConvACImputer(random_state=0).fit_transform(X).iloc[-1].tolist()
     [np.float64(4.0), 'fur']
@@ -24,7 +26,17 @@ class ConvACImputer(OneToOneFeatureMixin, TransformerMixin, DensityEstimator):  
 
     def transform(self, X: Any) -> Samples:
         """Return a copy of `X` with its gaps filled. Observed cells and column types are kept."""
-        return self.impute(X)
+        filled, chosen = self.impute(X), getattr(self, "_sklearn_output_config", {})
+        output = chosen.get("transform") or get_config()["transform_output"]
+        if output == "default" or not isinstance(table := self.schema_, TableEncoding):
+            return filled
+        # `set_output` will name the columns as in training, so they must stand as they did there.
+        found = dict(table.select(filled))
+        return (
+            pd.DataFrame(found)
+            .reindex(columns=range(len(table.columns)))
+            .set_axis(table.names, axis=1)
+        )
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -19,9 +19,8 @@ from convac.estimators.classifier import ConvACClassifier
 from convac.experiments import pooling_runs
 from convac.experiments.pooling_ranks import PARTITIONS, task_partition
 from convac.progress import progress
-from convac.report.measures import Curve
 from convac.report.page import write_report
-from convac.report.results import SHARES
+from convac.report.results import SHARES, Curve
 from convac.storage.model_file import save
 from convac.theory.ranks.separation import separation_rank
 

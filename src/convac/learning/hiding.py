@@ -1,12 +1,11 @@
 """Hide values at random, so that a model learns to do without them."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-Values = NDArray[np.float32]
+from convac.aliases import Floats, Inputs
 
 
-def hide(x: Values, shares: NDArray[np.float64], random: np.random.Generator) -> Values:
+def hide(x: Inputs, shares: Floats, random: np.random.Generator) -> Inputs:
     """Return `x` with each value of sample `i` NaN with probability `shares[i]`, to 1/256.
 
     The channels of (n, h, w, channels) images go missing together.

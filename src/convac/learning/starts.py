@@ -1,4 +1,4 @@
-"""Start a classifier's features and first weights from the data, so that few steps are needed."""
+"""Start a network's features and first weights from the data, so that few steps are needed."""
 
 from collections.abc import Sequence
 
@@ -12,8 +12,10 @@ from convac.model.representations import Categorical, Gaussian
 _CLUSTERED_VALUES = 2**17
 _ROUNDS = 8
 _SCALE = 0.7
-_OWN = 0.3
+_OWN, _OWN_IN_A_DENSITY = 0.3, 0.9
 """The share of each channel that comes from its one sample."""
+_DIAGONAL = 0.95
+"""The share of a density's first convolution that passes each feature on by itself."""
 
 
 @torch.no_grad()
@@ -85,3 +87,19 @@ def start_mixture(model: ConvAC, x: Tensor, labels: Tensor, generator: torch.Gen
         block, index = link.steps[0].weights
         chosen = rows[torch.tensor(link.rows), : block.rows]
         block.of(model.weight.data)[torch.tensor(index)] = chosen.log()
+
+
+@torch.no_grad()
+def start_from_samples(model: ConvAC, x: Tensor, blur: Tensor) -> None:
+    """Start a density as a mixture whose k-th component leans to the k-th sample."""
+    features = model.representation
+    assert isinstance(features, Categorical)
+    _, _, most, count = features.logits.shape
+    indicators = model.patches.cut(x).permute(1, 2, 0)[:, :, None] == torch.arange(most)[:, None]
+    own = blur[:, None] @ indicators.float()
+    usual = own.mean(3, keepdim=True) + 0.1 / features.levels[:, None, None, None]
+    features.logits.mul_(0.1).add_(usual.lerp(own[..., :count], _OWN_IN_A_DENSITY).log())
+    for link in (link for level in model.plan.levels for link in level.links if link.source == 0):
+        block = link.steps[0].weights.block
+        diagonal = torch.arange(block.rows)[:, None] % count == torch.arange(count)
+        block.of(model.weight.data).exp_().lerp_(diagonal.float(), _DIAGONAL).log_()

@@ -51,7 +51,7 @@ def train(
         model: Any module; it is called on batches of `x`.
         x: The samples, with NaN for a missing value.
         y: Class numbers from 0. Without them, the first output's likelihood is maximised.
-        recipe: The length and pace of the run.
+        recipe: The length and learning rate of the run.
         loss: Cross-entropy by default.
         rule: Another way to update the model than by Adam on `loss`, such as EM.
         sample_weight: How much each sample counts. Further axes reach the loss as they are.
@@ -78,13 +78,13 @@ def train(
     return trainer.run(checkpoint, show_progress)
 
 
-class Samples(NamedTuple):
+class Examples(NamedTuple):
     x: NDArray[Any]
     labels: NDArray[np.int64]
     weights: NDArray[np.float64]
 
 
-def _checked(x: ArrayLike, y: ArrayLike | None, sample_weight: ArrayLike | None) -> Samples:
+def _checked(x: ArrayLike, y: ArrayLike | None, sample_weight: ArrayLike | None) -> Examples:
     x = np.asarray(x)
     labels = np.zeros(len(x), np.int64) if y is None else np.asarray(y)
     weights = np.ones(len(x)) if sample_weight is None else np.asarray(sample_weight, np.float64)
@@ -97,7 +97,7 @@ def _checked(x: ArrayLike, y: ArrayLike | None, sample_weight: ArrayLike | None)
         raise ValueError(f"labels must be class numbers from 0, not values like {labels.min()!r}")
     if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
         raise ValueError("sample weights must be finite, not negative, and not all zero")
-    return Samples(x, labels.astype(np.int64), weights / weights.mean())
+    return Examples(x, labels.astype(np.int64), weights / weights.mean())
 
 
 @final
@@ -106,7 +106,7 @@ class Trainer:
     """The state of one run of `train`, which describes the fields."""
 
     model: nn.Module
-    data: Samples
+    data: Examples
     recipe: Recipe
     rule: Rule
     augment: Augment | None
@@ -170,14 +170,14 @@ class Trainer:
         with torch.no_grad():
             self.rule.update(gradients, self.recipe.rate_at(done))
 
-    def _batch(self) -> Samples:
+    def _batch(self) -> Examples:
         rows = self._rows()
         x, labels, weights = self.data.x[rows], self.data.labels[rows], self.data.weights[rows]
         if self.augment:
             x = self.augment(x, self.random)
         if self.recipe.missing:
             x = hide(x, self.random.uniform(0, self.recipe.missing, len(x)), self.random)
-        return Samples(x, labels, weights)
+        return Examples(x, labels, weights)
 
     def _rows(self) -> NDArray[np.int64]:
         """Return the next rows of a shuffled order that depends only on the seed and the step."""
@@ -192,7 +192,7 @@ class Trainer:
             )
         return self.order[1][at * size : (at + 1) * size]
 
-    def _gradients(self, batch: Samples) -> tuple[Tensor, list[Tensor]]:
+    def _gradients(self, batch: Examples) -> tuple[Tensor, list[Tensor]]:
         """Return the batch's loss, and its gradient in each parameter (for EM, its counts)."""
         own = distributed.share(len(batch.x))
         x, labels, weights = (torch.from_numpy(part[own]).to(self.device) for part in batch)

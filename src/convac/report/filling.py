@@ -6,14 +6,14 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from convac.aliases import Floats, Mask
+from convac.data.columns.categories import Categories
+from convac.data.columns.numbers import Numbers
+from convac.data.encodings.encoding import Samples
+from convac.data.encodings.image import ImageEncoding
 from convac.data.masking import mask
-from convac.data.schema import Samples
-from convac.data.schema_categories import UNSEEN, Categories
-from convac.data.schema_images import ImageSchema
-from convac.data.schema_numbers import Floats, Numbers
-from convac.report.measures import Curve
+from convac.report.results import Curve
 from convac.report.subjects import Subject
 
 _BEYOND_TWO_DEVIATIONS = math.erfc(2**0.5)
@@ -25,11 +25,12 @@ class _Cells(NamedTuple):
     kind: str
     truth: Floats
     filled: Floats
-    asked: NDArray[np.bool_]
+    asked: Mask
     """Where a known value was hidden."""
-    whole: bool
+    integer: bool
     binary: bool
-    leaf: int
+    stated: Floats
+    """The uncertainty that the model gave."""
 
     def errors(self) -> tuple[float, float]:
         """Return the summed errors of the model and of a constant guess."""
@@ -38,7 +39,7 @@ class _Cells(NamedTuple):
             usual = np.bincount(truth[known].astype(int)).argmax()
             return (self.filled != truth)[self.asked].sum(), (truth != usual)[self.asked].sum()
         mean = np.nansum(truth, axis=0) / np.maximum(known.sum(axis=0), 1)
-        guesses = self.filled, mean.round() if self.whole else mean  # as fills are rounded
+        guesses = self.filled, mean.round() if self.integer else mean  # as fills are rounded
         own, constant = (((guess - truth)[self.asked] ** 2).sum() for guess in guesses)
         variance = truth[known].var() or 1
         return own / variance, constant / variance
@@ -55,7 +56,7 @@ def relative_errors(
     curves: dict[str, Curve] = defaultdict(dict)
     for share in shares:
         sums: dict[str, Floats] = defaultdict(lambda: np.zeros(2))
-        for cells in _filled(model, X, mask(X, share, np.random.default_rng(seed))):
+        for cells in _filled(model, X, share, seed):
             sums[cells.kind] += cells.errors()
         for kind, (own, constant) in sums.items():
             if constant:
@@ -71,37 +72,33 @@ def calibration(
     A number is wrong if it is off by over two of its stated standard deviations. That says
     nothing of numbers with two values, which are left out.
     """
-    hidden = mask(X, share, np.random.default_rng(seed))
-    doubts = model.uncertainty(hidden)
-    doubts = doubts if X.ndim > 2 else model.schema_.select(doubts).to_numpy()
     sums: dict[str, Floats] = defaultdict(lambda: np.zeros(3))
-    for kind, truth, filled, asked, _, binary, leaf in _filled(model, X, hidden):
-        doubt = doubts if kind == "pixels" else doubts[:, leaf]
+    for kind, truth, filled, asked, _, binary, stated in _filled(model, X, share, seed):
         if kind == "categories":
-            sums[kind] += doubt[asked].sum(), (filled != truth)[asked].sum(), asked.sum()
+            sums[kind] += stated[asked].sum(), (filled != truth)[asked].sum(), asked.sum()
         elif not binary:
-            wrong = (abs(filled - truth) > 2 * doubt)[asked]
+            wrong = (abs(filled - truth) > 2 * stated)[asked]
             sums[kind] += _BEYOND_TWO_DEVIATIONS * len(wrong), wrong.sum(), len(wrong)
-    return {kind: (stated / count, found / count) for kind, (stated, found, count) in sums.items()}
+    return {kind: (said / count, found / count) for kind, (said, found, count) in sums.items()}
 
 
-def _filled(model: Subject, X: Samples, hidden: Samples) -> Iterator[_Cells]:
-    """Fill the hidden values, and yield each modelled column that had some."""
-    schema, versions = model.schema_, (X, hidden, model.impute(hidden, "mean"))
-    columns = []
-    if isinstance(schema, ImageSchema):
-        values = [np.asarray(each, dtype=float) for each in versions]
-        columns.append(("pixels", values, schema.whole, schema.binary, 0))
+def _filled(model: Subject, X: Samples, share: float, seed: int) -> Iterator[_Cells]:
+    """Hide a share of the values and fill them. Yield each modelled column that lost some."""
+    hidden, encoding = mask(X, share, np.random.default_rng(seed)), model.schema_
+    versions, columns = (X, hidden, model.impute(hidden, "mean"), model.uncertainty(hidden)), []
+    if isinstance(encoding, ImageEncoding):
+        *values, stated = (np.asarray(each, dtype=float) for each in versions)
+        columns.append(("pixels", values, encoding.integer, encoding.binary, stated))
     else:
-        tables = [schema.select(each) for each in versions]
-        for leaf, column in enumerate(schema.used):
-            cells = [table.iloc[:, leaf] for table in tables]
+        tables = [dict(encoding.select(each)) for each in versions]
+        for at in (at for at in encoding.leaves if at in tables[0]):
+            column, (*cells, stated) = encoding.columns[at], (table[at] for table in tables)
             if isinstance(column, Numbers):
                 values = list(map(column.values, cells))
-                columns.append(("numbers", values, column.whole, column.levels <= 2, leaf))
+                columns.append(("numbers", values, bool(column.unit), column.levels <= 2, stated))
             elif isinstance(column, Categories):
-                values = [np.where(c == UNSEEN, np.nan, c) for c in map(column.encode, cells)]
-                columns.append(("categories", values, True, False, leaf))
-    for kind, (truth, seen, filled), whole, binary, leaf in columns:
+                values = [column.score(each)[0] for each in cells]
+                columns.append(("categories", values, True, False, stated))
+    for kind, (truth, seen, filled), integer, binary, stated in columns:
         if (asked := np.isnan(seen) & ~np.isnan(truth)).any():
-            yield _Cells(kind, truth, filled, asked, whole, binary, leaf)
+            yield _Cells(kind, truth, filled, asked, integer, binary, np.asarray(stated))

@@ -19,10 +19,9 @@ _ACROSS = 8
 
 def samples(model: Subject, count: int = 24, *, seed: int = 0, ax: Axes | None = None) -> Axes:
     """Draw new images from a `ConvACDensity` or a `ConvACImputer`."""
-    shape = _schema(model).shape
-    blank = np.full((integer("count", count, most=_MOST_IMAGES), *shape), np.nan, np.float32)
+    shape, count = _schema(model).shape, integer("count", count, most=_MOST_IMAGES)
     across = min(count, max(_ACROSS, math.isqrt(count)))
-    drawn = model.impute(blank, "sample", seed)
+    drawn = model.sample(count, seed).reshape(count, *shape).astype(float)
     ax = _tiles(model, [drawn[at : at + across] for at in range(0, count, across)], ax)
     ax.set_title("Samples")
     return ax
@@ -38,10 +37,10 @@ def completions(
 ) -> Axes:
     """Draw up to eight images with their gaps in blue, their mean completion, and a random one."""
     schema = _schema(model)
-    given = schema.pixels(X)[:_ACROSS]
+    given = schema.accept(X)[:_ACROSS]
     if not np.isnan(given).any():
         raise ValueError("these images have nothing to complete: mark missing pixels with NaN")
-    rows = {} if originals is None else {"Original": schema.pixels(originals)[: len(given)]}
+    rows = {} if originals is None else {"Original": schema.accept(originals)[: len(given)]}
     rows |= {
         "Given": given,
         "Mean": model.impute(given, "mean"),
@@ -54,7 +53,7 @@ def completions(
 
 
 def _schema(model: Subject) -> Any:
-    if not hasattr(model, "impute") or not hasattr(getattr(model, "schema_", None), "image"):
+    if not getattr(getattr(model, "schema_", None), "pixel", None):
         raise ValueError(f"this figure needs a density model fitted to images, not {model!r:.50}")
     return model.schema_
 
@@ -62,12 +61,12 @@ def _schema(model: Subject) -> Any:
 def _tiles(model: Subject, rows: Sequence[NDArray[Any]], ax: Axes | None) -> Axes:
     """Draw rows of (h, w, channels) images: in colour if they have three channels, else in grey."""
     schema, across = model.schema_, len(rows[0])
-    tall = schema.image[0] / schema.image[1]
+    tall = schema.shape[0] / schema.shape[1]
     ax = canvas(ax, min(WIDTH * 0.9 / across * tall, 1.5) * len(rows) + 0.4)
     for top, row in enumerate(rows):
         for left, image in enumerate(row):
             shade = ((image - schema.low) / (schema.high - schema.low or 1)).clip(0, 1)
-            shade = shade if schema.channels == 3 else shade.mean(axis=2, keepdims=True)
+            shade = shade if schema.shape[2] == 3 else shade.mean(axis=2, keepdims=True)
             colours = np.where(np.isnan(shade).any(axis=2, keepdims=True), to_rgb(SKY), shade)
             extent = left + 0.03, left + 0.97, top + 0.97, top + 0.03
             ax.imshow(colours, extent=extent, interpolation="nearest", aspect=tall)

@@ -1,17 +1,21 @@
 """The report's sections on data: accuracy, calibration, and what missing values cost."""
 
 import math
+import warnings
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from convac.aliases import Mask
+from convac.data.encodings.encoding import Samples
+from convac.data.encodings.image import ImageEncoding
 from convac.data.masking import mask
-from convac.data.schema import Samples
-from convac.report import filling, images, measures, results
-from convac.report.measures import Predictions
-from convac.report.results import SHARES
+from convac.estimators.evaluation import Predictions, checked_samples, predictions, wilson
+from convac.estimators.joint import Joint
+from convac.report import filling, images, results
+from convac.report.results import SHARES, Curve
 from convac.report.sections import Section, joined, quoted
 from convac.report.style import counted
 from convac.report.subjects import Subject
@@ -26,27 +30,36 @@ _PATTERNS = {"random": "at random", "rectangle": "in one rectangle"}
 _CAUTION = "These figures are fair only if the model was not trained on this data."
 
 
-def classifier(model: Subject, X: Any, y: Any, seed: int) -> Iterator[Section]:
+def classifier(joint: Joint, X: Any, y: Any, seed: int) -> Iterator[Section]:
     """Yield the sections on a classifier's accuracy, missing values and calibration."""
-    samples, truth = measures.labelled(model, X, y)
-    answers = measures.predictions(model, samples, truth)
-    yield _accuracy(answers, model.classes_)
+    samples, truth = checked_samples(joint, X, y)
+    answers = predictions(joint, samples, truth)
+    yield _accuracy(answers, joint.classes)
 
-    rows = measures.chosen_rows(len(truth), _MOST_CLASSIFIED, seed)
-    classify = partial(measures.predictions, model, samples[rows], truth[rows], seed=seed)
-    whole = Predictions._make(part[rows] for part in answers)
-    patterns = list(_PATTERNS)[: 1 + (samples.ndim > 2)]
-    hidden = {
-        pattern: {share: classify(share, pattern) if share else whole for share in SHARES}
-        for pattern in patterns
-    }
+    rows = _chosen_rows(len(truth), _MOST_CLASSIFIED, seed)
+    classify = partial(predictions, joint, samples[rows], truth[rows], seed=seed)
+    as_given = Predictions._make(part[rows] for part in answers)
+    with _repeating():
+        hidden = {
+            pattern: {share: classify(share, pattern) if share else as_given for share in SHARES}
+            for pattern in list(_PATTERNS)[: len(joint.encoding.cell_shape)]
+        }
     yield _degradation(hidden, len(truth))
     yield _calibration({"as given": answers, "half missing": hidden["random"][0.5]})
 
 
+def _chosen_rows(count: int, most: int, seed: int) -> Mask:
+    return np.asarray(np.random.default_rng(seed).permutation(count) < most)
+
+
+def _repeating() -> "warnings.catch_warnings[None]":
+    """Silence warnings about data, such as unseen categories, that an earlier pass has given."""
+    return warnings.catch_warnings(action="ignore", category=UserWarning)
+
+
 def _accuracy(answers: Predictions, classes: Any) -> Section:
     count, known = len(answers.truth), answers.truth >= 0
-    low, high = measures.wilson(answers.correct.sum(), count)
+    low, high = wilson(answers.correct.sum(), count)
     sizes = np.bincount(answers.truth[known], minlength=len(classes))
     finding = f"It classifies {answers.accuracy:.1%} of these {counted(count, 'sample')} correctly"
     paragraphs = [
@@ -99,7 +112,7 @@ def _degradation(hidden: dict[str, dict[float, Predictions]], count: int) -> Sec
     )
 
 
-def _table(curves: dict[str, measures.Curve]) -> list[list[str]]:
+def _table(curves: dict[str, Curve]) -> list[list[str]]:
     shares = sorted({share for curve in curves.values() for share in curve})
     return [["Missing", *map(str.capitalize, curves)]] + [
         [
@@ -140,13 +153,14 @@ def _calibration(answers: dict[str, Predictions]) -> Section:
 
 def density(model: Subject, X: Any, seed: int) -> Iterator[Section]:
     """Yield the sections on how well a density model fills gaps, and knows its own error."""
-    samples = measures.samples_for(model, X)
+    if not len(samples := model.schema_.accept(X)):
+        raise ValueError("the data has no samples")
     most = max(_MOST_FILLED // math.prod(samples.shape[1:]), 16)
-    some = samples[measures.chosen_rows(len(samples), most, seed)]
+    some = samples[_chosen_rows(len(samples), most, seed)]
     model.schema_.encode(some)  # gives the warnings about this data, once
-    with measures.repeating():
+    with _repeating():
         filled = _filling(model, some, seed)
-        doubts = filling.calibration(model, some, 0.25, seed)
+        errors = filling.calibration(model, some, 0.25, seed)
     yield filled
 
     sentences = [
@@ -154,7 +168,7 @@ def density(model: Subject, X: Any, seed: int) -> Iterator[Section]:
         if kind == "categories"
         else f"Of the {kind} that it fills in, {1 - found:.1%} are within two of its stated "
         f"standard deviations of the truth; a normal distribution would give {1 - stated:.1%}."
-        for kind, (stated, found) in doubts.items()
+        for kind, (stated, found) in errors.items()
     ]
     if sentences:
         opening = f"A quarter of the values of {counted(len(some), 'sample')} were hidden."
@@ -179,10 +193,9 @@ def _filling(model: Subject, samples: Samples, seed: int) -> Section:
             "constant guess makes."
         ]
         section.paragraphs += section.summary
-    if hasattr(model, "score"):
-        score = model.score(samples)
-        section.paragraphs.append(f"The samples' mean log-likelihood is {score:,.2f} nats.")
-    if samples.ndim > 2:
+    score = model.joint_.log_likelihood(samples).mean()
+    section.paragraphs.append(f"The samples' mean log-likelihood is {score:,.2f} nats.")
+    if isinstance(model.schema_, ImageEncoding):
         gaps = mask(samples[:8], 0.4, np.random.default_rng(seed), "rectangle")
         caption = "Images with a rectangle hidden, and how the model completes them."
         section.figures[caption] = partial(images.completions, model, gaps, samples[:8], seed=seed)
@@ -199,6 +212,6 @@ def training(model: Subject, seed: int) -> Section | None:
         "under different conditions, so compare their trends rather than their heights."
     ]
     section.figures["The loss at each check."] = partial(results.training, model)
-    if hasattr(model, "impute") and hasattr(model.schema_, "image"):
+    if isinstance(model.schema_, ImageEncoding) and model.schema_.pixel:
         section.figures["New images from the model."] = partial(images.samples, model, seed=seed)
     return section

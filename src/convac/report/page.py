@@ -12,7 +12,7 @@ from convac.report import on_structure
 from convac.report.expressiveness import Partitions
 from convac.report.rendering import INK, as_svg
 from convac.report.sections import Section
-from convac.report.subjects import Subject, architecture_of
+from convac.report.subjects import Subject, architecture_of, joint_of
 from convac.structure.architecture import Architecture
 from convac.structure.geometry import Geometry
 from convac.version import __version__
@@ -44,7 +44,12 @@ def write_report(
     check_report_path(path)
     built = architecture_of(subject)
     subject = built if isinstance(subject, Geometry) else subject
-    if y is not None and (X is None or not hasattr(subject, "classes_")):
+    joint = joint_of(subject)
+    if X is not None and not joint:
+        raise ValueError(
+            f"data needs a fitted estimator, such as ConvACClassifier, not {subject!r:.50}"
+        )
+    if y is not None and (X is None or not (joint and joint.network)):
         raise ValueError("labels need a classifier and its samples: leave y out, or give both")
     sections, figures = [], {}
     with progress("Writing the report", _MOST_SECTIONS) as show:
@@ -81,17 +86,18 @@ def check_report_path(path: StrPath) -> None:
 def _sections(
     subject: Subject, X: Any, y: Any, partitions: Partitions, seed: int
 ) -> Iterator[Section | None]:
-    is_estimator = hasattr(subject, "history_")
-    if X is not None or is_estimator:
+    if joint := joint_of(subject):
         from convac.report import on_data  # an architecture's report needs no pandas
 
-    if X is not None and hasattr(subject, "classes_"):
-        yield from on_data.classifier(subject, X, y, seed)
-    elif X is not None:
-        yield from on_data.density(subject, X, seed)
+    if joint and X is not None:
+        yield from (
+            on_data.classifier(joint, X, y, seed)
+            if joint.network
+            else on_data.density(subject, X, seed)
+        )
     yield on_structure.capacity(subject, partitions, seed)
     yield on_structure.skips(subject, seed)
     yield on_structure.learned(subject)
     yield on_structure.network(subject)
-    if is_estimator:
+    if joint:
         yield on_data.training(subject, seed)

@@ -8,11 +8,13 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
 from convac.report.style import GREY, canvas, label, legend_below, series
-from convac.report.subjects import Subject
+from convac.report.subjects import Subject, joint_of
 
 if TYPE_CHECKING:
-    from convac.report.measures import Predictions
+    from convac.estimators.evaluation import Predictions
 
+Curve = dict[float, float]
+"""A measure at each share of the values that is hidden."""
 SHARES = (0.0, 0.1, 0.25, 0.5, 0.75, 0.9)
 
 
@@ -60,12 +62,9 @@ def missing(
     """
 
     def measured(model: Subject) -> Mapping[Any, float]:
-        from convac.report import measures
-
         if isinstance(model, Mapping):
             return model
-        data = _labelled(model, X, y)
-        return {s: measures.predictions(model, *data, s, pattern, seed).accuracy for s in shares}
+        return {share: _answers(model, X, y, share, pattern, seed).accuracy for share in shares}
 
     named = models if isinstance(models, Mapping) else {"": models}
     return by_share({name: measured(model) for name, model in named.items()}, "Accuracy", ax)
@@ -88,14 +87,12 @@ def by_share(curves: Mapping[str, Mapping[Any, float]], measure: str, ax: Axes |
 
 def calibration(model: Subject, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
     """Draw how often a classifier is right against how sure it says it is, with 95% intervals."""
-    from convac.report import measures
-
-    return reliability({"": measures.predictions(model, *_labelled(model, X, y))}, ax)
+    return reliability({"": _answers(model, X, y)}, ax)
 
 
 def reliability(answers: Mapping[str, "Predictions"], ax: Axes | None) -> Axes:
     """Draw a calibration curve for each set of answers. A dot's area shows how many it holds."""
-    from convac.report.measures import wilson
+    from convac.estimators.evaluation import wilson
 
     ax = canvas(ax, 3.2)
     keys, least = {}, 0.5
@@ -114,12 +111,12 @@ def reliability(answers: Mapping[str, "Predictions"], ax: Axes | None) -> Axes:
     return ax
 
 
-def _labelled(model: Subject, X: Any, y: Any) -> tuple[Any, Any]:
-    from convac.report.measures import labelled
+def _answers(model: Subject, X: Any, y: Any, *hiding: Any) -> "Predictions":
+    from convac.estimators.evaluation import checked_samples, predictions
 
-    if not hasattr(model, "classes_") or X is None:
+    if not ((joint := joint_of(model)) and joint.network) or X is None:
         raise ValueError(f"this figure needs a fitted classifier with X and y, not {model!r:.50}")
-    return labelled(model, X, y)
+    return predictions(joint, *checked_samples(joint, X, y), *hiding)
 
 
 def _in_percent(ax: Axes) -> None:

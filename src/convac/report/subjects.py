@@ -1,10 +1,13 @@
 """Find what a figure needs in whatever users hand it: a geometry, a network or an estimator."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from convac.structure.architecture import Architecture
 from convac.structure.geometry import Geometry
+
+if TYPE_CHECKING:
+    from convac.estimators.joint import Joint
 
 Subject = Any
 """A `Geometry`, an `Architecture`, a `ConvAC` or a fitted estimator."""
@@ -19,6 +22,12 @@ def architecture_of(subject: Subject) -> Architecture:
     if not isinstance(found, Architecture):
         raise TypeError(f"expected a Geometry, an Architecture or a model, not {subject!r:.60}")
     return found
+
+
+def joint_of(subject: Subject) -> "Joint | None":
+    """Return the fitted distribution, if the subject is a fitted estimator."""
+    joint: Joint | None = getattr(subject, "joint_", None)
+    return joint
 
 
 def column_names(subject: Subject) -> list[str] | None:

@@ -1,30 +1,25 @@
 """The model file: one safetensors file, with a JSON description in its metadata."""
 
-import dataclasses
 import json
 import math
 import zlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save as to_bytes
-from torch import Tensor, nn
+from torch import nn
 
-import convac
 from convac.data.atomic import StrPath, replacing
 from convac.model.convac import ConvAC
 from convac.storage.stored_module import Tensors, describe_module, rebuild_module, under
-from convac.structure.geometry import Geometry
+from convac.version import __version__
 
 if TYPE_CHECKING:
     from convac.estimators.base import Estimator
 
-VERSION = 1
-_ESTIMATORS = ("ConvACClassifier", "ConvACDensity", "ConvACImputer")
-_OF_THIS_MACHINE = ("device", "checkpoint")
+VERSION = 2
 _FAULTS = ValueError, TypeError, LookupError, ArithmeticError, AttributeError, RuntimeError
 
 
@@ -33,7 +28,9 @@ def save(model: "ConvAC | Estimator", path: StrPath) -> None:
     if isinstance(model, ConvAC):
         modules, described, tensors = [model], dict[str, Any](kind="ConvAC"), Tensors()
     else:
-        modules, described, tensors = _describe_estimator(model)
+        from convac.storage.stored_estimator import describe_estimator
+
+        modules, described, tensors = describe_estimator(model)
     described["models"] = [describe_module(module) for module in modules]
     for number, module in enumerate(modules):
         tensors |= {f"models.{number}.{name}": each for name, each in module.state_dict().items()}
@@ -59,7 +56,7 @@ def load(path: StrPath, representation: nn.Module | None = None, device: str = "
             Its parameters are read from the file.
         device: Where the model should be.
     """
-    text, tensors = _read(path)
+    version, text, tensors = _read(path)
     try:
         _refuse_nan(tensors)
         described = json.loads(text)
@@ -69,8 +66,10 @@ def load(path: StrPath, representation: nn.Module | None = None, device: str = "
         ]
         if described["kind"] == "ConvAC":
             (model,) = modules
-        else:
-            model = _rebuild_estimator(described, modules, under("state.", tensors))
+        else:  # a bare module loads without pandas and scikit-learn
+            from convac.storage.stored_estimator import rebuild_estimator
+
+            model = rebuild_estimator(described, modules, under("state.", tensors), version)
     except _FAULTS as error:
         reason = str(error) if isinstance(error, ValueError) else f"it is inconsistent: {error!r}"
         raise ValueError(f"Cannot load '{path}': {reason:.300}") from error
@@ -85,16 +84,16 @@ def checksum(description: str, tensors: Tensors) -> str:
     return f"{total:08x}"
 
 
-def _read(path: StrPath) -> tuple[str, Tensors]:
+def _read(path: StrPath) -> tuple[int, str, Tensors]:
     Path(path).open("rb").close()  # its errors name the file and the cause
     try:
         with safe_open(path, "pt") as file:
             metadata, names = file.metadata() or {}, file.keys()
             if metadata.get("format") != "convac":
                 raise ValueError(f"'{path}' is a safetensors file, but not a convac model")
-            if (version := metadata.get("version")) != str(VERSION):
+            if (version := metadata.get("version", "")) not in map(str, range(1, VERSION + 1)):
                 raise ValueError(
-                    f"'{path}' has format version {version!r:.20}, and convac {convac.__version__} "
+                    f"'{path}' has format version {version!r:.20}, and convac {__version__} "
                     f"reads up to version {VERSION}. For a newer file, upgrade convac"
                 )
             # A copy, so that the model does not change if the mapped file does.
@@ -106,82 +105,10 @@ def _read(path: StrPath) -> tuple[str, Tensors]:
     text = metadata.get("description", "")
     if metadata.get("checksum") != checksum(text, tensors):
         raise ValueError(f"'{path}' is damaged: it does not match its checksum. Get a fresh copy")
-    return text, tensors
+    return int(version), text, tensors
 
 
 def _refuse_nan(tensors: Tensors) -> None:
     for name, tensor in tensors.items():
         if tensor.is_floating_point() and not (tensor < math.inf).all():
             raise ValueError(f"the model's {name} holds NaN or infinity, as after a diverged fit")
-
-
-def _describe_estimator(estimator: Any) -> tuple[list[ConvAC], dict[str, Any], Tensors]:
-    kind = type(estimator).__name__
-    if kind not in _ESTIMATORS:
-        raise TypeError(f"save takes a ConvAC or a convac estimator first, not {estimator!r:.80}")
-    if not hasattr(estimator, "models_"):
-        raise ValueError(f"this {kind} is not fitted yet: call fit before save")
-    facts, tensors = estimator._state()
-    options = estimator.get_params(deep=False).items()
-    described = {
-        "kind": kind,
-        "options": {name: _to_json(each) for name, each in options if name not in _OF_THIS_MACHINE},
-        "schema": estimator.schema_.to_dict(),
-        "history": dataclasses.asdict(estimator.history_),
-        "state": facts,
-    }
-    if hasattr(estimator, "source_"):
-        described["source"] = estimator.source_
-    return estimator.models_, described, {f"state.{name}": each for name, each in tensors.items()}
-
-
-def _rebuild_estimator(
-    described: dict[str, Any], modules: list[ConvAC], tensors: dict[str, Tensor]
-) -> Any:
-    # A bare module loads without pandas and scikit-learn.
-    from convac.data.schema import schema_from_dict
-    from convac.data.schema_json import from_json
-    from convac.learning.history import History
-
-    if described["kind"] not in _ESTIMATORS or not modules:
-        raise ValueError(f"it holds {len(modules)} networks of a {described['kind']!r:.40}")
-    options = {name: _from_json(each) for name, each in described["options"].items()}
-    estimator = getattr(convac, described["kind"])(**options)
-    estimator._set_schema(schema_from_dict(described["schema"]))
-    estimator.models_ = modules
-    estimator.history_ = from_json(History, described["history"])
-    estimator._restore(described["state"], tensors)
-    if "source" in described:
-        estimator.source_ = described["source"]
-    return estimator
-
-
-def _to_json(option: Any) -> Any:
-    """Spell a constructor's argument in JSON, tagging the types that it lacks."""
-    match option:
-        case Geometry():
-            return {"geometry": option.to_dict()}
-        case dict():
-            return {"dict": [[_to_json(key), _to_json(value)] for key, value in option.items()]}
-        case tuple() | range():
-            return {"tuple": [_to_json(each) for each in option]}
-        case list():
-            return [_to_json(each) for each in option]
-        case np.ndarray() | np.generic():
-            return option.tolist()
-        case np.random.RandomState():
-            return None
-    return option
-
-
-def _from_json(option: Any) -> Any:
-    match option:
-        case {"geometry": described}:
-            return Geometry.from_dict(described)
-        case {"dict": pairs}:
-            return {_from_json(key): _from_json(value) for key, value in pairs}
-        case {"tuple": items}:
-            return tuple(map(_from_json, items))
-        case list():
-            return [_from_json(each) for each in option]
-    return option

@@ -38,14 +38,17 @@ def analyze(
       convac analyze --geometry square --geometry mirror --partition mask.png
       convac analyze model.safetensors
     """
-    import convac
     from convac.theory import analysis
 
-    if model is not None:
-        options.refuse_beside_model(**described)
     parts = {text: options.parse_partition(text) for text in partition} if partition else None
     subjects: list[Any]
-    subjects = options.build_architectures(**described) if model is None else [convac.load(model)]
+    if model is None:
+        subjects = options.build_architectures(**described)
+    else:
+        from convac.storage.model_file import load
+
+        options.refuse_beside_model(**described)
+        subjects = [load(model)]
     found = [analysis.analyze(each, parts, effort=effort, seed=seed) for each in subjects]
     texts = (json.dumps(each.to_dict()) if as_json else str(each) for each in found)
     print(*texts, sep="\n" if as_json else "\n\n\n")

@@ -38,7 +38,6 @@ def report(
     convac report --shape 32x32 --geometry mirror --growth 1 -o mirror.html
     convac report model.safetensors test.csv -o report.html
     """
-    import convac
     from convac.data.atomic import check_output
     from convac.report.page import check_report_path, write_report
 
@@ -57,16 +56,14 @@ def report(
         options.refuse_beside_model(**described)
         title = f"Report on {model.name}" if title is None else title
         if data is None:
-            subject = convac.load(model)
+            from convac.storage.model_file import load
+
+            subject = load(model)
         else:
-            from convac.cli.jobs.fitted import is_classifier, load_fitted, read_for
+            from convac.cli.jobs.fitted import load_fitted, read_for
             from convac.data.files.model_inputs import Request
 
             subject = load_fitted(model)
             request = Request(data, reading, allow_missing_columns, labels=labels, target=target)
             X, y = read_for(subject, request)
-            if is_classifier(subject) and y is None:
-                raise ValueError(f"'{data}' has no labels. Give them with --target or --labels.")
-            if not is_classifier(subject) and (labels or target):
-                raise ValueError("This is a density model, which uses no labels. Leave them out.")
     print(write_report(subject, output, X, y, partitions=parts, title=title, seed=seed))

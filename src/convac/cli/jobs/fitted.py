@@ -1,25 +1,25 @@
 """A saved estimator, and a file opened for it."""
 
+import itertools
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from convac.data.files.arrays import Array
+from convac.data.encodings.encoding import Samples
 from convac.data.files.labels import Labels
 from convac.data.files.model_inputs import Input, Request, open_input
 from convac.data.files.training_files import Source
+from convac.data.names import listed
+from convac.estimators.base import Estimator
 from convac.storage.model_file import load
 
-Fitted = Any
-"""A fitted classifier, density model or imputer."""
 
-
-def load_fitted(path: Path, device: str | None = None) -> Fitted:
+def load_fitted(path: Path, device: str | None = None) -> Estimator:
     """Load an estimator. A bare network knows no columns, scales or classes, and is refused."""
-    model: Fitted = load(path)
-    if not hasattr(model, "schema_"):
+    if not isinstance(model := load(path), Estimator):
         raise ValueError(
             f"'{path}' holds a bare ConvAC network, which says nothing of how to read data.\n"
             "Call it from Python, or make a model with `convac fit`."
@@ -27,37 +27,36 @@ def load_fitted(path: Path, device: str | None = None) -> Fitted:
     return model if device is None else model.to(device)
 
 
-def is_classifier(model: Fitted) -> bool:
-    """Whether a model predicts classes."""
-    return hasattr(model, "classes_")
+def input_for(model: Estimator, request: Request, every_column: bool = False) -> Input:
+    """Open a file for a model, without labels; `open_input` describes the arguments."""
+    return open_input(request, model.schema_, Source.of(model.source_), False, every_column)
 
 
-def require(model: Fitted, method: str, job: str) -> None:
-    """Refuse a model that lacks a method, which every density model has."""
-    if not hasattr(model, method):
+def labelled_input_for(model: Estimator, request: Request) -> Input:
+    """Open a file on which to measure a model: with labels if, and only if, it is a classifier."""
+    source, classifies = Source.of(model.source_), model.joint_.classes is not None
+    if not classifies and (request.labels or request.target):
+        raise ValueError("This is a density model, which uses no labels. Leave them out.")
+    opened = open_input(request, model.schema_, source, classifies, not classifies)
+    if classifies and not opened.labelled:
+        usual = f" in {listed(source.target, most=2)}" if source.target and opened.table else ""
         raise ValueError(
-            f"This {type(model).__name__} cannot {job}. Fit a density model: `convac fit DATA "
-            "-o MODEL`, without --target or --labels (for class folders, with --density)."
+            f"'{request.path}' has no labels{usual}. Give them with --target or --labels."
         )
+    return opened
 
 
-def source_of(model: Fitted) -> Source:
-    """Return what a model remembers of its training file; nothing, if it had none."""
-    return Source.from_dict(getattr(model, "source_", None) or {})
-
-
-def input_for(
-    model: Fitted, request: Request, labelled: bool = False, whole: bool = False
-) -> Input:
-    """Open a file for a model; `open_input` describes the arguments."""
-    return open_input(request, model.schema_, source_of(model), labelled, whole)
-
-
-def read_for(model: Fitted, request: Request) -> tuple[pd.DataFrame | Array, Labels | None]:
-    """Read all of a file for a model: its samples, and for a classifier any labels."""
-    batches = list(input_for(model, request, labelled=is_classifier(model)).batches)
+def read_for(model: Estimator, request: Request) -> tuple[Samples, Labels | None]:
+    """Read all of a file for a model: its samples, and for a classifier their labels."""
+    batches = list(labelled_input_for(model, request).batches)
     parts: list[Any] = [batch.X for batch in batches]
     labels = [batch.labels for batch in batches if batch.labels is not None]
     is_table = isinstance(parts[0], pd.DataFrame)
     X = pd.concat(parts, ignore_index=True) if is_table else np.concatenate(parts)
     return X, np.concatenate(labels) if labels else None
+
+
+def seeds(seed: int) -> Iterator[int]:
+    """Yield a seed for each batch. A small file's result is what Python gives for `seed`."""
+    rng = np.random.default_rng(seed)
+    return itertools.chain([seed], iter(lambda: int(rng.integers(2**32)), None))

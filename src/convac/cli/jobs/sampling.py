@@ -8,27 +8,25 @@ from typing import Any
 
 import pyarrow as pa
 
-from convac.cli.jobs.class_mixture import generator_of
-from convac.cli.jobs.fitted import Fitted
-from convac.cli.jobs.made_up import black_and_white, decimals_of, rounded, seeds
+from convac.cli.jobs.fitted import seeds
 from convac.cli.jobs.tracking import has_room_for_a_bar
-from convac.data.files.array_output import check_array_output, write_arrays
+from convac.data.columns.column import Unread
+from convac.data.encodings.table import TableEncoding
+from convac.data.files.array_output import black_and_white, check_array_output, write_arrays
 from convac.data.files.arrays import CHUNK_VALUES
-from convac.data.files.model_inputs import sample_shape
-from convac.data.files.opening import listed
-from convac.data.files.table_output import write_table
-from convac.data.schema import Schema
-from convac.data.schema_categories import Unread
-from convac.data.schema_images import ImageSchema
+from convac.data.files.opening import ending
+from convac.data.files.table_output import new_cells, write_table
+from convac.data.names import listed
+from convac.estimators.base import Estimator
 from convac.progress import progress
 
 _log = logging.getLogger(__name__)
 
 
-def sample_file(model: Fitted, count: int, output: Path | None, seed: int) -> None:
+def sample_file(model: Estimator, count: int, output: Path | None, seed: int) -> None:
     """Write `count` new samples."""
-    model = generator_of(model, "sample")
-    step = max(1, CHUNK_VALUES // max(math.prod(sample_shape(model.schema_)), 64))
+    encoding = model.schema_
+    step = max(1, CHUNK_VALUES // max(math.prod(encoding.sample_shape), 64))
 
     def drawn() -> Iterator[Any]:
         for start, state in zip(range(0, count, step), seeds(seed), strict=False):
@@ -36,19 +34,18 @@ def sample_file(model: Fitted, count: int, output: Path | None, seed: int) -> No
             yield model.sample(min(step, count - start), random_state=state)
 
     with progress("Sampling", count, has_room_for_a_bar(printing=output is None)) as advance:
-        _write_samples(model.schema_, drawn(), count, output)
-
-
-def _write_samples(schema: Schema, drawn: Iterator[Any], count: int, output: Path | None) -> None:
-    if isinstance(schema, ImageSchema) or not schema.named:
-        check_array_output(output, sample_shape(schema), count)
-        write_arrays(output, drawn, count, black_and_white(schema))
-        return
-    decimals = decimals_of(schema)
-    tables = (
-        pa.table({name: rounded(cells, decimals.get(name)) for name, cells in frame.items()})
-        for frame in drawn
-    )
-    if empty := [each.name for each in schema.columns if isinstance(each, Unread)]:
-        _log.info(f"Left empty, since their values are not modelled: {listed(empty)}.")
-    write_table(output, tables)
+        if not (isinstance(encoding, TableEncoding) and encoding.labels):
+            check_array_output(output, encoding.sample_shape, count)
+            write_arrays(output, drawn(), count, black_and_white(encoding))
+            return
+        if empty := [each.name for each in encoding.columns if isinstance(each, Unread)]:
+            _log.info(f"Left empty, since their values are not modelled: {listed(empty)}.")
+        is_text = output is None or ending(output) != ".parquet"
+        columns = dict(zip(encoding.names, encoding.columns, strict=True)) if is_text else {}
+        tables = (
+            pa.table(
+                {str(at): new_cells(cells, columns.get(str(at))) for at, cells in frame.items()}
+            )
+            for frame in drawn()
+        )
+        write_table(output, tables)

@@ -9,31 +9,33 @@ from typing import Any
 
 import pandas as pd
 
-import convac
-from convac.cli.jobs.fitted import Fitted
-from convac.data.files.opening import listed
-from convac.data.files.training_files import Samples
+from convac.data.files.training_files import TrainingData
+from convac.data.names import listed
+from convac.estimators.base import Estimator
+from convac.estimators.classifier import ConvACClassifier
+from convac.estimators.density import ConvACDensity
 from convac.learning import distributed
 from convac.learning.checkpoint import fingerprint
+from convac.storage.model_file import save
+from convac.version import __version__
 
 _DIGITS = 8
 
 _log = logging.getLogger(__name__)
 
 
-def fit_and_save(samples: Samples, options: dict[str, Any], output: Path) -> None:
+def fit_and_save(samples: TrainingData, options: dict[str, Any], output: Path) -> None:
     """Fit a classifier, or without labels a density model. `options` are its parameters.
 
     Unless they name a checkpoint, a long fit keeps one beside `output`.
     """
-    model: Fitted = convac.ConvACDensity() if samples.y is None else convac.ConvACClassifier()
+    model: Estimator = ConvACDensity() if samples.y is None else ConvACClassifier()
     kind = "density model" if samples.y is None else "classifier"
     known = model.get_params()
     if unknown := [name for name in options if name not in known]:
         raise ValueError(f"A {kind} has no option {listed(unknown)}. It has: {', '.join(known)}.")
     model.set_params(**options)
-    if samples.categorical:
-        model.types = dict.fromkeys(samples.categorical, "category") | dict(model.types or {})
+    model.types = samples.types | dict(model.types or {}) or None
     started = f"Fitting a {kind} to {_described(samples)}."
     if model.checkpoint is None and (output.is_file() or not output.exists()):
         model.checkpoint = f"{output}.{_digest(samples, options)}.checkpoint"
@@ -48,14 +50,14 @@ def fit_and_save(samples: Samples, options: dict[str, Any], output: Path) -> Non
             raise
         model.source_ = dataclasses.asdict(samples.source)
         if distributed.is_leader():
-            convac.save(model, output)
+            save(model, output)
             _log.info(f"Saved '{output}' after {time.perf_counter() - start:.0f} s.")
             digest = "[0-9a-f]" * _DIGITS
             for abandoned in output.parent.glob(f"{glob.escape(output.name)}.{digest}.checkpoint"):
                 abandoned.unlink(missing_ok=True)
 
 
-def _described(samples: Samples) -> str:
+def _described(samples: TrainingData) -> str:
     count, *shape = samples.X.shape
     what = "rows of {} columns" if len(shape) == 1 else "images of {}"
     size = f"{count:,} {what.format(' x '.join(map(str, shape)))}"
@@ -70,10 +72,10 @@ def _described(samples: Samples) -> str:
     return f"{size}, in {len(classes):,} classes: {listed(classes, most=4)}"
 
 
-def _digest(samples: Samples, options: dict[str, Any]) -> str:
+def _digest(samples: TrainingData, options: dict[str, Any]) -> str:
     """Name a fit, so that one with other data or options does not meet its checkpoint."""
     X = samples.X
     values = pd.util.hash_pandas_object(X).to_numpy() if isinstance(X, pd.DataFrame) else X
     labels = None if samples.y is None else pd.util.hash_array(samples.y)
-    parts = values, labels, samples.source, samples.categorical, options, convac.__version__
+    parts = values, labels, samples.source, samples.types, options, __version__
     return fingerprint(*parts)[:_DIGITS]

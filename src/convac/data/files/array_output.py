@@ -14,6 +14,8 @@ import pyarrow as pa
 from numpy.lib import format as npy
 
 from convac.data.atomic import replacing
+from convac.data.encodings.encoding import Encoding
+from convac.data.encodings.image import ImageEncoding
 from convac.data.files.arrays import Array, StoredArray
 from convac.data.files.opening import PICTURE_ENDINGS, STEPS_OF_16_BITS, open_bytes
 from convac.data.files.table_output import check_table_output, write_table
@@ -41,6 +43,13 @@ def check_array_output(path: Path | None, shape: tuple[int, ...], count: int) ->
             f"Cannot write arrays as '{path}'. End the name in .npy, .npz, .png or .csv, or "
             "name a new folder."
         ) from None
+
+
+def black_and_white(encoding: Encoding) -> tuple[float, float]:
+    """Return the values that a picture of a model's samples shows as black and as white."""
+    if not isinstance(encoding, ImageEncoding) or (encoding.low >= 0 and 32 < encoding.high <= 255):
+        return 0, 255
+    return encoding.low, encoding.high
 
 
 def write_arrays(

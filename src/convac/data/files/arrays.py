@@ -16,7 +16,8 @@ import numpy as np
 import numpy.typing as npt
 from numpy.lib import format as npy
 
-from convac.data.files.opening import MAX_SAMPLE_VALUES, damaged, kind_of, listed, open_bytes
+from convac.data.files.opening import MAX_SAMPLE_VALUES, damaged, kind_of, open_bytes
+from convac.data.names import listed
 
 Array = npt.NDArray[Any]
 

@@ -9,9 +9,10 @@ import pyarrow as pa
 
 from convac.data.files.arrays import Archive, StoredArray
 from convac.data.files.labels import Labels, labels_in, targets
-from convac.data.files.opening import TABLE_KINDS, Reading, kind_of, listed
+from convac.data.files.opening import TABLE_KINDS, Reading, kind_of
 from convac.data.files.tables.layout import Clues, positional_name
 from convac.data.files.tables.table import Table, open_table
+from convac.data.names import listed
 
 _log = logging.getLogger(__name__)
 

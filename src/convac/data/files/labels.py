@@ -8,29 +8,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from convac.data.cells import fold, readings
+from convac.data.columns.number_text import readings
 from convac.data.files.arrays import Array
-from convac.data.files.opening import listed
 from convac.data.files.tables.table import Table
+from convac.data.names import category_key, is_meant_literally, listed
 
 Labels = Array
 """One object a row; None where a row has no label."""
 
 UNLABELLED, UNKNOWN = -1, -2
+_MOST_FRACTIONS, _MOST_INTEGERS = 20, 50
+"""With more labels than these, numbers are measurements, unless they count from 0 or 1."""
 
 _log = logging.getLogger(__name__)
-
-
-def label_key(label: object) -> str | float:
-    """Return what is left of a label when its spelling does not count.
-
-    >>> label_key(">50K.") == label_key(" >50k"), label_key("1.0") == label_key(1)
-    (True, True)
-    """
-    text = fold(str(label))
-    plain = re.fullmatch(r"(?![+-]?[0-9]{16})[0-9.,e+-]+", text)  # a float would merge long codes
-    numbers = set(readings(text).values()) if plain else set()
-    return float(numbers.pop()) if len(numbers) == 1 else text.removesuffix(".")
 
 
 def labels_in(columns: pd.DataFrame, where: str) -> Labels:
@@ -52,8 +42,7 @@ def labels_in(columns: pd.DataFrame, where: str) -> Labels:
 
 def _marks(column: "pd.Series[Any]") -> Array:
     codes, values = pd.factorize(column)
-    meanings = {0: 0, 1: 1, "false": 0, "true": 1}
-    return np.array([*(meanings.get(label_key(value), -1) for value in values), 0])[codes]
+    return np.array([*({"0": 0, "1": 1}.get(category_key(each), -1) for each in values), 0])[codes]
 
 
 def targets(table: Table, target: str) -> list[str]:
@@ -67,33 +56,37 @@ def targets(table: Table, target: str) -> list[str]:
     return table.names[first - 1 : last]
 
 
-def classes_of(labels: Labels, where: str, merge: bool) -> Array:
+def classes_of(labels: Labels, where: str, merge: bool, declared: bool) -> Array:
     """Return labels without gaps as integers or text, to train on.
 
-    With `merge`, as for typed labels, spellings of one label become its commonest.
+    With `merge`, as for typed labels, spellings of one label become its commonest. Measurements
+    are refused, unless the user `declared` them to be categories.
     """
     codes, values = pd.factorize(labels)
-    counts = np.bincount(codes)
-    keys = [label_key(value) for value in values]
-    fractions = any(isinstance(key, float) and not key.is_integer() for key in keys)
-    if len(values) > (20 if fractions else max(50, len(labels) // 2)):
+    counts, names = np.bincount(codes), [str(value) for value in values]
+    keys = [category_key(value) for value in values]
+    integers = [int(key) for key in keys if re.fullmatch(r"0|[+-]?[1-9][0-9]{0,14}", key)]
+    are_integers, most = len(integers) == len(keys), max(_MOST_INTEGERS, len(labels) // 2)
+    if not (are_integers and min(integers) >= 0 and max(integers) <= len(integers)):
+        are_numbers = all(readings(key) and not re.match("0[0-9]", key) for key in keys)
+        most = _MOST_FRACTIONS if are_numbers and not are_integers else most
+        most = _MOST_INTEGERS if are_integers and merge else most
+    if len(values) > most and not declared:
         raise ValueError(
-            f"{where} has {len(values):,} different labels, such as {listed(values[:3].tolist())}: "
-            "measurements or IDs, not classes. Choose other labels, or group these."
+            f"{where} has {len(values):,} different labels, such as {listed(names[:3])}: "
+            "measurements or IDs, not classes. Choose other labels, or group these; if they are "
+            "classes, give their column to --categorical too."
         )
-    padded = any(re.fullmatch("0[0-9]+", str(value)) for value in values)
-    if all(isinstance(key, float) and abs(key) < 2**53 for key in keys) and not (
-        fractions or padded
-    ):
-        return np.array(keys, np.int64)[codes]
     if all(isinstance(value, bool) for value in values):
         return labels.astype(bool)
-    names = [str(value) for value in values]
-    commonest: dict[str | float, int] = {}
+    if are_integers and not any(name.isalpha() for name in names):
+        return np.array(integers, np.int64)[codes]
+    commonest: dict[str, int] = {}
     for code in np.argsort(-counts, kind="stable") if merge else ():
         usual = commonest.setdefault(keys[code], code)
-        # "a" and "A", or "Aa" and "aa", can be classes of their own unless one is a rare slip.
-        if usual != code and (len(names[code]) > 2 or 10 * counts[code] <= counts[usual]):
+        # "a" and "A" can be classes of their own, unless one is a rare slip.
+        is_slip = names[code].isalpha() and 10 * counts[code] <= counts[usual]
+        if usual != code and (is_slip or not is_meant_literally(names[code])):
             _log.info(f"Labels {names[code]!r} read as {names[usual]!r}: {counts[code]:,}.")
             names[code] = names[usual]
     return np.array(names, dtype=object)[codes]
@@ -102,9 +95,9 @@ def classes_of(labels: Labels, where: str, merge: bool) -> Array:
 def class_numbers(labels: Labels, classes: Sequence[object]) -> Array:
     """Return each label's place among a model's `classes`, or UNLABELLED or UNKNOWN."""
     exact = {str(name): number for number, name in enumerate(classes)}
-    keyed: dict[str | float, int] = {}
-    for number, key in enumerate(map(label_key, classes)):
+    keyed: dict[str, int] = {}
+    for number, key in enumerate(map(category_key, classes)):
         keyed[key] = UNKNOWN if key in keyed else number
     codes, values = pd.factorize(labels)
-    found = [exact.get(str(value), keyed.get(label_key(value), UNKNOWN)) for value in values]
+    found = [exact.get(str(value), keyed.get(category_key(value), UNKNOWN)) for value in values]
     return np.array([*found, UNLABELLED])[codes]

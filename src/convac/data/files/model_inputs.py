@@ -1,7 +1,6 @@
 """A file opened for a fitted model, and read a batch at a time."""
 
 import dataclasses
-import logging
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,21 +8,18 @@ from pathlib import Path
 from typing import final
 
 import numpy as np
-import pandas as pd
-import pyarrow as pa
 
-from convac.data.files.arrays import Archive, Array, StoredArray, open_array
+from convac.data.encodings.encoding import Encoding, Samples
+from convac.data.encodings.image import ImageEncoding
+from convac.data.encodings.table import TableEncoding
+from convac.data.files.arrays import Archive, StoredArray, open_array
 from convac.data.files.label_files import read_labels
 from convac.data.files.labels import Labels, labels_in, targets
-from convac.data.files.opening import TABLE_KINDS, Reading, kind_of, listed
+from convac.data.files.opening import TABLE_KINDS, Reading, kind_of
 from convac.data.files.tables.layout import Clues, positional_name
 from convac.data.files.tables.table import Chunk, Table, frame_of, open_table
 from convac.data.files.training_files import Source, check_label_count, is_another
-from convac.data.schema import Schema
-from convac.data.schema_images import ImageSchema
-from convac.data.schema_table import TableSchema, find_columns
-
-_log = logging.getLogger(__name__)
+from convac.data.names import find_columns, listed
 
 
 @final
@@ -45,7 +41,7 @@ class Request:
 class Batch:
     """Some samples, as an estimator takes them."""
 
-    X: pd.DataFrame | Array
+    X: Samples
     labels: Labels | None = None
     chunk: Chunk | None = None
     """The same rows of a table, as they were typed."""
@@ -68,26 +64,30 @@ class Input:
 
 
 def open_input(
-    request: Request, schema: Schema, source: Source, labelled: bool = False, whole: bool = False
+    request: Request,
+    encoding: Encoding,
+    source: Source,
+    labelled: bool = False,
+    every_column: bool = False,
 ) -> Input:
-    """Open a file for the model with this schema.
+    """Open a file for the model with this encoding.
 
-    With `labelled`, batches carry labels if any can be found. With `whole`, they also hold the
-    columns that the model knows but does not need.
+    With `labelled`, batches carry labels if any can be found. With `every_column`, they also
+    hold the columns that the model knows but does not need.
     """
     kind = kind_of(request.path)
     if kind in TABLE_KINDS:
-        return _table_input(request, schema, source, labelled, whole)
+        return _table_input(request, encoding, source, labelled, every_column)
     if request.carried:
         raise ValueError(f"--id names a column, and '{request.path}' is no table.")
     if kind == "pictures":
-        return _picture_input(request, schema, source, labelled)
-    return _array_input(request, schema, source, labelled)
+        return _picture_input(request, encoding, source, labelled)
+    return _array_input(request, encoding, source, labelled)
 
 
-def _array_input(request: Request, schema: Schema, source: Source, labelled: bool) -> Input:
+def _array_input(request: Request, encoding: Encoding, source: Source, labelled: bool) -> Input:
     array = open_array(request.path, request.reading.split, "test")
-    shape = sample_shape(schema)
+    shape = encoding.sample_shape
     lone = array.shape == shape  # saved without a batch axis
     if not lone and math.prod(array.shape[1:]) != math.prod(shape):
         raise ValueError(
@@ -106,15 +106,15 @@ def _array_input(request: Request, schema: Schema, source: Source, labelled: boo
     return Input(batches, labels is not None, 1 if lone else array.shape[0], array=array)
 
 
-def _picture_input(request: Request, schema: Schema, source: Source, labelled: bool) -> Input:
+def _picture_input(request: Request, encoding: Encoding, source: Source, labelled: bool) -> Input:
     from convac.data.files.pictures import Pictures
 
-    if not isinstance(schema, ImageSchema):
+    if not isinstance(encoding, ImageEncoding):
         raise ValueError(f"'{request.path}' holds pictures, and the model takes a table's rows.")
     reading = dataclasses.replace(
         request.reading,
         transparent=request.reading.transparent or source.transparent,
-        resize=request.reading.resize or (schema.image if source.resized else None),
+        resize=request.reading.resize or (encoding.cell_shape if source.resized else None),
     )
     pictures = Pictures.open(request.path, reading, "test")
     names, labels = pictures.names, None
@@ -123,7 +123,7 @@ def _picture_input(request: Request, schema: Schema, source: Source, labelled: b
     elif labelled and any(pictures.folders):
         labels = np.array(pictures.folders, dtype=object)
     batches = _with_labels(
-        map(Batch, pictures.chunks(schema.image, schema.channels)), labels, request
+        map(Batch, pictures.chunks(encoding.cell_shape, encoding.shape[2])), labels, request
     )
     return Input(batches, labels is not None, len(names), names)
 
@@ -142,50 +142,44 @@ def _with_labels(
     check_label_count(len(labels), count, request.labels or request.path, request.path)
 
 
-def sample_shape(schema: Schema) -> tuple[int, ...]:
-    """Return the shape that one training sample had."""
-    if isinstance(schema, TableSchema):
-        return (len(schema.columns),)
-    return schema.shape if schema.channel_axis else schema.image
-
-
 def _table_input(
-    request: Request, schema: Schema, source: Source, labelled: bool, whole: bool
+    request: Request, encoding: Encoding, source: Source, labelled: bool, every_column: bool
 ) -> Input:
-    named = isinstance(schema, TableSchema) and schema.named
+    named = isinstance(encoding, TableEncoding) and bool(encoding.labels)
     left_out = {*source.target, *source.ignored}
     known = [name for name in source.columns if name not in left_out]
     needed, numbers = known, set(source.numbers)
-    if isinstance(schema, TableSchema) and named:
-        known, needed = [column.name for column in schema.columns], schema.needed
-        numbers |= {column.name for column in schema.columns if column.kind == "number"}
+    if isinstance(encoding, TableEncoding) and named:
+        known, needed = encoding.names, encoding.needed
+        numbers |= {column.name for column in encoding.columns if column.kind == "number"}
     table = _opened(request, source, known)
     elsewhere = is_another(request.labels, request.path)
     target = _target(table, request, source) if labelled and not elsewhere else []
     if known:
-        columns = _matched(table, known if whole else needed, needed, known, request)
+        columns = _matched(table, known if every_column else needed, needed, known, request)
     else:
-        columns = _by_position(table, schema, {*target, *map(table.find, request.carried)})
+        columns = _by_position(table, encoding, {*target, *map(table.find, request.carried)})
         kinds = (
-            [column.kind for column in schema.columns] if isinstance(schema, TableSchema) else []
+            [column.kind for column in encoding.columns]
+            if isinstance(encoding, TableEncoding)
+            else []
         )
         numbers = {name for at, name in enumerate(columns) if not kinds or kinds[at] == "number"}
 
     def batch(chunk: Chunk) -> Batch:
-        absent = pa.nulls(len(chunk.rows), pa.float64())
-        X = frame_of(
-            {
-                name: table.values(chunk, found, name in numbers) if found else absent
-                for name, found in columns.items()
-            }
-        )
+        supplied = ((name, found) for name, found in columns.items() if found)
+        X = frame_of({name: table.values(chunk, at, name in numbers) for name, at in supplied})
         labels = None
         if target:
             cells = frame_of({name: table.values(chunk, name, False) for name in target})
             labels = labels_in(cells, f"'{table.path}'")
         if named:
             return Batch(X, labels, chunk)
-        return Batch(X.to_numpy().reshape(len(X), *sample_shape(schema)), labels, chunk)
+        return Batch(
+            X.reindex(columns=[*columns]).to_numpy().reshape(len(X), *encoding.sample_shape),
+            labels,
+            chunk,
+        )
 
     labels = None
     if labelled and request.labels and elsewhere:
@@ -241,15 +235,14 @@ def _matched(
                 f"'{table.path}' lacks {listed(absent)}, which the model needs.\n"
                 "Add what it lacks, or give --allow-missing-columns to treat that as missing."
             )
-        _log.info(f"Treated as missing, since '{table.path}' lacks them: {listed(absent)}.")
     columns = {name: table.names[place] for name, place in places.items() if place >= 0}
     return {name: columns.get(name) for name in wanted if name in columns or name in absent}
 
 
-def _by_position(table: Table, schema: Schema, left_out: set[str]) -> dict[str, str | None]:
+def _by_position(table: Table, encoding: Encoding, left_out: set[str]) -> dict[str, str | None]:
     """Match a table to a model that was fitted on an array, and so knows no names."""
     names = [name for name in table.names if name not in left_out]
-    if len(set(names)) != (size := math.prod(sample_shape(schema))) or len(names) != size:
+    if len(set(names)) != (size := math.prod(encoding.sample_shape)) or len(names) != size:
         raise ValueError(
             f"The model takes {size:,} values a row, by position, and '{table.path}' has "
             f"{len(set(names)):,} columns. Name any others with --id or --target."

@@ -109,13 +109,3 @@ def kind_of(path: Path) -> str:
     if ending(path) in (".npy", ".npz", ".xlsx", ".parquet"):
         raise damaged(path, f"it does not start as a {ending(path)} file does")
     return "arff" if ending(path) == ".arff" else "text"
-
-
-def listed(names: Sequence[object], most: int = 12) -> str:
-    """Quote some names for a message.
-
-    >>> listed(["a", "b", "c"], most=2)
-    "'a', 'b' and 1 more"
-    """
-    shown = ", ".join(repr(str(name)[:60]) for name in names[:most])
-    return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")

@@ -17,8 +17,8 @@ from convac.data.files.opening import (
     PICTURE_ENDINGS,
     STEPS_OF_16_BITS,
     Reading,
-    listed,
 )
+from convac.data.names import listed
 
 _BACKGROUNDS = {"white": 255, "black": 0}
 

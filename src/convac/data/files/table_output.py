@@ -1,5 +1,6 @@
 """Writing a table chunk by chunk, atomically, so that its text stays text."""
 
+import dataclasses
 import datetime
 import functools
 import gzip
@@ -14,8 +15,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from convac.data.atomic import replacing
+from convac.data.columns.column import Cells, Column
+from convac.data.columns.notation import NumberNotation
+from convac.data.columns.number_text import ArrowColumn
+from convac.data.columns.numbers import Numbers
 from convac.data.files.opening import ending
-from convac.data.files.tables.tidy import Column, is_text
+from convac.data.files.tables.tidy import is_text
 
 MAX_SHEET = (1_048_576, 16_384)
 _MAX_SHEET_TEXT = 32_767
@@ -63,7 +68,28 @@ def _is_gzip(path: Path) -> bool:
     return path.suffix.lower() == ".gz"
 
 
-def as_text(column: Column) -> Column:
+def new_cells(
+    cells: Cells, column: Column | None = None, like: "Cells | None" = None, decimal: str = "."
+) -> ArrowColumn:
+    """Hand a model's cells over to Arrow. A `column`'s numbers become text, spelled as `like`."""
+    notation = column.notation if isinstance(column, Numbers) else NumberNotation()
+    if (
+        isinstance(notation, NumberNotation)
+        and cells.dtype.kind in "iuf"
+        and (column or like is not None)
+    ):
+        notation = notation if like is None else notation.like(like)
+        if not (column and column.kind == "category"):
+            marks = {"decimal": decimal, "group": notation.group.strip(decimal)}
+            texts = dataclasses.replace(notation, **marks).spell(notation.read(cells))  # type: ignore[arg-type]
+            return pa.array(texts, pa.large_string())
+    found = pa.array(
+        cells.astype("str") if column and cells.dtype.kind in "Om" else cells, from_pandas=True
+    )
+    return found.dictionary_decode() if pa.types.is_dictionary(found.type) else found
+
+
+def as_text(column: ArrowColumn) -> ArrowColumn:
     """Spell any column. Nulls stay null."""
     if pa.types.is_boolean(column.type):
         return pc.utf8_capitalize(column.cast(pa.large_string()))
@@ -86,7 +112,7 @@ def _write_text(file: IO[str], chunks: Iterable[pa.Table], header: bool, separat
         file.write(_visible(text) if file.isatty() else text)
 
 
-def _csv_cells(column: Column, separator: str) -> Column:
+def _csv_cells(column: ArrowColumn, separator: str) -> ArrowColumn:
     text = as_text(column)
     if not is_text(column) or not pc.any(pc.match_substring_regex(text, _SPECIAL)).as_py():
         return text
@@ -96,7 +122,7 @@ def _csv_cells(column: Column, separator: str) -> Column:
     return pc.if_else(pc.match_substring_regex(text, f'[{separator}"\r\n]'), quoted, text)
 
 
-def _without_formulas(column: Column) -> Column:
+def _without_formulas(column: ArrowColumn) -> ArrowColumn:
     """Put an apostrophe before text that a spreadsheet would run. Signed numbers are not text."""
     if not pc.any(risky := pc.match_substring_regex(column, _FORMULA)).as_py():
         return column

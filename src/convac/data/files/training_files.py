@@ -11,13 +11,16 @@ from typing import Any, final
 import numpy as np
 import pandas as pd
 
+from convac.data.columns.infer import DECIMAL_MARKS
+from convac.data.described import rebuild
+from convac.data.encodings.encoding import Samples
 from convac.data.files.arrays import Archive, Array, open_array
 from convac.data.files.label_files import read_labels
 from convac.data.files.labels import Labels, classes_of, labels_in, targets
-from convac.data.files.opening import TABLE_KINDS, Reading, kind_of, listed
+from convac.data.files.opening import TABLE_KINDS, Reading, kind_of
 from convac.data.files.tables.layout import Clues, positional_name
 from convac.data.files.tables.table import open_table
-from convac.data.schema_json import from_json
+from convac.data.names import listed
 
 _FEWEST_FOR_AN_INDEX = 20
 
@@ -42,10 +45,10 @@ class Source:
     resized: bool = False
 
     @classmethod
-    def from_dict(cls, stored: Mapping[str, Any]) -> "Source":
+    def of(cls, stored: Mapping[str, Any]) -> "Source":
         """Rebuild what a model file holds. A model fitted in Python has little or none of it."""
-        blank = dataclasses.asdict(cls())
-        return from_json(cls, {name: stored.get(name, value) for name, value in blank.items()})
+        source: Source = rebuild(cls, stored)
+        return source
 
 
 @final
@@ -65,17 +68,17 @@ class Selection:
 
 @final
 @dataclass(frozen=True)
-class Samples:
+class TrainingData:
     """Samples with their labels, if they have any."""
 
-    X: pd.DataFrame | Array
+    X: Samples
     y: Labels | None
     source: Source
-    categorical: Sequence[str] = ()
-    """The columns that the user declared to be categories."""
+    types: dict[str, str] = field(default_factory=dict)
+    """What the user or the file has settled about some columns, as an estimator takes it."""
 
 
-def read_training(path: Path, selection: Selection, reading: Reading) -> Samples:
+def read_training(path: Path, selection: Selection, reading: Reading) -> TrainingData:
     """Read all samples. Rows without a label are counted, reported and left out."""
     kind = kind_of(path)
     if kind in TABLE_KINDS:
@@ -98,7 +101,8 @@ def read_training(path: Path, selection: Selection, reading: Reading) -> Samples
         _log.info(f"Rows without a label, left out: {len(y) - labelled.sum():,} of {len(y):,}.")
         X, y = X[labelled], y[labelled]
     typed = kind_of(where) in TABLE_KINDS
-    return dataclasses.replace(samples, X=X, y=classes_of(y, f"'{where}'", merge=typed))
+    declared = selection.target in selection.categorical
+    return dataclasses.replace(samples, X=X, y=classes_of(y, f"'{where}'", typed, declared))
 
 
 def check_label_count(labels: int, samples: int, labels_path: Path, path: Path) -> None:
@@ -115,7 +119,7 @@ def is_another(labels: Path | None, path: Path) -> bool:
     return labels is not None and labels.resolve() != path.resolve()
 
 
-def _table(path: Path, selection: Selection, reading: Reading) -> Samples:
+def _table(path: Path, selection: Selection, reading: Reading) -> TrainingData:
     mentioned = {selection.target or "", *selection.ignore, *selection.categorical} - {"last"}
     table = open_table(path, reading, Clues(mentioned=mentioned))
     inside = selection.target is not None and not is_another(selection.labels, path)
@@ -127,7 +131,7 @@ def _table(path: Path, selection: Selection, reading: Reading) -> Samples:
     if inside and target != [selection.target]:
         _log.info(f"The labels are in {listed(target, most=2)}.")
     names = [name for name in table.names if name in target or name not in ignored]
-    frame = table.read(names, categorical.union(target))
+    frame = table.read(names, categorical.union(target), keep_units=selection.shape is None)
     X = frame.drop(columns=target, errors="ignore")
     if (first := positional_name(0)) in X and _names_rows(X[first], table.header is not None):
         _log.info("The unnamed first column only numbers or names the rows, and is left out.")
@@ -139,8 +143,14 @@ def _table(path: Path, selection: Selection, reading: Reading) -> Samples:
         y = read_labels(selection.labels, selection.target, reading, table=table)
     numbers = list(X.select_dtypes("number").columns)
     gaps = list(reading.gap), list(reading.not_gap)
-    declared = sorted(categorical.intersection(X.columns))
-    return Samples(X, y, Source(table.names, target, numbers, ignored, *gaps), declared)
+    mark = next(
+        name
+        for name, each in DECIMAL_MARKS.items()
+        if each == (table.tidier.spelling.decimal or ".")
+    )
+    kinds = dict.fromkeys(table.with_units, mark) | dict.fromkeys(categorical, "category")
+    declared = {name: kinds[name] for name in X.columns if name in kinds}
+    return TrainingData(X, y, Source(table.names, target, numbers, ignored, *gaps), declared)
 
 
 def _names_rows(column: "pd.Series[Any]", under_header: bool) -> bool:
@@ -152,7 +162,7 @@ def _names_rows(column: "pd.Series[Any]", under_header: bool) -> bool:
     return column.dtype.kind == "i" and column.iloc[0] in (0, 1) and (np.diff(column) == 1).all()
 
 
-def _arrays(path: Path, selection: Selection, reading: Reading) -> Samples:
+def _arrays(path: Path, selection: Selection, reading: Reading) -> TrainingData:
     array = open_array(path, reading.split)
     if len(array.shape) < 2:
         raise ValueError(
@@ -169,10 +179,10 @@ def _arrays(path: Path, selection: Selection, reading: Reading) -> Samples:
     split = (archive and archive.split) or "train"
     y = read_labels(labels, selection.target, reading, split=split) if labels else None
     target = [selection.target] if selection.target is not None else []
-    return Samples(array.read(), y, Source(target=target))
+    return TrainingData(array.read(), y, Source(target=target))
 
 
-def _pictures(path: Path, selection: Selection, reading: Reading) -> Samples:
+def _pictures(path: Path, selection: Selection, reading: Reading) -> TrainingData:
     from convac.data.files.pictures import Pictures
 
     pictures = Pictures.open(path, reading, "train")
@@ -184,10 +194,10 @@ def _pictures(path: Path, selection: Selection, reading: Reading) -> Samples:
     elif selection.target is not None or selection.labels is not None:
         raise ValueError(f"'{path}' has no folder per class. Give a file with --labels.")
     source = Source(transparent=reading.transparent, resized=reading.resize is not None)
-    return Samples(pictures.read(), y, source)
+    return TrainingData(pictures.read(), y, source)
 
 
-def _as_images(X: pd.DataFrame | Array, shape: tuple[int, ...], path: Path) -> Array:
+def _as_images(X: Samples, shape: tuple[int, ...], path: Path) -> Array:
     if isinstance(X, pd.DataFrame) and len(others := X.select_dtypes(exclude="number").columns):
         raise ValueError(f"Column {others[0]!r} of '{path}' holds no pixels. Give it to --ignore.")
     if (values := math.prod(X.shape[1:])) != math.prod(shape):

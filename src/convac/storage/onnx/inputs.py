@@ -6,18 +6,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from convac.data.schema_categories import Categories
-from convac.data.schema_images import OTHER_SCALE, ImageSchema
-from convac.data.schema_kinds import Column
-from convac.data.schema_numbers import Numbers
-from convac.data.schema_table import TableSchema
+from convac.data.columns.categories import Categories
+from convac.data.columns.column import Column
+from convac.data.columns.dates import DurationNotation
+from convac.data.columns.numbers import Numbers
+from convac.data.encodings.encoding import Encoding
+from convac.data.encodings.image import OTHER_SCALE, ImageEncoding
+from convac.data.encodings.table import TableEncoding
 from convac.model.convac import ConvAC
 from convac.storage.onnx.graph import Graph, Symbol
 
 NAME = "input"
+NOT_SUPPLIED = 1e308
+"""Stands in a table for a cell that is not known, which unlike a gap is never evidence."""
 
 
-class Input(NamedTuple):
+class GraphInput(NamedTuple):
     """Flat samples as the networks read them, and which samples hold a value that is not valid."""
 
     values: Symbol
@@ -25,32 +29,46 @@ class Input(NamedTuple):
     description: dict[str, Any]
 
 
-def table_input(schema: TableSchema) -> Input:
-    """Numbers come as they are, and categories as their codes."""
-    x = Graph(NAME, np.float64, schema.shape).input
-    is_number = np.array([isinstance(column, Numbers) for column in schema.used])
-    cuts = [column.cuts if isinstance(column, Numbers) else () for column in schema.used]
-    codes = x.graph.symbol(is_number).choose(_levels(x, cuts), x)
-    is_unread = np.array([column.kind in ("empty", "ignore") for column in schema.used])
-    codes = x.graph.symbol(is_unread).choose(math.nan, codes)
-    described = _described(np.float64, schema.shape) | {"columns": [*map(_column, schema.used)]}
-    return _checked(codes, _is_infinite(x) | _is_no_code(codes, schema.levels), described)
+def encoded_input(encoding: Encoding, not_known: float = math.nan) -> GraphInput:
+    """Return what `encoding.encode` does, flat."""
+    if isinstance(encoding, ImageEncoding):
+        return _image_input(encoding)
+    assert isinstance(encoding, TableEncoding)
+    x, columns = Graph(NAME, np.float64, encoding.shape).input, encoding.used
+    numbers = [column if isinstance(column, Numbers) else None for column in columns]
+    is_number = x.graph.symbol(np.array([bool(each) for each in numbers]))
+    levels = _levels(x, [each.cuts if each else () for each in numbers])
+    fences = np.full((2, len(columns), max(encoding.levels)), math.nan)
+    for leaf, each in enumerate(numbers):
+        fences[:, leaf, : columns[leaf].levels] = each.fences if each else math.nan
+    index = x.op("IsNaN").choose(0.0, levels).cast(np.int64) + fences.shape[2] * np.arange(
+        len(columns)
+    )
+    lower, upper = (x.graph.symbol(each.ravel()).op("Gather", index) for each in fences)
+    unusable = (x >= NOT_SUPPLIED) | (x > upper) | (x < lower)
+    is_unread = x.graph.symbol(np.array([each.kind in ("empty", "ignore") for each in columns]))
+    codes = is_unread.choose(math.nan, is_number.choose(levels, x))
+    wrong = _is_infinite(x) | (_is_no_code(codes, encoding.levels) & ~unusable)
+    described = _described(np.float64, encoding.shape)
+    described |= {"not_known": NOT_SUPPLIED, "columns": [*map(_column, columns)]}
+    return _checked(unusable.choose(not_known, codes), wrong, described)
 
 
-def image_input(schema: ImageSchema, pixel: Numbers | None = None) -> Input:
-    """Pixels come on the training images' scale. With `pixel`, the networks read their levels."""
-    shape = schema.shape if schema.channel_axis else schema.image
-    x = _flat(Graph(NAME, np.float32, shape), shape)
-    reach = OTHER_SCALE * (schema.high - schema.low) or math.inf
-    wrong = _is_infinite(x) | (x > schema.high + reach) | (x < schema.low - reach)
-    if schema.whole and schema.dimmest > 1 and schema.high > OTHER_SCALE:  # 0 to 1 for 0 to 255
-        wrong |= (x > x.op("Floor")) & ~(x > 1.0).any(1).unsqueeze(1)
-    values = (x - schema.offset) * (1 / schema.scale) if pixel is None else _levels(x, [pixel.cuts])
-    described = _described(np.float32, shape) | {"range": [schema.low, schema.high]}
+def _image_input(images: ImageEncoding) -> GraphInput:
+    """Pixels come on the training images' scale."""
+    x = _flat(Graph(NAME, np.float32, images.sample_shape), images.sample_shape)
+    reach = OTHER_SCALE * (images.high - images.low) or math.inf
+    wrong = _is_infinite(x) | (x > images.high + reach) | (x < images.low - reach)
+    if images.dimmest > 1 and images.high > OTHER_SCALE:  # 0 to 1, or standardised, for 0 to 255
+        wrong |= (x < images.low) & ~(x >= min(images.dimmest, images.high / 4)).any(1).unsqueeze(1)
+        wrong |= (x > x.op("Floor")) & ~(x > 1.0).any(1).unsqueeze(1) & images.integer
+    pixel = images.pixel
+    values = _levels(x, [pixel.cuts]) if pixel else (x - images.offset) * (1 / images.scale)
+    described = _described(np.float32, images.sample_shape) | {"range": [images.low, images.high]}
     return _checked(values, wrong, described)
 
 
-def module_input(model: ConvAC) -> Input:
+def module_input(model: ConvAC) -> GraphInput:
     shape, dtype = model.patches.shape, np.dtype(f"f{max(model.weight.element_size(), 4)}")
     x, described = _flat(Graph(NAME, dtype, shape), shape), _described(dtype, shape)
     wrong = _is_infinite(x)
@@ -65,9 +83,9 @@ def module_input(model: ConvAC) -> Input:
     return _checked(x, wrong, described)
 
 
-def _checked(values: Symbol, wrong: Symbol, description: dict[str, Any]) -> Input:
+def _checked(values: Symbol, wrong: Symbol, description: dict[str, Any]) -> GraphInput:
     """A wrong value becomes a gap, so that no look-up leaves its table."""
-    return Input(wrong.choose(math.nan, values), wrong.any(1), description)
+    return GraphInput(wrong.choose(math.nan, values), wrong.any(1), description)
 
 
 def _flat(graph: Graph, shape: tuple[int, ...]) -> Symbol:
@@ -101,8 +119,9 @@ def _described(dtype: Any, shape: tuple[int, ...]) -> dict[str, Any]:
 def _column(column: Column) -> dict[str, Any]:
     described: dict[str, Any] = {"name": column.name, "kind": column.kind}
     if isinstance(column, Categories):
-        codes = [int(column.code(category)) for category in column.categories]
-        return described | {"categories": list(column.categories), "codes": codes}
-    if column.kind == "date" or column.dtype.startswith("timedelta"):
+        count = len(column.categories)
+        described |= {"categories": list(column.categories), "codes": list(range(count))}
+        return described | {"other": count if column.others else NOT_SUPPLIED}
+    if column.kind == "date" or isinstance(getattr(column, "notation", None), DurationNotation):
         described["unit"] = "seconds since 1970-01-01 UTC" if column.kind == "date" else "seconds"
     return described

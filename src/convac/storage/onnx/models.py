@@ -8,15 +8,15 @@ import numpy as np
 import onnx
 import torch
 
-from convac.data.schema_table import TableSchema
+from convac.data.columns.column import NOT_KNOWN
 from convac.estimators.base import Estimator
 from convac.estimators.classifier import ConvACClassifier
 from convac.estimators.density import ConvACDensity
-from convac.estimators.grids import ImageGrid
+from convac.estimators.joint import Joint
 from convac.model.convac import ConvAC
 from convac.storage.onnx.algebras import Logs
 from convac.storage.onnx.graph import Symbol, concatenate
-from convac.storage.onnx.inputs import Input, image_input, module_input, table_input
+from convac.storage.onnx.inputs import GraphInput, encoded_input, module_input
 from convac.storage.onnx.networks import class_probabilities, network_scores
 from convac.version import __version__
 
@@ -29,11 +29,9 @@ def onnx_model(model: ConvAC | Estimator) -> tuple[onnx.ModelProto, dict[str, An
     facts = {}
     if isinstance(model, ConvAC):
         given, outputs = _module(model)
-    elif isinstance(model, ConvACClassifier):
-        given, outputs = _classifier(model)
-        facts["classes"] = model.classes_.tolist()
-    elif isinstance(model, ConvACDensity):
-        given, outputs = _density(model)
+    elif isinstance(model, ConvACClassifier | ConvACDensity):
+        given, outputs = _estimator(joint := model._joint)
+        facts = {} if joint.classes is None else {"classes": joint.classes.tolist()}
     else:
         raise ValueError(
             "ONNX export takes a ConvAC, a ConvACClassifier or a ConvACDensity, "
@@ -50,25 +48,20 @@ def onnx_model(model: ConvAC | Estimator) -> tuple[onnx.ModelProto, dict[str, An
     return proto, json.loads(described)
 
 
-def _module(model: ConvAC) -> tuple[Input, Outputs]:
+def _module(model: ConvAC) -> tuple[GraphInput, Outputs]:
     given, count = module_input(model), model.architecture.outputs
     parts = zip(("scores", "signs"), network_scores(model, given.values), strict=True)
     return given, {name: (part.reshape(-1, count), (count,)) for name, part in parts if part}
 
 
-def _classifier(model: ConvACClassifier) -> tuple[Input, Outputs]:
-    count, schema = model.model_.architecture.outputs, model.schema_
-    given = table_input(schema) if isinstance(schema, TableSchema) else image_input(schema)
-    probabilities = class_probabilities(model.network_, model.models_, given.values, schema.shape)
-    return given, {"probabilities": (probabilities, (count,))}
-
-
-def _density(model: ConvACDensity) -> tuple[Input, Outputs]:
-    count, grid = model.model_.architecture.outputs, model.grid_
-    if isinstance(grid, ImageGrid):
-        given = image_input(grid.schema, grid.pixel)
-    else:
-        given = table_input(grid.schema)
-    parts = [network_scores(each, given.values).size.reshape(-1, count) for each in model.models_]
-    mean = Logs(concatenate(parts, 1)).sum(1).size - np.log(count * len(parts))
+def _estimator(joint: Joint) -> tuple[GraphInput, Outputs]:
+    count, network = joint.models[0].architecture.outputs, joint.network
+    given = encoded_input(joint.encoding, NOT_KNOWN if network and network.gaps else math.nan)
+    if network:
+        probabilities = class_probabilities(
+            network, joint.models, given.values, joint.encoding.shape
+        )
+        return given, {"probabilities": (probabilities, (count,))}
+    parts = [network_scores(each, given.values).size.reshape(-1, 1) for each in joint.models]
+    mean = Logs(concatenate(parts, 1)).sum(1).size - np.log(len(parts))
     return given, {"log_probability_of_levels": (mean, ())}

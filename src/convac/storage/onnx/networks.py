@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from convac.data.columns.column import NOT_KNOWN
 from convac.engine.leaves import Gaussians, Indicators, Leaves, Tables
-from convac.estimators.gaps import Gaps
-from convac.estimators.posterior import Posterior
+from convac.estimators.bayes import BayesRule
+from convac.estimators.gaps import FULL_LOSS, NO_LOSS, Gaps
 from convac.model.convac import ConvAC
 from convac.storage.onnx.algebras import FloatAlgebra, LogAlgebra, Logs
 from convac.storage.onnx.graph import Symbol, concatenate
@@ -19,10 +20,13 @@ _MOST_CANCELLED = 1e6
 """The expanded square is one quick product, and off by about 1e-16 of its terms, in nats."""
 
 
-def network_scores(model: ConvAC, x: Symbol, views: Tensor | None = None) -> Logs:
+def network_scores(
+    model: ConvAC, x: Symbol, views: Tensor | None = None, lost: Symbol | None = None
+) -> Logs:
     """Return the (batch, views, outputs) of flat, valid inputs. A rectifier's `size` is h itself.
 
     `views` holds inputs for the model whose values are column numbers of `x`, or NaN for missing.
+    `lost` is the (batch, N) chance that a leaf says nothing, whatever its value.
     """
     patches = model.patches
     if views is None:
@@ -31,6 +35,11 @@ def network_scores(model: ConvAC, x: Symbol, views: Tensor | None = None) -> Log
     padded = x.op("Pad", [0, 0, 0, 1], math.nan)  # so that column -1 is missing
     values = padded.op("Gather", columns, axis=1).reshape(-1, patches.count, patches.size)
     features = _log_features(model, values.transpose(1, 0, 2))
+    if lost:
+        share = lost.transpose(1, 0).unsqueeze(2)
+        features = (share > 0.0).choose(
+            (features.op("Exp") * (share * -1.0 + 1.0) + share).op("Log"), features
+        )
     graph, plan, parameters = x.graph, model.plan, model.engine_parameters()
     if plan.multiplies:
         root = walk(plan, LogAlgebra(graph, plan, parameters), Logs(features))
@@ -40,16 +49,16 @@ def network_scores(model: ConvAC, x: Symbol, views: Tensor | None = None) -> Log
 
 
 def class_probabilities(
-    network: Posterior, models: list[ConvAC], x: Symbol, shape: tuple[int, ...]
+    network: BayesRule, models: list[ConvAC], x: Symbol, shape: tuple[int, ...]
 ) -> Symbol:
     """Return what `network(x).exp()` does, for flattened samples of the given shape."""
-    x = _with_gaps_read(network.gaps, x) if network.gaps else x
+    x, lost = _with_gaps(network.gaps, x) if network.gaps else (x, None)
     size, views = math.prod(shape), None
     if len(shape) > 1:
         numbered = torch.arange(size, dtype=torch.float64).view(1, *shape)
         views = torch.cat([network.place(numbered, *view) for view in network.views()])
-    members = [network_scores(model, x, views).size for model in models]
-    seen = (~x.op("IsNaN")).cast().reduce("Sum", 1, keep=True)
+    members = [network_scores(model, x, views, lost).size for model in models]
+    seen = ((~x.op("IsNaN")).cast() - (lost or 0.0)).reduce("Sum", 1, keep=True)
     scores = (seen > 0.0).choose(concatenate(members, 1).reduce("Mean", 1), 0.0)
     a, b = network.calibration.tolist()
     sharpness = (((seen + 1.0) * (1 / (size + 1))).op("Log") * b + a).op("Exp")
@@ -57,13 +66,16 @@ def class_probabilities(
     return logits.op("Softmax", axis=1)
 
 
-def _with_gaps_read(gaps: Gaps, codes: Symbol) -> Symbol:
-    missing = codes.op("IsNaN")
-    patterns = missing.cast() @ gaps.slopes.double() + gaps.offsets.double()
-    count = missing.cast(np.int64).reduce("Sum", 1)
-    by_chance = codes.graph.symbol(gaps.by_chance.double()).op("Gather", count)
-    is_read = (Logs(patterns).sum(1).size > by_chance).unsqueeze(1) & (gaps.absent >= 0)
-    return (missing & is_read).choose(gaps.absent.double(), codes)
+def _with_gaps(gaps: Gaps, x: Symbol) -> tuple[Symbol, Symbol]:
+    """Return the levels with "absent" marked, and in those cells the row's rate of loss."""
+    missing, present = x.op("IsNaN"), x > NOT_KNOWN
+    logits = missing.cast() @ gaps.log_gap + present.cast() @ gaps.log_value + gaps.log_prior
+    rate = logits.op("Softmax", axis=1) @ gaps.rates[:, None]
+    rate = ((rate - NO_LOSS) * (1 / (FULL_LOSS - NO_LOSS))).op("Clip", 0.0, 1.0)
+    rate = (present.any(1).unsqueeze(1) | (len(gaps.absent) == 1)).choose(rate, 1.0)
+    is_absent = missing & (gaps.absent >= 0)
+    levels = is_absent.choose(gaps.absent.double(), present.choose(x, math.nan))
+    return levels, is_absent.choose(rate, 0.0)
 
 
 def _log_features(model: ConvAC, values: Symbol) -> Symbol:

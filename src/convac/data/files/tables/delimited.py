@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, final
 
-from convac.data.cells import readings
+from convac.data.columns.number_text import readings
 from convac.data.files.opening import Reading, open_bytes
 
 MAX_LINE = 2**24

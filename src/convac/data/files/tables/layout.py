@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import final
 
-from convac.data.cells import GAPS, fold, fold_name, readings
-from convac.data.files.opening import Reading, listed
+from convac.data.columns.number_text import GAPS, readings
+from convac.data.files.opening import Reading
 from convac.data.files.tables.delimited import usual_width
+from convac.data.names import fold, fold_name, listed
 
 MAX_COLUMNS = 2**18
 _MAX_NOTES = 50

@@ -9,8 +9,8 @@ from typing import Any, final
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from convac.data.columns.number_text import ArrowColumn
 from convac.data.files.opening import damaged, open_bytes
-from convac.data.files.tables.tidy import Column
 
 
 @final
@@ -34,7 +34,7 @@ class Parquet:
         coded = frozenset(f.name.strip() for f in fields if pa.types.is_dictionary(f.type))
         return cls(path, [field.name for field in fields], coded, count)
 
-    def batches(self, rows: int) -> Iterator[list[Column]]:
+    def batches(self, rows: int) -> Iterator[list[ArrowColumn]]:
         """Yield the columns, so many `rows` at a time."""
         with _opened(self.path) as file:
             for batch in file.iter_batches(rows, columns=self.names):

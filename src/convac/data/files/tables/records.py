@@ -6,9 +6,9 @@ import math
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from convac.data.cells import readings
-from convac.data.files.opening import listed
+from convac.data.columns.number_text import readings
 from convac.data.files.tables.layout import Layout
+from convac.data.names import listed
 
 Record = tuple[int, list[str]]
 

@@ -6,7 +6,7 @@ import re
 import zipfile
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, final
 
@@ -17,14 +17,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from convac.data.atomic import StrPath
-from convac.data.cells import GAPS, Spelling
-from convac.data.files.opening import TABLE_KINDS, Reading, kind_of, listed, open_bytes
+from convac.data.columns.number_text import GAPS, ArrowColumn, Spelling
+from convac.data.files.opening import TABLE_KINDS, Reading, kind_of, open_bytes
 from convac.data.files.tables.arff import Arff
 from convac.data.files.tables.delimited import Delimited
 from convac.data.files.tables.layout import Clues, Layout, find_layout, positional_name
 from convac.data.files.tables.records import Record, records
-from convac.data.files.tables.tidy import ESCAPED_FORMULA, Column, Tidier, is_text
-from convac.data.schema_table import find_columns
+from convac.data.files.tables.tidy import ESCAPED_FORMULA, Tidier, is_text
+from convac.data.names import find_columns, listed
 
 _CHUNK_CELLS = 2**19
 _SAMPLE_CELLS = 2**16
@@ -52,7 +52,7 @@ def read_table(path: StrPath, *, categorical: Iterable[str] = (), **options: Any
 class Chunk:
     """Some rows of a table as they were typed, and their numbers in the file."""
 
-    columns: list[Column]
+    columns: list[ArrowColumn]
     rows: npt.NDArray[np.int64]
 
 
@@ -70,6 +70,7 @@ class Table:
     separator: str = ","
     categorical: Collection[str] = ()
     """The columns that the file itself declares to be categories."""
+    with_units: list[str] = field(default_factory=list)
 
     def find(self, name: str) -> str:
         """Return the column that a user means by a name, a number from 1, or "last"."""
@@ -93,7 +94,7 @@ class Table:
         """The position of each column."""
         return {name: place for place, name in enumerate(self.names)}
 
-    def values(self, chunk: Chunk, name: str, numbers: bool | None) -> Column:
+    def values(self, chunk: Chunk, name: str, numbers: bool | None) -> ArrowColumn:
         """Return one tidy column: as `numbers` or not, or (None) as whichever all of it is."""
         column = chunk.columns[self.places[name]]
         if pa.types.is_nested(column.type) or pa.types.is_binary(column.type):
@@ -105,7 +106,7 @@ class Table:
             inexact = pa.types.is_decimal(column.type) or pa.types.is_null(column.type)
             return column.cast(pa.float64()) if inexact else column
 
-        def place(text: Column, cell: str) -> str:
+        def place(text: ArrowColumn, cell: str) -> str:
             row = chunk.rows[pc.index(text, cell).as_py()]
             return f"row {row:,}, column {name!r} of '{self.path}'"
 
@@ -114,8 +115,13 @@ class Table:
             return self.tidier.inferred(text, place)
         return self.tidier.numbers(text, place) if numbers else text
 
-    def read(self, names: Sequence[str], categorical: Collection[str] = ()) -> pd.DataFrame:
-        """Read the named columns to the end, leaving out any with neither a name nor a value."""
+    def read(
+        self, names: Sequence[str], categorical: Collection[str] = (), keep_units: bool = False
+    ) -> pd.DataFrame:
+        """Read the named columns to the end, leaving out any with neither a name nor a value.
+
+        With `keep_units`, numbers such as "41%" stay text, and are listed in `with_units`.
+        """
         for name, count in Counter(names).items():
             if count > 1:
                 raise ValueError(f"'{self.path}' has {count} columns {name!r}. Rename all but one.")
@@ -129,12 +135,20 @@ class Table:
         for name in names:
             declared = name in categorical or name in self.categorical
             column = self.values(whole, name, numbers=False if declared else None)
+            typed = whole.columns[self.places[name]]
+            if keep_units and is_text(typed) and not is_text(column) and _has_units(typed):
+                column = self.tidier.text(typed)
+                self.with_units.append(name)
             if column.null_count < len(column) or name != positional_name(self.places[name]):
                 columns[name] = column.dictionary_encode() if declared else column
         return frame_of(columns)
 
 
-def frame_of(columns: dict[str, Column]) -> pd.DataFrame:
+def _has_units(text: ArrowColumn) -> bool:
+    return bool(pc.any(pc.match_substring_regex(text[:1000], "[$€£¥%]")).as_py())
+
+
+def frame_of(columns: dict[str, ArrowColumn]) -> pd.DataFrame:
     """Hand Arrow columns over to pandas."""
     frame: pd.DataFrame = pa.table(columns).to_pandas(date_as_object=False, use_threads=False)
     return frame

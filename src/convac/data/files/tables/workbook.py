@@ -15,8 +15,8 @@ import openpyxl
 from openpyxl.cell.read_only import EMPTY_CELL
 from openpyxl.utils import range_boundaries
 
-from convac.data.cells import fold
-from convac.data.files.opening import damaged, listed, open_bytes
+from convac.data.files.opening import damaged, open_bytes
+from convac.data.names import fold, listed
 
 _MERGED = re.compile(rb"""mergeCell ref=["']([A-Z]{1,3}[0-9]{1,7}:[A-Z]{1,3}[0-9]{1,7})["']""")
 

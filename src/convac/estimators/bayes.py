@@ -9,14 +9,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from convac.data.schema import Schema
-from convac.data.schema_table import TableSchema
+from convac.data.columns.column import NOT_KNOWN
+from convac.engine.leaves import LogFeatures
 from convac.estimators.gaps import Gaps
 from convac.model.convac import ConvAC
+from convac.model.mixture import log_features
 
 
 @final
-class Posterior(nn.Module):
+class BayesRule(nn.Module):
     """softmax(sharpness * log p(x | y) + log p(y)), the scores averaged over members and views.
 
     The sharpness is `exp(a) * seen ** b`, where `seen` is the share of values present and (a, b)
@@ -43,17 +44,18 @@ class Posterior(nn.Module):
         self.register_buffer("log_prior", log_prior.double())
 
     def forward(self, x: Tensor) -> Tensor:
-        """Return (batch, classes) log-probabilities for what `schema_.encode` returns."""
-        x = self.read(x)
-        seen, (a, b) = self.seen(x), self.calibration
+        """Return (batch, classes) log-probabilities for what `schema_.encode` returns.
+
+        With informative gaps, `NOT_KNOWN` marks a cell that is neither a value nor a gap.
+        """
+        scores, seen = (
+            self._with_gaps(x, self.gaps) if self.gaps else (self.scores(x), self.seen(x))
+        )
+        a, b = self.calibration
         # With nothing seen the prior stands exactly, free of the scores' rounding.
         sharpness = (a + b * self.log_share(seen, math.prod(x.shape[1:]))).exp() * (seen > 0)
-        logits: Tensor = self.scores(x).mean(1) * sharpness[:, None] + self.log_prior
+        logits: Tensor = scores.mean(1) * sharpness[:, None] + self.log_prior
         return logits.log_softmax(1)
-
-    def read(self, x: Tensor) -> Tensor:
-        """Give the gaps that tell something their level. The methods below take the result."""
-        return self.gaps.forward(x) if self.gaps else x
 
     def scores(self, x: Tensor, member: int | None = None, all_views: bool = True) -> Tensor:
         """Return log p(x | y) as (batch, members, classes): over all views, or as `x` is."""
@@ -72,27 +74,6 @@ class Posterior(nn.Module):
     def log_share(seen: Tensor, size: int) -> Tensor:
         return ((seen + 1) / (size + 1)).log()
 
-    def check(self, schema: Schema, classes: tuple[int, ...]) -> None:
-        """Raise unless the parts, as read from a file, fit the schema and the classes."""
-        fits = self.log_prior.shape == classes and bool(self.log_prior.isfinite().all())
-        fits &= bool((self.calibration.abs() < 100).all())
-        for model in self.models:
-            assert isinstance(model, ConvAC)
-            patches, layout = model.patches, model.representation.layout
-            fits &= (model.architecture.outputs,) == classes and patches.image == self.canvas
-            if isinstance(schema, TableSchema):
-                levels = torch.tensor(schema.levels)
-                if self.gaps:
-                    fits &= bool(((self.gaps.absent == levels) | (self.gaps.absent == -1)).all())
-                    levels += self.gaps.absent >= 0
-                fits &= layout.levels == levels.tolist() and layout.size == 1
-            else:
-                sides = zip(schema.image, patches.image, patches.patch, strict=True)
-                fits &= all(0 <= canvas - side < patch for side, canvas, patch in sides)
-                fits &= patches.channels == schema.channels and not self.gaps
-        if not fits:
-            raise ValueError("its networks do not fit its inputs or its classes")
-
     def views(self) -> list[tuple[int, int, bool]]:
         """Return each view of an image, as the arguments of `place`."""
         steps = range(-self.shift, self.shift + 1)
@@ -104,3 +85,16 @@ class Posterior(nn.Module):
         margins = 0, 0, right, beside - right, down, below - down
         images = images.flip(2) if flipped else images
         return functional.pad(images, margins, value=math.nan) if any(margins) else images
+
+    def _with_gaps(self, x: Tensor, gaps: Gaps) -> tuple[Tensor, Tensor]:
+        """Return `scores` and `seen`, with each informative gap part absent and part lost."""
+        rate, marked = gaps.loss_rate(x), gaps.marked(x)
+        marked = marked.where(marked != NOT_KNOWN, math.nan)
+        rows, leaves = (marked == gaps.absent).nonzero(as_tuple=True)
+        lost, scores = rate[rows, None].float(), []
+        for model in self.models:
+            assert isinstance(model, ConvAC)
+            logs = log_features(model.leaves(marked)).detach()
+            logs[rows, leaves] = (lost + (1 - lost) * logs[rows, leaves].exp()).log()
+            scores.append(model.engine(model.engine_parameters(), LogFeatures(logs))[1])
+        return torch.stack(scores, 1), self.seen(marked) - rate * (marked == gaps.absent).sum(1)

@@ -1,0 +1,243 @@
+"""Columns of numbers, dates and durations.
+
+A network sees only the level of a number. Within its level a number is spread evenly, except for a
+small share that reaches out over the level's whole interval with a Cauchy tail, so that no value
+has probability zero and a value far out is known as such.
+"""
+
+import math
+from bisect import bisect_right
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, final
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from convac.aliases import Floats, Mask
+from convac.data.columns.bins import cut
+from convac.data.columns.column import NOT_KNOWN, Cells, Column
+from convac.data.columns.dtypes import dense, type_name
+from convac.data.columns.notation import Notation, NumberNotation
+from convac.data.columns.number_text import is_gap_word, is_limit
+from convac.structure.regions import Indices
+
+_TAIL, _TAIL_OF_ONE_VALUE = 1e-3, 1e-6
+_INVERSE_SQUARE = 1e8
+"""From this distance on, the tail is an inverse square to the last digit."""
+_FENCE = 1.5
+"""Tukey's fence, in interquartile ranges, but counted from the outermost training values."""
+
+
+@final
+@dataclass(frozen=True)
+class Numbers(Column):
+    """Ordered values. Each tuple has an entry per level; a level whose low is its high is exact."""
+
+    notation: Notation
+    lows: tuple[float, ...]
+    highs: tuple[float, ...]
+    means: tuple[float, ...]
+    spreads: tuple[float, ...]
+    outlying: tuple[bool, ...]
+    """Codes such as -99999, which are read but never filled in."""
+    unit: float
+    """1 for integers, or a day's seconds for days: each multiple has a probability. Else 0."""
+    skips_words: bool = False
+    """Whether words stood among the numbers in training, and count as missing."""
+
+    def __post_init__(self) -> None:
+        sizes = set(map(len, (self.lows, self.highs, self.means, self.spreads, self.outlying)))
+        if len(sizes) != 1 or all(self.outlying) or list(self.cuts) != sorted(self.cuts):
+            raise ValueError(f"the levels of column {self.name!r} are inconsistent")
+
+    @classmethod
+    def of(
+        cls,
+        name: str,
+        dtype: str,
+        notation: Notation,
+        values: Floats,
+        bins: int,
+        private: bool = True,
+    ) -> "Numbers":
+        """Cut the values, of which at least one is present, into about `bins` levels."""
+        _refuse_infinity(name, values)
+        distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+        step = notation.step(distinct)
+        found = cut(distinct, counts, bins, step if private else None)
+        levels = {field: tuple(each.tolist()) for field, each in found.items()}
+        return cls(name, dtype, notation, **levels, unit=step if step >= 1 else 0.0)  # type: ignore[arg-type]
+
+    @property
+    def kind(self) -> str:
+        return self.notation.kind
+
+    @cached_property
+    def fillable(self) -> Mask:
+        return ~np.array(self.outlying)
+
+    @cached_property
+    def cuts(self) -> tuple[float, ...]:
+        """Where each level after the first begins."""
+        pairs = zip(self.highs, self.lows[1:], strict=False)
+        return tuple(max(high / 2 + low / 2, math.nextafter(high, low)) for high, low in pairs)
+
+    @cached_property
+    def fences(self) -> tuple[list[float], list[float]]:
+        """The least and the greatest value that each level answers for. Others are too far out."""
+        levels = np.flatnonzero(self.fillable).tolist()
+        first, last, quarter = levels[0], levels[-1], len(levels) // 4
+        reach = _FENCE * (self.means[levels[-1 - quarter]] - self.means[levels[quarter]])
+        lower, upper = list(self.lows), list(self.highs)
+        for level in levels:
+            lower[level], upper[level] = -math.inf, math.inf
+        lower[first] = self.lows[first] - max(reach, self.highs[first] - self.lows[first])
+        upper[last] = self.highs[last] + max(reach, self.highs[last] - self.lows[last])
+        return lower, upper
+
+    def values(self, cells: Cells) -> Floats:
+        """Return the cells as numbers, with NaN for a gap."""
+        values = self.notation.read(cells := dense(cells))
+        _refuse_infinity(self.name, values)
+        for cell in cells[np.isnan(values)].dropna().unique() if cells.dtype.kind != "f" else ():
+            if not is_gap_word(cell) and (not self.skips_words or is_limit(cell)):
+                raise ValueError(
+                    f"column {self.name!r} held {self.kind}s in training, and now holds "
+                    f"{cell!r:.40}. Correct the cell, or leave it empty"
+                )
+        return values
+
+    def code(self, cell: Any) -> float:
+        is_plain = type(cell) in (int, float) and isinstance(self.notation, NumberNotation)
+        if not (is_plain and math.isfinite(cell)):
+            return float(self.encode(pd.Series([cell]))[0])
+        level, (lower, upper) = bisect_right(self.cuts, cell), self.fences
+        return level if lower[level] <= cell <= upper[level] else NOT_KNOWN
+
+    def encode(self, cells: Cells) -> Floats:
+        values = self.values(cells)
+        level = np.searchsorted(self.cuts, values, "right")
+        lower, upper = np.array(self.fences)[:, level]
+        is_far = (values < lower) | (values > upper)
+        return np.where(np.isnan(values), np.nan, np.where(is_far, NOT_KNOWN, level))
+
+    def decode(self, values: Floats, like: "Cells | None" = None) -> Cells:
+        if like is None:
+            return self.notation.write(values, self.dtype)
+        return self.notation.like(like).write(values, type_name(like))
+
+    def is_blank(self, cell: Any) -> bool:
+        return is_gap_word(cell)
+
+    def score(self, cells: Cells) -> tuple[Floats, Floats]:
+        return self.score_values(self.values(cells))
+
+    def score_values(self, values: NDArray[Any]) -> tuple[Floats, Floats]:
+        """Return each value's nearest level, and log p(value | that level); for NaN, NaN and 0.
+
+        That is a probability for multiples of `unit` or an exact level, and otherwise a density.
+        """
+        gaps = np.isnan(values)
+        values = np.where(gaps, self.lows[0], values.astype(np.float64))
+        level = np.searchsorted(self.cuts, values, "right")
+        starts, ends = self._even_part
+        bounds, centres = np.r_[-np.inf, self._boundaries, np.inf], starts / 2 + ends / 2
+        typical = np.median(np.diff(self.means)) if self.levels > 1 else 1.0
+        scales = np.where(ends > starts, ends - starts, typical or 1.0)
+        mass = np.arctan((bounds[1:] - centres) / scales) - np.arctan(
+            (bounds[:-1] - centres) / scales
+        )
+        distance = (values - centres[level]) / scales[level]
+        if self.unit:
+            step, near = self.unit / scales[level], distance.clip(-_INVERSE_SQUARE, _INVERSE_SQUARE)
+            tail = np.log(np.arctan(step / (1 + near**2 - step**2 / 4)))
+            tail -= 2 * np.log(np.maximum(np.abs(distance) / _INVERSE_SQUARE, 1))
+        else:
+            tail = -2 * np.log(np.hypot(1, distance)) - np.log(scales[level])
+        share = np.where(np.equal(self.lows, self.highs), _TAIL_OF_ONE_VALUE, _TAIL)
+        tail += np.log(share / mass)[level]
+        even = np.log((1 - share) / np.where(ends > starts, scales / (self.unit or 1), 1))[level]
+        even = np.where((ends > starts)[level], np.logaddexp(even, tail), even)
+        inside = (starts[level] <= values) & (values <= ends[level])
+        return np.where(gaps, np.nan, level), np.where(gaps, 0.0, np.where(inside, even, tail))
+
+    def estimate(self, probabilities: Floats, method: str) -> Floats:
+        weights = self._fillable_shares(probabilities)
+        if method == "mean":
+            return np.asarray(weights @ self.means, np.float64)
+        below = weights.cumsum(1)
+        level = (below < 0.5).sum(1)
+        chosen = np.arange(len(level)), level
+        return self._at_share(level, 1 - (below[chosen] - 0.5) / weights[chosen])
+
+    def uncertainty(self, probabilities: Floats) -> Floats:
+        """Return the standard deviation."""
+        weights, means = (
+            self._fillable_shares(probabilities),
+            np.where(self.fillable, self.means, 0),
+        )
+        spreads = np.where(self.fillable, self.spreads, 0)
+        unit = max(np.abs(means).max(), spreads.max()) or 1  # keeps squares finite
+        distances = np.hypot(means - (weights @ means)[:, None], spreads) / unit
+        return np.asarray(unit * np.sqrt((weights * distances**2).sum(1)))
+
+    def values_in(self, levels: Indices, random: np.random.Generator | None) -> Floats:
+        if random is None:
+            return np.array(self.means)[levels]
+        return self._at_share(levels, random.random(levels.shape))
+
+    def blur(self, counts: Indices, bandwidth: float) -> Floats:
+        """Distance is in quantiles, so that a value that many rows share stays sharp; or in tens of
+        standard deviations if that is more, so that little crosses an empty stretch. Sinkhorn's
+        scaling makes the blur leave the column's own distribution, `counts`, as it is.
+        """
+        mass = counts[: self.levels].astype(np.float64) + 0.5
+        mass /= mass.sum()
+        strides = np.diff(self.means) / (10 * self.uncertainty(mass[None]).item() or 1)
+        places = np.r_[0, np.maximum((mass[1:] + mass[:-1]) / 2, strides.clip(max=1)).cumsum()]
+        near = np.exp(-np.square((places[:, None] - places) / bandwidth) / 2)
+        scale, matrix = np.ones(self.levels), np.eye(len(counts))
+        for _ in range(30):
+            scale = np.sqrt(scale * mass / (near @ scale))
+        near *= scale[:, None]
+        matrix[: self.levels, : self.levels] = np.where(near > 1e-12, near / near.sum(0), 0)
+        return matrix
+
+    def _fillable_shares(self, probabilities: Floats) -> Floats:
+        weights = probabilities * self.fillable
+        return np.asarray(weights / weights.sum(1, keepdims=True))
+
+    @cached_property
+    def _boundaries(self) -> Floats:
+        """The cuts; with a unit, moved to half way between two of its multiples."""
+        cuts = np.array(self.cuts)
+        return (np.ceil(cuts / self.unit) - 0.5) * self.unit if self.unit else cuts
+
+    @cached_property
+    def _even_part(self) -> tuple[Floats, Floats]:
+        """Where each level's even part starts and ends.
+
+        Between levels of several values it reaches the cut, unless the gap is wider than the level.
+        """
+        lows, highs, unit = np.array(self.lows), np.array(self.highs), self.unit
+        if unit:
+            lows, highs = np.ceil(lows / unit) * unit, np.floor(highs / unit) * unit
+        reach = highs - lows + unit / 2
+        starts = np.maximum(lows - reach, np.r_[lows[0] - unit / 2, self._boundaries])
+        return starts, np.minimum(highs + reach, np.r_[self._boundaries, highs[-1] + unit / 2])
+
+    def _at_share(self, levels: Indices, share: Floats) -> Floats:
+        """Return the value that lies a share of the way through each level's even part."""
+        starts, ends = (each[levels] for each in self._even_part)
+        values = starts + share * (ends - starts)
+        if not self.unit:
+            return values
+        values = values.clip(starts + self.unit / 2, ends - self.unit / 2)
+        return np.asarray(np.floor(values / self.unit + 0.5) * self.unit)
+
+
+def _refuse_infinity(name: str, values: Floats) -> None:
+    if np.isinf(values).any():
+        raise ValueError(f"column {name!r} holds infinity. Use NaN for a missing value")

@@ -1,0 +1,1 @@
+"""Between samples as users hold them and the arrays that networks read."""

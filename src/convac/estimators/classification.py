@@ -1,0 +1,118 @@
+"""The objective of a classifier: cross-entropy and a little likelihood, then calibration."""
+
+import copy
+import math
+from functools import cached_property
+from typing import final
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from convac.estimators.bayes import BayesRule
+from convac.estimators.fit import Objective
+from convac.estimators.settings import Settings
+from convac.estimators.task import Task
+from convac.learning.augmentation import Augmentation
+from convac.learning.blends import start_blend
+from convac.learning.calibration import Calibration, calibrate
+from convac.learning.hiding import hide
+from convac.learning.losses import HybridLoss
+from convac.learning.recipe import Recipe
+from convac.learning.rules import Adam, Rule
+from convac.learning.starts import start_gaussians, start_mixture, start_tables
+from convac.model.convac import ConvAC
+from convac.model.representations import Categorical, Gaussian
+from convac.structure.regions import Indices
+
+_START_VALUES, _BLEND_VALUES = 2**22, 2**25
+"""About the most features that a start computes, and the most values that a blend's trees see."""
+_GAUSSIAN_RATE = 0.1
+"""The learning-rate multiplier of means and scales, which need smaller steps than logits do."""
+_LEAST_SCALE = 0.1
+"""In standard deviations of the pixels. On a plain background, likelihood alone would shrink a
+Gaussian without end."""
+
+
+@final
+class Classification(Objective):
+    checks, least_folds, most_held_out, geometry_rows = 8, 6, 2000, 5000
+    network: BayesRule
+
+    def __init__(self, task: Task, settings: Settings) -> None:
+        super().__init__(task, settings)
+        prior, gaps = torch.from_numpy(task.log_prior), copy.deepcopy(task.gaps)
+        self.network = BayesRule(self.models, prior, gaps, settings.shift, settings.flip).to(
+            task.device
+        )
+        self.gaussians = [each for each in self.network.modules() if isinstance(each, Gaussian)]
+
+    def start(self, model: ConvAC, rows: Indices, seed: int, generator: torch.Generator) -> None:
+        task, settings, features = self.task, self.settings, model.representation
+        few = rows[
+            : max(_START_VALUES // (model.plan.leaves * settings.features * settings.patch**2), 8)
+        ]
+        x = torch.from_numpy(task.inputs(few, settings.patch))
+        if isinstance(features, Categorical):
+            start_tables(features, x, task.ordered)
+        elif isinstance(features, Gaussian):
+            start_gaussians(features, model.patches.cut(x), generator)
+        start_mixture(model, x, torch.from_numpy(task.labels[few]), generator)
+        if model.architecture.geometry.parts and model.architecture.is_multilinear:
+            rows = rows[: max(_BLEND_VALUES // task.x[0].size, 8)]
+            start_blend(
+                model,
+                task.inputs(rows, settings.patch),
+                task.labels[rows],
+                Recipe(math.ceil(settings.steps / 2), settings.batch_size, settings.learning_rate),
+                augment=Augmentation(settings.missing, settings.complete),
+                seed=seed,
+                show_progress=task.show_progress,
+            )
+
+    def rule(self, recipe: Recipe) -> Rule:
+        loss = HybridLoss(generative=self.settings.generative, log_prior=self.network.log_prior)
+        slow: list[Tensor] = [each for part in self.gaussians for each in part.parameters()]
+        return Adam(_Members(self.network), loss, recipe, dict.fromkeys(slow, _GAUSSIAN_RATE))
+
+    def before_step(self, done: float) -> None:
+        for gaussian in self.gaussians:
+            gaussian.log_scale.data.clamp_(min=math.log(_LEAST_SCALE))
+
+    def validate(self) -> tuple[float, float]:
+        return self._calibration(all_views=False)[1:]
+
+    def finish(self) -> float:
+        calibration = self._calibration(all_views=True)
+        self.network.calibration.copy_(torch.from_numpy(calibration.coefficients))
+        return calibration.loss
+
+    @cached_property
+    def _held_out(self) -> list[Tensor]:
+        """Each member's fold, once as it is and once with a random share of each sample hidden."""
+        random, inputs = np.random.default_rng(self.task.seed), []
+        for x in (self.task.x[fold] for fold in self.folds):
+            shares = random.random(len(x)) * (self.settings.skip_pool == "product")
+            inputs.append(torch.from_numpy(np.concatenate([x, hide(x, shares, random)])))
+        return [x.to(self.task.device) for x in inputs]
+
+    @torch.no_grad()
+    def _calibration(self, all_views: bool) -> Calibration:
+        task, rows = self.task, np.concatenate([np.tile(fold, 2) for fold in self.folds])
+        found = [self.network.scores(x, at, all_views) for at, x in enumerate(self._held_out)]
+        seen = torch.cat([self.network.seen(x) for x in self._held_out])
+        scores, log_seen = torch.cat(found)[:, 0], self.network.log_share(seen, task.x[0].size)
+        figures = (each.cpu().numpy() for each in (scores, log_seen))
+        return calibrate(*figures, task.log_prior, task.labels[rows], task.weights[rows])  # type: ignore[call-arg]
+
+
+@final
+class _Members(nn.Module):
+    """The network as training sees it: each member's own scores, of samples as they come."""
+
+    def __init__(self, network: BayesRule) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.network.scores(x, all_views=False)

@@ -1,0 +1,201 @@
+"""Choose the settings that users leave open. Each rule was chosen on validation rows."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from convac.data.encodings.image import ImageEncoding
+from convac.estimators.settings import Settings
+from convac.estimators.task import Task
+from convac.structure.checks import integer, one_of
+from convac.structure.geometry import Geometry
+
+PRESETS = ("quick", "default", "accurate", "sparse")
+_WIDE = 200
+"""Past so many columns, a Chow-Liu tree is too slow to try, and each leaf gets fewer features."""
+_MANY_IMAGES = 10_000
+"""From here on one wide network beats an ensemble of the same cost."""
+_MOST_LEARNED = 4096
+"""Past so many leaves, learning a tree for each member would take longer than training it."""
+_MOST_ONE_HOT = 4
+"""With so few levels, a leaf's convolution is all the table that it needs."""
+_DENSITY_WORK, _DENSITY_WEIGHTS = 3e11, 2**23
+"""About the most multiply-adds of a density's forward passes, and the most weights of a member."""
+
+
+def default_bins(rows: int, columns: int, classifies: bool) -> int:
+    """Return the levels of a column of numbers. A density smooths over them, so it affords more."""
+    if not classifies:
+        return _between(math.sqrt(rows), 16, 48)
+    return _between(min(math.sqrt(rows) / 2, 2048 / columns), _between(rows / 25, 4, 8), 64)
+
+
+def for_density(task: Task, given: Mapping[str, Any]) -> list[Settings]:
+    """Return one choice: as wide as the rows can train, within a set effort."""
+    rows, leaves, most = len(task.x), len(task.levels), max(task.levels)
+    batch = min(256, 64 * math.ceil(rows / 64))
+    steps = _between(min(10 * rows / batch, 3.5 * math.sqrt(rows)), 150, 2000)  # up to ten passes
+    affordable = math.sqrt(min(_DENSITY_WEIGHTS, _DENSITY_WORK / (steps * batch)) / leaves)
+    width = 8 * max(1, round(min(np.clip(math.sqrt(rows) / 2.5, 16, 64), affordable) / 8))
+    table = 8 if most <= _MOST_ONE_HOT else 128  # a leaf's table costs as much as these channels
+    one_hot = "features" not in given and task.x[0].size == leaves and 1 < most <= _MOST_ONE_HOT
+    one_hot &= given.get("skip_merge") != "add"
+    learned = "learned" if given.get("growth") or given.get("skips") else "chow-liu"  # needs layers
+    usual = Settings(
+        geometry=learned
+        if leaves <= _MOST_LEARNED
+        else "square"
+        if task.x.ndim > 2
+        else "sequence",
+        representation="one-hot" if one_hot else "categorical",
+        features=most if one_hot else np.ravel(given.get("widths", width))[0],
+        first_width=width,
+        last_width=width,
+        members=_between(_DENSITY_WORK // (steps * batch * leaves * width * (width + table)), 1, 8),
+        steps=steps,
+        batch_size=batch,
+        learning_rate=1.0,
+        missing=0.3,  # hiding values regularises, as dropout does
+    )
+    return [replace(usual, **given)]
+
+
+def for_classifier(task: Task, given: Mapping[str, Any], preset: str) -> list[Settings]:
+    """Return the settings worth comparing, the usual choice first. All keep what the user gave."""
+    one_of("preset", preset, PRESETS)
+    given, effort = dict(given), preset.replace("sparse", "accurate")
+    if isinstance(images := task.encoding, ImageEncoding):
+        if isinstance(geometry := given.get("geometry"), Geometry):
+            given.setdefault("patch", _patch_under(geometry, images.cell_shape))
+        side = max(images.cell_shape)  # about 32 patches a side, and at least 2 x 2 pixels in each
+        patch = integer(
+            "patch", given.get("patch", max(2, math.ceil(side / 32)) if side >= 16 else 1)
+        )
+        usual, *shared = _for_images(task, images, effort, patch)
+        if given.get("patch", shared[0].patch) != shared[0].patch or not _can_share(geometry):
+            shared = []
+        options = {None: [usual, *shared], "full": shared}.get(given.get("sharing")) or [usual]
+    else:
+        for name, neutral in {"patch": 1, "shift": 0, "flip": False}.items():
+            if given.get(name, neutral) != neutral:
+                raise ValueError(f"{name}= is for images, of shape (n, h, w), and not for tables")
+        options = _for_table(task, effort)
+    if given.get("skips") or not isinstance(given.get("widths", 1), Integral):
+        options = options[:1]  # these count levels, of which the others have more
+    if given.get("growth") or given.get("sharing", "none") != "none":
+        options = [option for option in options if option.geometry != "chow-liu"]
+    chosen = [_adapted(option, given, preset, task) for option in options]
+    return [option for at, option in enumerate(chosen) if option not in chosen[:at]]
+
+
+def _adapted(settings: Settings, given: Mapping[str, Any], preset: str, task: Task) -> Settings:
+    """Return the settings with what the user gave, and with the changes that this calls for."""
+    if preset == "sparse" and settings.sharing == "none":  # few values need a better p(x | y)
+        generative = max(settings.generative, 0.02)
+        settings = replace(settings, generative=generative, mostly_missing=True, shift_below=0.8)
+    if given.get("skip_merge") == "add":
+        width = np.ravel(given.get("widths", given.get("features", settings.first_width)))[0]
+        settings = replace(settings, features=width, first_width=width, last_width=width)
+    if given.get("skip_pool", "product") != "product":  # such a network takes no gaps
+        settings = replace(settings, missing=0.0, shift=0, generative=0.0)
+    settings = replace(settings, **given)
+    is_bit = getattr(task.encoding, "binary", False) and settings.patch == task.x.shape[3] == 1
+    return (
+        replace(settings, representation="one-hot")
+        if is_bit and settings.features == 2
+        else settings
+    )
+
+
+def _for_table(task: Task, effort: str) -> list[Settings]:
+    rows, columns = task.x.shape
+    width = _between(8 * math.ceil(task.classes / 4), 32, 256)  # two channels or more to a class
+    members = _between(2000 / columns, 1, 8)  # the cost of about 2,000 leaves in all
+    most_features = 4 if columns > _WIDE else 8 if rows < 3000 else 16
+    usual = Settings(
+        geometry="learned",
+        representation="categorical",
+        features=_between(max(task.encoding.levels), 2, most_features),
+        first_width=width,
+        last_width=max(width, 128 if rows > 30_000 and columns > 64 else 32),
+        members={"quick": 1, "default": members, "accurate": 3 * members}[effort],
+        steps=_between(9 * math.sqrt(rows), 300, 6000) * (2 if effort == "accurate" else 1),
+        batch_size=128 if rows < 50_000 else 256,
+        learning_rate=0.12,
+        # Under about 200 rows, noise is learned unless the decay rises steeply.
+        weight_decay=float(np.clip(max(2 / math.sqrt(rows), 5000 / rows**2), 0.015, 0.5)),
+        generative=min(0.1, 4 / columns) * min(1, 3000 / rows),  # log p(x | y) grows with columns
+        missing=0.9,
+        complete=0.15,
+        mostly_missing=rows < 1000,
+    )
+    has_order = not getattr(task.encoding, "labels", ())  # an array's neighbours may be related
+    others = ["chow-liu"] * (4 < columns <= _WIDE) + ["sequence"] * (has_order and columns > 4)
+    return [usual, *(replace(usual, geometry=name) for name in others)]
+
+
+def _for_images(task: Task, images: ImageEncoding, effort: str, patch: int) -> list[Settings]:
+    rows, channels = len(task.x), images.shape[2]
+    is_large = effort == "accurate" and rows >= _MANY_IMAGES
+    by_class = min(2 * task.classes, 512)  # two channels to a class
+    usual = Settings(
+        geometry="square",
+        representation="gaussian",
+        features=24 if patch**2 * channels > 1 else 8,
+        first_width=64 if is_large else 32,
+        last_width=max(256 if is_large else 128 if rows >= _MANY_IMAGES else 64, by_class),
+        members=1 if rows >= _MANY_IMAGES or effort == "quick" else 4,
+        steps=round(
+            {"quick": 0.25, "accurate": 2}.get(effort, 1) * _between(rows / 8, 400, 10_000)
+        ),
+        batch_size=256 if is_large else 128,
+        learning_rate=0.1,
+        weight_decay=float(np.clip(2 / math.sqrt(rows), 0.008 if is_large else 0.015, 0.05)),
+        generative=float(
+            np.clip(3000 / rows / task.x[0].size, 0.001 if is_large else 0.0002, 0.05)
+        ),
+        missing=0.99,
+        complete=0.1,
+        mostly_missing=is_large,
+        patch=patch,
+        shift=int(effort == "accurate"),
+    )
+    # Textures and symmetries need the same weights everywhere, and single pixels to compare.
+    shared = Settings(
+        geometry="square",
+        representation="gaussian",
+        features=2 if images.binary and channels == 1 else 8,
+        first_width=32,
+        last_width=max(32, by_class),
+        members=usual.members,
+        steps=round(usual.steps * 1.5),
+        batch_size=64,
+        learning_rate=0.1,
+        missing=0.95,
+        complete=0.5,
+        sharing="full",
+        patch=math.ceil(max(images.cell_shape) / 64),
+    )
+    return [usual, shared, replace(shared, geometry="mirror")]
+
+
+def _can_share(geometry: str | Geometry | None) -> bool:
+    """Whether all windows of a level are alike, so that one matrix could serve them."""
+    name = geometry.name if isinstance(geometry, Geometry) else str(geometry or "square")
+    return set(name.split("+")) <= {"square", "mirror", "dilated"}
+
+
+def _patch_under(geometry: Geometry, image: tuple[int, ...]) -> int:
+    """Return the side of the patches into which a geometry cuts the image."""
+    for patch in range(1, max(image) + 1):
+        if math.prod(math.ceil(side / patch) for side in image) <= geometry.patch_count:
+            break
+    return patch
+
+
+def _between(value: float, least: int, most: int) -> int:
+    return max(least, min(int(value), most))

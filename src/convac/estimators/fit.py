@@ -1,0 +1,179 @@
+"""The one fit: choose among candidate settings, build the members, and train them side by side."""
+
+import logging
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from torch import nn
+
+from convac.data.atomic import StrPath
+from convac.estimators.bayes import BayesRule
+from convac.estimators.settings import Settings
+from convac.estimators.task import Task
+from convac.learning.augmentation import Augmentation
+from convac.learning.distributed import agreed
+from convac.learning.history import History
+from convac.learning.recipe import Recipe
+from convac.learning.rules import Rule
+from convac.learning.training import train
+from convac.model.convac import ConvAC
+from convac.structure.checks import integer
+from convac.structure.regions import Indices
+
+MOST_TRAINED_WEIGHTS = 2**27
+"""Of all members together. Training holds about seven copies, so this is some 4 GB."""
+_SELECTION_SHARE, _TRAINING_SHARE = 0.1, 0.75
+"""The parts of a time budget. The rest is left for the starts and the calibration."""
+_LEAD = 0.97
+"""A challenger wins only below this share of the usual candidate's loss: short runs are noisy."""
+_logger = logging.getLogger(__name__)
+
+
+class Objective(ABC):
+    """What differs from one estimator's fit to another's: the start, the rule and the validation.
+
+    Making one builds and starts the members, each from the rows outside its own fold.
+    """
+
+    checks: ClassVar[int]
+    """How often the folds are asked whether the members have improved."""
+    least_folds: ClassVar[int]
+    most_held_out: ClassVar[int]
+    """The most rows in one fold."""
+    geometry_rows: ClassVar[int]
+    """The most rows that a member's geometry is learned from."""
+    network: BayesRule | None = None
+    """For a classifier, the members with all that turns their scores into probabilities."""
+
+    def __init__(self, task: Task, settings: Settings) -> None:
+        self.task, self.settings = task, settings
+        least = self.least_folds if settings.members > 1 else 10  # a lone member can spare less
+        self.folds = task.folds(settings.members, least, self.most_held_out)
+        self.weights = np.repeat(task.weights[:, None], settings.members, axis=1)
+        self.models = []
+        for member, fold in enumerate(self.folds):
+            self.weights[fold, member], seed = 0, task.seed + member
+            rows = np.random.default_rng(seed).permutation(np.flatnonzero(self.weights[:, member]))
+            geometry = task.geometry(settings, member, rows[: self.geometry_rows])
+            architecture, generator = (
+                settings.architecture(geometry, task.classes),
+                torch.Generator(),
+            )
+            levels = task.levels or None
+            tables = len(task.levels) * max(task.levels, default=0) * settings.features
+            size = settings.members * (architecture.plan.weight_count + tables)
+            integer(
+                "the number of weights in all members (see widths)", size, most=MOST_TRAINED_WEIGHTS
+            )
+            model = ConvAC(
+                architecture,
+                settings.representation,
+                patch=settings.patch,
+                channels=math.prod(task.x.shape[3:]),
+                levels=levels,
+                share_representation=levels is None,
+                generator=generator.manual_seed(seed),
+            )
+            self.start(model, rows, seed, generator)
+            self.models.append(model.to(task.device))
+
+    @abstractmethod
+    def start(self, model: ConvAC, rows: Indices, seed: int, generator: torch.Generator) -> None:
+        """Set a new member's parameters from some of its rows, which come in a random order."""
+
+    @abstractmethod
+    def rule(self, recipe: Recipe) -> Rule:
+        """Return what updates the members at each step."""
+
+    @abstractmethod
+    def validate(self) -> tuple[float, float | None]:
+        """Return the loss, and any accuracy, of the members on their own folds."""
+
+    def before_step(self, done: float) -> None:  # noqa: B027
+        """Keep the parameters within their bounds, if they have any."""
+
+    def finish(self) -> float:
+        """Fit whatever is left to the folds, and return the loss on them."""
+        return math.nan
+
+
+class Fit(NamedTuple):
+    models: list[ConvAC]
+    network: BayesRule | None
+    history: History
+    losses: dict[str, float]
+    """The held-out loss of each candidate, if there was a choice."""
+
+
+def fit(
+    task: Task,
+    objective: type[Objective],
+    candidates: Sequence[Settings],
+    time_budget: float | None,
+    checkpoint: StrPath | None,
+) -> Fit:
+    """Train the best of the candidates. The first is the usual choice."""
+    usual = objective(task, candidates[0])
+    settings, losses = _select(usual, candidates, time_budget and time_budget * _SELECTION_SHARE)
+    chosen = usual if settings is usual.settings else objective(task, settings)
+    history, _ = _train(
+        chosen, chosen.checks, time_budget and time_budget * _TRAINING_SHARE, checkpoint
+    )
+    return Fit(chosen.models, chosen.network, history, losses)
+
+
+def _select(
+    usual: Objective, candidates: Sequence[Settings], time_budget: float | None
+) -> tuple[Settings, dict[str, float]]:
+    """Return the best candidate after a short, narrow run of each, and their held-out losses."""
+    if len(candidates) == 1 or len(usual.folds[:2][-1]) < 10:
+        return candidates[0], {}
+    members, steps = min(usual.settings.members, 2), min(math.ceil(usual.settings.steps / 6), 200)
+    losses = []
+    for each in candidates:
+        narrow = each.first_width if each.skip_merge == "add" else min(each.first_width, 32)
+        brief = replace(each, members=members, steps=steps, first_width=narrow, last_width=narrow)
+        trial = type(usual)(usual.task, replace(brief, shift=0, flip=False))
+        losses.append(_train(trial, 1, time_budget and time_budget / len(candidates))[1])
+    winner = candidates[agreed(int(np.argmin([_LEAD * losses[0], *losses[1:]])))]
+    results = {each.label: loss for each, loss in zip(candidates, losses, strict=True)}
+    shown = "; ".join(f"{label} {loss:.3f}" for label, loss in results.items())
+    _logger.info("Geometry: %s. Held-out losses after a short run: %s.", winner.label, shown)
+    return winner, results
+
+
+def _train(
+    objective: Objective, checks: int, time_budget: float | None, checkpoint: StrPath | None = None
+) -> tuple[History, float]:
+    """Train the members, keep the state that their folds liked best, and return the final loss."""
+    task, settings, has_folds = objective.task, objective.settings, all(map(len, objective.folds))
+    recipe = Recipe(
+        settings.steps,
+        settings.batch_size,
+        settings.learning_rate,
+        weight_decay=settings.weight_decay,
+        checks=checks,
+        patience=4,
+        time_budget=time_budget,
+    )
+    changes = "missing", "complete", "shift", "flip", "mostly_missing", "shift_below"
+    history = train(
+        nn.ModuleList(objective.models),
+        task.x,
+        task.labels,
+        recipe,
+        rule=objective.rule(recipe),
+        sample_weight=objective.weights,
+        augment=Augmentation(*(getattr(settings, name) for name in changes)),
+        validate=objective.validate if has_folds and checks > 1 else None,
+        before_step=objective.before_step,
+        seed=task.seed,
+        checkpoint=checkpoint,
+        show_progress=task.show_progress,
+    )
+    return history, objective.finish() if has_folds else math.inf

@@ -1,0 +1,56 @@
+"""The objective of a density: the likelihood of the samples, raised by minibatch EM."""
+
+from functools import cached_property
+from typing import final
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from convac.estimators.fit import Objective
+from convac.learning.em import EM
+from convac.learning.recipe import Recipe, in_range
+from convac.learning.rules import Rule
+from convac.learning.starts import start_from_samples
+from convac.model.convac import ConvAC
+from convac.structure.regions import Indices
+
+_BANDWIDTH = 0.3
+"""The blur over a number's levels, in quantiles. As for a kernel estimate, more rows need less."""
+
+
+@final
+class Likelihood(Objective):
+    checks, least_folds, most_held_out, geometry_rows = 5, 10, 1000, 10_000
+
+    @cached_property
+    def blur(self) -> Tensor | None:
+        """(leaves or 1, levels, levels) matrices that spread each count over its neighbours."""
+        if self.settings.representation == "one-hot":
+            return None
+        x, most = self.task.x.reshape(len(self.task.x), -1), max(self.task.levels)
+        some, matrices = x[:: 1 + len(x) // self.geometry_rows], []
+        for column, cells in self.task.encoding.parts:
+            counts = np.bincount(
+                np.nan_to_num(some[:, cells], nan=most).astype(int).ravel(), None, most
+            )
+            matrices.append(column.blur(counts[:most], _BANDWIDTH * len(x) ** -(1 / 3)))
+        return torch.from_numpy(np.stack(matrices)).float()
+
+    def start(self, model: ConvAC, rows: Indices, seed: int, generator: torch.Generator) -> None:
+        if self.blur is not None:
+            chosen = np.resize(rows, 4 * self.settings.features)
+            start_from_samples(model, torch.from_numpy(self.task.x[chosen]), self.blur)
+
+    def rule(self, recipe: Recipe) -> Rule:
+        in_range("pseudocount", self.settings.pseudocount, least=1e-9)
+        if recipe.rate > 1:
+            raise ValueError(f"learning_rate is a share, at most 1, not {recipe.rate!r}")
+        return EM(self.models, self.settings.pseudocount / len(self.task.x), self.blur)
+
+    def validate(self) -> tuple[float, None]:
+        pairs = zip(self.models, self.folds, strict=True)
+        scores = torch.cat([model(self.task.x[fold])[:, 0].cpu() for model, fold in pairs])
+        return -float(
+            np.average(scores, weights=self.task.weights[np.concatenate(self.folds)])
+        ), None
