@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from convac.aliases import Floats
+from convac.aliases import Floats, Inputs
 from convac.data.atomic import StrPath, check_output
 from convac.data.encodings.encoding import Encoding, Samples
 from convac.data.encodings.infer import infer_encoding
@@ -204,6 +204,8 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
                     x.compress(useful, 1),
                     informative[useful],
                 )
+            order = _canonical_order(x, labels, weights)
+            x, labels, weights = x[order], labels[order], weights[order]
             if informative.any():
                 gaps = Gaps.of(np.isnan(x), informative, encoding.levels)
                 x = gaps.marked(torch.from_numpy(x)).numpy()
@@ -244,6 +246,15 @@ def checked_weights(sample_weight: ArrayLike | None, count: int) -> Floats:
     if not weights.any():
         raise ValueError("the sample weights are all zero: there is nothing to learn from")
     return weights * np.ones(count)
+
+
+def _canonical_order(x: Inputs, labels: Indices, weights: Floats) -> Indices:
+    """Order rows by a hash of what they hold, so that a fit does not depend on their order."""
+    factors = np.random.default_rng(0).integers(2**63, size=x.shape[1], dtype=np.uint64) * 2 + 1
+    hashes = sum(
+        column.view(np.uint32) * factor for column, factor in zip(x.T, factors, strict=True)
+    )
+    return np.lexsort((weights, labels, hashes))
 
 
 def _checked_device(name: str) -> torch.device:
