@@ -172,7 +172,7 @@ def test_blend_weights_400_nats_apart(kind):
     assert_matches_walk(model, torch.randint(2, (20, 16)).float())
 
 
-def test_doubted_samples_leave_the_rest_of_the_batch_right():
+def test_samples_that_fall_back_leave_the_rest_of_the_batch_right():
     model = build(Geometry.square((2, 4)), "one-hot", "normalized", [[[1, 1e-50], [1, 1]], 1, 1])
     x = torch.zeros(70, 8)
     x[::9, 3] = 1

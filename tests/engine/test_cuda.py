@@ -48,7 +48,7 @@ def results(model, x, input_gradient=True):
     return [each.detach().double().cpu() for each in (signs, scores, *gradients)]
 
 
-def assert_matches_walk(model, x, doubted=0, tolerance=1e-4, **options):
+def assert_matches_walk(model, x, fallbacks=0, tolerance=1e-4, **options):
     expected = results(copy.deepcopy(model).double(), x, **options)
     on_kernels(model)
     repeats = 3 if ON_GPU else 1  # a CUDA graph is captured at the second call
@@ -58,8 +58,8 @@ def assert_matches_walk(model, x, doubted=0, tolerance=1e-4, **options):
         for gradient, wanted in zip(found[2:], expected[2:], strict=True):
             size = max(float(wanted.abs().max()), 1)
             torch.testing.assert_close(gradient, wanted, rtol=0, atol=tolerance * size)
-    assert model.engine.exact_samples == repeats * doubted
-    assert model.engine.fused_samples == repeats * (len(x) - doubted)
+    assert model.engine.exact_samples == repeats * fallbacks
+    assert model.engine.fused_samples == repeats * (len(x) - fallbacks)
 
 
 def seeded(architecture, *arguments, **options):
@@ -115,7 +115,7 @@ def test_a_gaussian_input_far_out_and_a_narrow_gaussian():
 
 def test_a_sentinel_goes_to_the_exact_walk():
     model = seeded(Architecture(Geometry.sequence(2), outputs=2))
-    assert_matches_walk(model, torch.tensor([[0.5, 1], [-99999, 1]]), doubted=1)
+    assert_matches_walk(model, torch.tensor([[0.5, 1], [-99999, 1]]), fallbacks=1)
 
 
 def test_a_wide_window_whose_channels_part_and_meet_again():
@@ -141,8 +141,8 @@ def test_a_blend_whose_weights_lie_far_apart():
 
 def test_tiny_weights_and_exact_zeros_go_to_the_exact_walk():
     x = torch.tensor([[0.0, 0, 1, 1]])
-    assert_matches_walk(coins(Geometry.sequence(4), [[1, 1e-40], [1e-40, 1]]), x, doubted=1)
-    assert_matches_walk(coins(Geometry.sequence(4), [[1, 0], [1, 1]], "signed"), x, doubted=1)
+    assert_matches_walk(coins(Geometry.sequence(4), [[1, 1e-40], [1e-40, 1]]), x, fallbacks=1)
+    assert_matches_walk(coins(Geometry.sequence(4), [[1, 0], [1, 1]], "signed"), x, fallbacks=1)
 
 
 @pytest.mark.parametrize(
@@ -159,7 +159,7 @@ def test_a_feature_that_is_zero_keeps_its_gradient():
             return torch.cat([patches, patches + 1], 2)
 
     model = seeded(Architecture(Geometry.sequence(2)), Shifted())
-    assert_matches_walk(model, torch.tensor([[0.0, 1], [2, 1]]), doubted=1)
+    assert_matches_walk(model, torch.tensor([[0.0, 1], [2, 1]]), fallbacks=1)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""The race inside a blend."""
+"""Model selection inside a blend."""
 
 import numpy as np
 import pytest
@@ -30,7 +30,7 @@ def test_a_blend_with_other_splits_closed_is_the_tree(seed, monkeypatch):
     torch.testing.assert_close(model(x), tree(x))
 
 
-def test_the_race_finds_mirror_pooling_for_symmetry():
+def test_model_selection_finds_mirror_pooling_for_symmetry():
     """From this start, plain training stays near 92%, on the branch that is the best density."""
     blobs, model = make_blobs(10_000), quick_network("square+mirror")
     winner = start_blend(model, *blobs[:7000].task("symmetry"), quick_recipe(1200))

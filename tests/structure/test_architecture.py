@@ -49,7 +49,7 @@ def test_descriptions_round_trip(seed):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"widths": 2.5}, "whole number, not 2.5"),
+        ({"widths": 2.5}, "integer, not 2.5"),
         ({"widths": (4, 4)}, "3 levels but 2 widths"),
         ({"widths": 10**9}, "past the limit"),
         ({"sharing": True}, "one of 'none', 'full', 'window'"),

@@ -92,7 +92,7 @@ def cyclic():
         (lambda: Geometry.from_tree([[0, 1], [3]]), "misses patch 2"),
         (lambda: Geometry.from_tree([[0, 1], [1, 2]]), "repeats patch 1"),
         (lambda: Geometry.from_tree([0, []]), "empty list"),
-        (lambda: Geometry.from_tree([0, 1.5]), "whole number"),
+        (lambda: Geometry.from_tree([0, 1.5]), "integer"),
         (lambda: Geometry.from_tree(cyclic()), "nesting"),
         (lambda: Geometry.from_tree([0, 1], shape=(2, 2)), "holds 2 patches"),
         (lambda: Geometry.blend(Geometry.square(4), Geometry.mirror(5)), "one shape"),

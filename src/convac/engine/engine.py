@@ -27,7 +27,7 @@ class Engine:
 
     Attributes:
         fused_samples: How many samples the fused kernels have scored.
-        exact_samples: How many the exact walk has: the kernels doubted them, or do not apply.
+        exact_samples: How many the exact walk has, as a fallback, or where no kernel applies.
     """
 
     def __init__(self, plan: Plan) -> None:
@@ -59,11 +59,11 @@ class Engine:
             return exact_scores(self.plan, parameters, leaves)
         parameters.check_shapes(self.plan)
         check_shapes(leaves, self.plan)
-        signs, scores, doubts = runner(parameters, leaves)
+        signs, scores, needs_fallback = runner(parameters, leaves)
         if not self.plan.multiplies:
             signs, scores = signs.float(), scores.float()
-        if doubts:
-            return self._settle(parameters, leaves, signs, scores)
+        if needs_fallback:
+            return self._with_fallback(parameters, leaves, signs, scores)
         self.fused_samples += batch
         return signs, scores
 
@@ -98,19 +98,19 @@ class Engine:
             return self.cuda
         return self.cpu if leaves.patches.is_cpu else None
 
-    def _settle(
+    def _with_fallback(
         self, parameters: Parameters, leaves: Leaves, signs: Tensor, scores: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """Replace the samples that the kernels doubted, which hold NaN, by the exact walk's."""
-        doubted = scores.isnan().any(1)
-        exact = exact_scores(self.plan, parameters, select_samples(leaves, doubted))
+        """Score by the exact walk the samples for which the kernels returned NaN."""
+        falls_back = scores.isnan().any(1)
+        exact = exact_scores(self.plan, parameters, select_samples(leaves, falls_back))
         self.exact_samples += len(exact[0])
-        if scores.requires_grad:  # a doubted sample would spoil the gradient sums of its tile
-            fused = self(parameters, select_samples(leaves, ~doubted))
+        if scores.requires_grad:  # a NaN sample would spoil the gradient sums of its tile
+            fused = self(parameters, select_samples(leaves, ~falls_back))
         else:
-            fused = signs[~doubted], scores[~doubted]
+            fused = signs[~falls_back], scores[~falls_back]
             self.fused_samples += len(fused[0])
-        order = doubted.argsort(stable=True).argsort()
+        order = falls_back.argsort(stable=True).argsort()
         return torch.cat([fused[0], exact[0]])[order], torch.cat([fused[1], exact[1]])[order]
 
     def __reduce__(self) -> tuple[Any, ...]:

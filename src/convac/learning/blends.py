@@ -2,7 +2,7 @@
 
 A blend's branches score an input hundreds of nats apart, so each sum is all but a maximum. From a
 random start, the branch that is the best density takes the whole gradient, however badly it
-classifies. So the trees first race apart, and the blend then starts from the winner.
+classifies. So model selection among the trees comes first, and the blend starts from the best one.
 """
 
 import copy
@@ -34,7 +34,7 @@ from convac.structure.regions import Indices
 
 _MOST_JUDGED = 2000
 _MOST_WEIGHED = 512
-_LOSERS_SHARE = 1e-3
+_OTHER_SPLITS_SHARE = 1e-3
 _LOWERINGS = 64
 _logger = logging.getLogger(__name__)
 
@@ -77,22 +77,24 @@ def start_blend(
     seed: int = 0,
     show_progress: bool = True,
 ) -> Geometry:
-    """Race a blend's trees, give the blend the winner's weights, and return the winner.
+    """Select the best of a blend's trees, give the blend its weights, and return its geometry.
 
-    The entrants are the blend's parts and the hybrids that change preset once. Each round keeps the
-    better half by held-out loss and is twice as long as the last, so the winner takes about
+    The candidates are the blend's parts and the hybrids that change preset once. Each round keeps
+    the better half by held-out loss and is twice as long as the last, so the best takes about
     `recipe.steps` steps. Every other split is left a thousandth of the samples, from which further
     training can grow it. The arguments are those of `train`.
     """
     if model.weight_kind == "signed" or not model.architecture.is_multilinear:
         raise ValueError(
-            "only a blend with product pooling and normalized or positive weights needs a race: "
+            "selecting a tree needs product pooling and normalized or positive weights: "
             "train this network with train()"
         )
     x, y, recipe, loss = np.asarray(x), np.asarray(y), recipe or Recipe(), loss or HybridLoss()
     if y.shape != x.shape[:1] or len(y) < 2:
-        raise ValueError(f"a race needs two or more labelled samples, not {x.shape} and {y.shape}")
-    entrants = [
+        raise ValueError(
+            f"selection needs two or more labelled samples, not {x.shape} and {y.shape}"
+        )
+    candidates = [
         (each, _tree_model(model, each)) for each in hybrids(model.architecture.geometry, 1)
     ]
     order = np.random.default_rng(seed).permutation(len(x))
@@ -100,18 +102,18 @@ def start_blend(
     samples, judged = (x[kept], y[kept]), (x[held_out], y[held_out])
     options: dict[str, Any] = {"loss": loss, "augment": augment, "show_progress": False}
 
-    rounds = math.ceil(math.log2(len(entrants)))
-    with progress("Racing the blend's trees", rounds + 1, show_progress) as show:
+    rounds = math.ceil(math.log2(len(candidates)))
+    with progress("Selecting the blend's tree", rounds + 1, show_progress) as show:
         for number in range(rounds + 1):
-            heat = _share(recipe, 2 ** (number - rounds - 1), runs=(rounds + 1) * len(entrants))
-            for done, (_, tree) in enumerate(entrants, 1):
+            stage = _share(recipe, 2 ** (number - rounds - 1), runs=(rounds + 1) * len(candidates))
+            for done, (_, tree) in enumerate(candidates, 1):
                 data = (x, y) if number == rounds else samples
-                train(tree, *data, heat, seed=seed + number, **options)
-                show(number + done / len(entrants))
-            entrants.sort(key=lambda entrant: _loss_of(entrant[1], *judged, loss))
-            del entrants[math.ceil(len(entrants) / 2) :]
+                train(tree, *data, stage, seed=seed + number, **options)
+                show(number + done / len(candidates))
+            candidates.sort(key=lambda candidate: _loss_of(candidate[1], *judged, loss))
+            del candidates[math.ceil(len(candidates) / 2) :]
 
-    ((winner, tree),) = entrants
+    ((winner, tree),) = candidates
     _logger.info("The blend starts from its best tree: %s.", winner.geometry.name)
     with torch.no_grad():
         model.weight[torch.from_numpy(_positions(model.plan, tree.plan, winner))] = tree.weight
@@ -190,7 +192,8 @@ def _lower_other_splits(model: ConvAC, winner: Hybrid, x: NDArray[Any]) -> None:
             scores = model.engine(Parameters(logs, "positive"), leaves)[1]
             (shares,) = torch.autograd.grad(scores.mean(), logs)
         excesses: list[Tensor] = [
-            mask * (block.of(shares).sum(1, keepdim=True) > _LOSERS_SHARE) for block, mask in rivals
+            mask * (block.of(shares).sum(1, keepdim=True) > _OTHER_SPLITS_SHARE)
+            for block, mask in rivals
         ]
         if not any(excess.any() for excess in excesses):
             return

@@ -27,14 +27,14 @@ class Rule(Protocol):
 
 @final
 class Adam:
-    """Follows the gradient of a loss. `paces` scales the learning rate of some parameters."""
+    """Follows the gradient of a loss. `rate_multipliers` scale some parameters' learning rate."""
 
     def __init__(
         self,
         model: nn.Module,
         loss: Loss,
         recipe: Recipe,
-        paces: Mapping[Tensor, float] | None = None,
+        rate_multipliers: Mapping[Tensor, float] | None = None,
     ) -> None:
         self.model, self.loss, self.recipe = model, loss, recipe
         self.parameters: list[Tensor] = [p for p in model.parameters() if p.requires_grad]
@@ -44,7 +44,7 @@ class Adam:
         self.state = [*self.means, *self.squares, *self.counts]
         self.groups: dict[float, list[int]] = {}
         for number, parameter in enumerate(self.parameters):
-            self.groups.setdefault((paces or {}).get(parameter, 1.0), []).append(number)
+            self.groups.setdefault((rate_multipliers or {}).get(parameter, 1.0), []).append(number)
 
     def measure(self, x: Tensor, labels: Tensor, weights: Tensor) -> tuple[Tensor, list[Tensor]]:
         loss = self.loss(self.model(x), labels, weights)
@@ -53,7 +53,7 @@ class Adam:
 
     def update(self, measured: list[Tensor], rate: float) -> None:
         lists = self.parameters, measured, self.means, self.squares, self.counts
-        for pace, group in self.groups.items():
+        for multiplier, group in self.groups.items():
             parameters, gradients, means, squares, counts = ([at[i] for i in group] for at in lists)
             adam(
                 *(parameters, gradients, means, squares, [], counts),
@@ -62,7 +62,7 @@ class Adam:
                 amsgrad=False,
                 beta1=self.recipe.betas[0],
                 beta2=self.recipe.betas[1],
-                lr=rate * pace,
+                lr=rate * multiplier,
                 weight_decay=self.recipe.weight_decay,
                 eps=self.recipe.eps,
                 maximize=False,

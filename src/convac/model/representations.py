@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from convac.engine.cpu.unchanged import WhileUnchanged, can_hash
+from convac.engine.cpu.weight_cache import WeightCache, can_hash
 from convac.engine.leaves import Features, Gaussians, Indicators, Leaves, Tables, refuse
 from convac.engine.scaled import Scaled
 from convac.structure.checks import MAX_WEIGHTS, MAX_WIDTH, integer
@@ -117,7 +117,7 @@ class Categorical(Representation):
     def __init__(self, layout: Layout, generator: torch.Generator | None = None) -> None:
         super().__init__(layout)
         levels = layout.levels_by_leaf()
-        self.tables: WhileUnchanged[Tensor] = WhileUnchanged()
+        self.tables: WeightCache[Tensor] = WeightCache()
         self.is_ragged = bool(levels.min() < levels.max())
         self.register_buffer("levels", torch.from_numpy(levels), persistent=False)
         self.logits = nn.Parameter(torch.randn(layout.shape(levels.max()), generator=generator))

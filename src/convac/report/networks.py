@@ -32,7 +32,7 @@ from convac.structure.regions import Indices
 _SHADES = LinearSegmentedColormap.from_list("windows", ["#e4eef6", "#a3c4dc"])
 _FOLLOWED = "#b23c00"
 _GOLDEN = (5**0.5 - 1) / 2
-"""Multiples of it, less their whole parts, give consecutive regions unlike shades."""
+"""Multiples of it, less their integer parts, give consecutive regions unlike shades."""
 _MOST_TREES = 4
 _MOST_LAYERS = 14
 _LAYER = 0.27

@@ -124,7 +124,7 @@ class Architecture(Drawn):
             if not math.isclose(exact, round(exact), rel_tol=1e-12):
                 raise ValueError(
                     f"width {width} with decay {decay} gives {exact:.12g} channels at level "
-                    f"{level}. Choose them so that every width is whole, or list the widths"
+                    f"{level}. Choose them so that every width is an integer, or list the widths"
                 )
         return cls(
             Geometry.sequence(2**levels), widths=map(round, widths), growth=growth, **options

@@ -17,13 +17,13 @@ MAX_WEIGHTS = 2**30
 
 
 def integer(name: str, value: Any, least: int = 1, most: int | None = None) -> int:
-    """Return `value` as an int, or say why it is not a whole number in range."""
+    """Return `value` as an int, or say why it is not an integer in range."""
     try:
         number = None if isinstance(value, bool) else operator.index(value)
     except TypeError:
         number = None
     if number is None:
-        raise ValueError(f"{name} must be a whole number, not {value!r}")
+        raise ValueError(f"{name} must be an integer, not {value!r}")
     if number < least:
         raise ValueError(f"{name} must be at least {least}, not {number}")
     if most is not None and number > most:

@@ -30,7 +30,7 @@ def partition(grid: Architecture | Geometry | Shape, part: Part, seed: int = 0) 
             - the patch numbers of I, counted row by row from 0;
             - a boolean mask, flat or in the grid's shape;
             - a black and white picture (a file, a Pillow image or an array) whose white is I. It
-              may be a whole multiple of the grid's size;
+              may be an integer multiple of the grid's size;
             - a name: "interleaved" (even patch numbers), "checkerboard", "left-right",
               "top-bottom", "centre" (the middle half of each side), "stripes" (bands an eighth
               of the height) or "random" (half of the patches).
@@ -70,7 +70,7 @@ def partition(grid: Architecture | Geometry | Shape, part: Part, seed: int = 0) 
         return _from_picture(given, shape)
     if given.ndim != 1 or (given.size and given.dtype.kind not in "iu"):
         raise ValueError(
-            f"a partition is a list of whole patch numbers, a boolean mask, a picture or a name, "
+            f"a partition is a list of integer patch numbers, a boolean mask, a picture or a name, "
             f"not {part!r:.60}"
         )
     return _from_numbers(given, shape)
@@ -175,7 +175,7 @@ def _from_picture(pixels: NDArray[Any], shape: tuple[int, ...]) -> Mask:
     if not scale or pixels.shape != tuple(scale * side for side in sides):
         raise ValueError(
             f"the picture has shape {pixels.shape}, but the patches have shape {shape}: "
-            "give that shape or a whole multiple of it"
+            "give that shape or an integer multiple of it"
         )
     shades = np.unique(pixels)
     if len(shades) > 2 or np.isnan(shades).any():

@@ -20,7 +20,7 @@ from convac.theory.network import Network
 PRIME = 2**31 - 1
 
 Array: TypeAlias = NDArray[Any]
-Rows: TypeAlias = list[Array]
+RegionRows: TypeAlias = list[Array]
 Row = TypeVar("Row")
 
 
@@ -56,13 +56,13 @@ class RowAlgebra(ListOfRows[Array]):
     def matmul(self, left: Array, right: Array) -> Array:
         """Multiply two matrices."""
 
-    def convolve(self, groups: Sequence[Rows], weights: Weights) -> Rows:
+    def convolve(self, groups: Sequence[RegionRows], weights: Weights) -> RegionRows:
         return [
             self.apply(self.matrix(weights.block, number), np.concatenate(parts))
             for number, *parts in zip(weights.index.tolist(), *groups, strict=True)
         ]
 
-    def merge(self, summands: Sequence[Rows], weights: Weights) -> Rows:
+    def merge(self, summands: Sequence[RegionRows], weights: Weights) -> RegionRows:
         merged = []
         for number, *parts in zip(weights.index.tolist(), *summands, strict=True):
             columns = self.matrix(weights.block, number).T

@@ -14,7 +14,7 @@ from convac.structure.plan import Block, Weights
 from convac.structure.walk import walk_levels
 from convac.theory.algebras import Array
 from convac.theory.network import Model, require_products, snapshot_of
-from convac.theory.scaled import Scaled, ScaledAlgebra
+from convac.theory.scaled import RealAlgebra, ScaledChannels
 from convac.theory.snapshot import Snapshot
 from convac.theory.text import readable
 
@@ -93,8 +93,8 @@ def coefficient_tensor(model: Model, output: int = 0) -> Array:
     require_products(snapshot.architecture, "a coefficient tensor")
     _check_shape("the coefficient tensor", [plan.features] * plan.leaves)
     _check_shape("the basis of the features", [plan.features] * 2)
-    bases = [Scaled.of(np.eye(plan.features))] * plan.leaves
-    tensor, exponent = expand(snapshot, bases, output)
+    bases = [ScaledChannels.of(np.eye(plan.features))] * plan.leaves
+    tensor, exponent = output_tensor(snapshot, bases, output)
     if tensor.any() and not -1021 <= exponent <= 1024:
         raise ValueError(
             f"the coefficients are near 1e{exponent * math.log10(2):.0f}, which float64 cannot "
@@ -118,9 +118,11 @@ def tensor_scores(tensor: ArrayLike, features: ArrayLike) -> Array:
     return np.array([functools.reduce(np.matmul, x[::-1], coefficients) for x in inputs])
 
 
-def expand(snapshot: Snapshot, bases: Sequence[Scaled], output: int) -> tuple[Array, float]:
+def output_tensor(
+    snapshot: Snapshot, bases: Sequence[ScaledChannels], output: int
+) -> tuple[Array, float]:
     """Return an output as a tensor and a power of two, given each leaf's features in some basis."""
-    plan, algebra = snapshot.plan, ScaledAlgebra(snapshot.weights)
+    plan, algebra = snapshot.plan, RealAlgebra(snapshot.weights)
     shape = [basis.values.shape[1] for basis in bases]
     widest = max(sum(level.channels) for level in plan.levels)
     integer("the tensor's entries times the width", math.prod(shape) * widest, most=MAX_WORK)
@@ -137,7 +139,7 @@ def expand(snapshot: Snapshot, bases: Sequence[Scaled], output: int) -> tuple[Ar
         for patch, (values, scales) in enumerate(bases):
             axes = [-1 if other == patch else 1 for other in range(fixed, len(shape))]
             chosen = values[:, index[patch]] if patch < fixed else values
-            leaves.append(Scaled.of(chosen.reshape(len(values), *axes), scales))
+            leaves.append(ScaledChannels.of(chosen.reshape(len(values), *axes), scales))
         *_, root = walk_levels(plan, algebra, leaves)
         (result,) = algebra.convolve(root, last)
         tensor[index], exponents[index] = result.values[0], result.exponents[0]

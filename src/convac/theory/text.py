@@ -8,7 +8,7 @@ import flint
 
 
 def readable(number: int) -> str:
-    """Write a whole number in full if it is short, and otherwise in scientific notation.
+    """Write an integer in full if it is short, and otherwise in scientific notation.
 
     >>> readable(65536), readable(2**20000)
     ('65,536', '3.98e6020')

@@ -106,7 +106,7 @@ def test_a_printed_value_is_never_the_answer():
     assert "Theorem 5.3: strong gain 2 (conditions met)" in printed
 
 
-def test_decays_that_give_whole_widths():
+def test_decays_that_give_integer_widths():
     assert Architecture.from_decay(3, 9, 1 / 3).widths == (9, 3, 1)
     assert Architecture.from_decay(3, 4, Fraction(3, 2)).widths == (4, 6, 9)
 
@@ -115,7 +115,7 @@ def test_decays_that_give_whole_widths():
     ("attempt", "message"),
     [
         (lambda: Architecture.from_decay(3, 6, 0.5), "gives 1.5 channels at level 2"),
-        (lambda: Architecture.from_decay(3, 1.5), "width must be a whole number"),
+        (lambda: Architecture.from_decay(3, 1.5), "width must be an integer"),
         (lambda: Architecture.from_decay(3, 4, math.nan), "decay must be a positive number"),
         (lambda: Architecture.from_decay(2, 4, 1, 1, skip_merge="add"), "cannot be added"),
         (lambda: dense_gain(Architecture.from_decay(2, 1, 1, 1, skip_pool="max")), "skip_pool"),

@@ -8,7 +8,7 @@ from llvmlite import ir
 from convac.engine.cpu.host import LANES
 from convac.engine.cpu.vectors import (
     FLOATS,
-    Vector,
+    Lanes,
     call,
     floor,
     inlined,
@@ -27,31 +27,31 @@ ZERO_EXPONENT = -1e30
 """Stands for an exact zero, so that no mantissa is ever zero and gradients may divide by it."""
 
 _ROUNDER = 1.5 * 2**23 + 127
-"""Adding this rounds a float to a whole number, and leaves its biased exponent in the low bits."""
+"""Adding this rounds a float to an integer, and leaves its biased exponent in the low bits."""
 
 
 @inlined
-def power_of_two(exponent: Vector) -> Vector:
-    """Return 2^exponent for whole exponents, and 0 where that is below float32's range."""
+def power_of_two(exponent: Lanes) -> Lanes:
+    """Return 2^exponent for integer exponents, and 0 where that is below float32's range."""
     return low_bits_as_exponent(minimum(127, maximum(-127, exponent)) + _ROUNDER)
 
 
 @inlined
-def _series(f: Vector) -> Vector:
+def _series(f: Lanes) -> Lanes:
     """Return 2^f for f from 0 to 1, by a minimax polynomial."""
     high = 0.0557999147 + f * (0.00901702854 + f * 0.00186713078)
     return 1 + f * (0.693151312 + f * (0.24016445 + f * high))
 
 
 @inlined
-def _portable_exp2(x: Vector) -> Vector:
+def _portable_exp2(x: Lanes) -> Lanes:
     x = maximum(-127, x)
-    whole = floor(x)
-    return _series(x - whole) * low_bits_as_exponent(whole + _ROUNDER)
+    integer = floor(x)
+    return _series(x - integer) * low_bits_as_exponent(integer + _ROUNDER)
 
 
 @inlined
-def _avx512_exp2(x: Vector) -> Vector:
+def _avx512_exp2(x: Lanes) -> Lanes:
     return _times_power_of_floor(_series(_fraction(x)), x)
 
 

@@ -25,7 +25,11 @@ class Run(NamedTuple):
 
     def results(self) -> tuple[Tensor, Tensor, bool]:
         signs, scores = self.job.fields["signs"], self.job.fields["scores"]
-        return torch.from_numpy(signs), torch.from_numpy(scores), bool(self.job.record.doubts)
+        return (
+            torch.from_numpy(signs),
+            torch.from_numpy(scores),
+            bool(self.job.record.needs_fallback),
+        )
 
 
 def backward(

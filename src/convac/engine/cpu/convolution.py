@@ -6,7 +6,7 @@ from convac.engine.cpu.records import LEAF
 from convac.engine.cpu.tile import (
     Operation,
     Tile,
-    Value,
+    TileValue,
     matrix_exponent,
     operand,
     result,
@@ -24,7 +24,7 @@ _PANEL = 16
 
 @inlined
 def convolve(tile: Tile, operation: Operation) -> None:
-    """A first operand before the input lies where the result does, and is multiplied by it."""
+    """Convolve the last operand. If there are two, multiply the result into the first, in place."""
     chained = operation.operands > 1
     x = operand(tile, operation, operation.operands - 1)
     out, samples = result(tile, operation), tile.width * LANES
@@ -58,7 +58,7 @@ def _odd_stride(count: int) -> int:
 
 
 @inlined
-def _add_outer_products(gradients: Pointer, tile: Tile, out: Value, x: Value) -> None:
+def _add_outer_products(gradients: Pointer, tile: Tile, out: TileValue, x: TileValue) -> None:
     by_sample, stride, samples = (
         as_floats(tile.scratch),
         _odd_stride(x.channels),
@@ -70,7 +70,7 @@ def _add_outer_products(gradients: Pointer, tile: Tile, out: Value, x: Value) ->
 
 
 @inlined
-def _send_back(weights: Pointer, tile: Tile, out: Value, x: Value) -> None:
+def _send_back(weights: Pointer, tile: Tile, out: TileValue, x: TileValue) -> None:
     """Multiply the gradient by the transposed weights; a large matrix is copied panel by panel."""
     samples, large = tile.width * LANES, x.channels * out.channels > _LARGE
     for first in range(0, x.channels, _PANEL if large else x.channels):
@@ -89,7 +89,7 @@ def _send_back(weights: Pointer, tile: Tile, out: Value, x: Value) -> None:
 
 
 @inlined
-def _add_dot_products(gradients: Pointer, tile: Tile, out: Value, x: Value) -> None:
+def _add_dot_products(gradients: Pointer, tile: Tile, out: TileValue, x: TileValue) -> None:
     width = tile.width
     for row in range(out.channels):
         for column in range(x.channels):

@@ -9,7 +9,7 @@ import math
 from convac.engine.cpu.arithmetic import LOG2_E, exp2
 from convac.engine.cpu.host import LANES
 from convac.engine.cpu.matrices import add_lane_sums, transpose
-from convac.engine.cpu.tile import Tile, Value, doubt
+from convac.engine.cpu.tile import Tile, TileValue, fall_back
 from convac.engine.cpu.vectors import (
     Pointer,
     any_lane,
@@ -19,13 +19,13 @@ from convac.engine.cpu.vectors import (
     ceiling,
     inlined,
     kernel,
-    load,
+    load_lanes,
     maximum,
     maximum_of_lanes,
     minimum,
     prefetch,
     splat,
-    store,
+    store_lanes,
     where,
 )
 
@@ -55,7 +55,7 @@ def _gradients(tile: Tile) -> Pointer:
 @inlined
 def _invert_scales(inverse: Pointer, log_scale: Pointer, count: int, factor: float) -> None:
     for k in range(0, count, LANES):
-        logs = load(log_scale + k, count - k, 0) * -LOG2_E
+        logs = load_lanes(log_scale + k, count - k, 0) * -LOG2_E
         inverse[k // LANES] = exp2(minimum(128, logs)) * factor
 
 
@@ -71,13 +71,13 @@ def _gaussian_terms(tile: Tile, count: int, row: int) -> tuple[Pointer, Pointer,
     _invert_scales(as_vectors(inverse), log_scale, count, _ROOT_HALF_LOG2_E)
     for k in range(0, count, LANES):
         as_vectors(peak + k)[0] = (
-            load(log_scale + k, count - k, math.inf) + _HALF_LOG_TAU
+            load_lanes(log_scale + k, count - k, math.inf) + _HALF_LOG_TAU
         ) * -LOG2_E
     return mean, inverse, peak
 
 
 @kernel
-def gaussian_logs(out: Value, tile: Tile, patch: int) -> None:
+def gaussian_logs(out: TileValue, tile: Tile, patch: int) -> None:
     width, count, inputs = tile.width, out.channels, rows_of(tile.job.inputs, tile, patch)
     for d in range(tile.job.patch_size):
         mean, inverse, peak = _gaussian_terms(tile, count, _parameter_row(tile, patch, d))
@@ -90,7 +90,7 @@ def gaussian_logs(out: Value, tile: Tile, patch: int) -> None:
 
 
 @kernel
-def gaussians_at_once(out: Value, tile: Tile, patch: int) -> bool:
+def gaussians_at_once(out: TileValue, tile: Tile, patch: int) -> bool:
     """Write the densities of a patch of one value in one pass, over the highest of their peaks.
 
     That peak's log2 goes to the first scratch row. Returns False if some sample lies so far from
@@ -116,7 +116,7 @@ def gaussians_at_once(out: Value, tile: Tile, patch: int) -> bool:
 
 
 @kernel
-def gaussian_backward(out: Value, tile: Tile, patch: int) -> None:
+def gaussian_backward(out: TileValue, tile: Tile, patch: int) -> None:
     job, width, count = tile.job, tile.width, out.channels
     inputs = rows_of(job.inputs, tile, patch)
     input_gradients, wants_inputs = rows_of(job.input_gradients, tile, patch), job.input_gradients
@@ -145,18 +145,18 @@ def gaussian_backward(out: Value, tile: Tile, patch: int) -> None:
 
 @inlined
 def _check_codes(tile: Tile, patch: int) -> int:
-    """Doubt every sample whose categories are out of range, and return the number of levels."""
+    """Fall back on samples whose categories are out of range, and return the number of levels."""
     levels: int = as_integers(tile.job.leaf_second)[patch]
     inputs = rows_of(tile.job.inputs, tile, patch)
     for d in range(tile.job.patch_size):
         for t in range(tile.width):
             x = inputs[d * tile.width + t]
-            doubt(tile, t, where(x < 0, 1, where(x >= levels, 1, ceiling(x) - x)) > 0)
+            fall_back(tile, t, where(x < 0, 1, where(x >= levels, 1, ceiling(x) - x)) > 0)
     return levels
 
 
 @kernel
-def table_logs(out: Value, tile: Tile, patch: int) -> None:
+def table_logs(out: TileValue, tile: Tile, patch: int) -> None:
     """Gather a row of the table for each sample, then turn the samples into lanes."""
     job, count, samples = tile.job, out.channels, tile.width * LANES
     levels, across = _check_codes(tile, patch), -(-count // LANES)
@@ -171,7 +171,7 @@ def table_logs(out: Value, tile: Tile, patch: int) -> None:
             row, present = table + int(code if seen else 0) * count, count * seen
             for j in range(across):
                 logs, i = (
-                    load(row + j * LANES, present - j * LANES, 0) * LOG2_E,
+                    load_lanes(row + j * LANES, present - j * LANES, 0) * LOG2_E,
                     sample * across + j,
                 )
                 by_sample[i] = logs + by_sample[i] if d else logs
@@ -181,7 +181,7 @@ def table_logs(out: Value, tile: Tile, patch: int) -> None:
 
 
 @kernel
-def table_backward(out: Value, tile: Tile, patch: int) -> None:
+def table_backward(out: TileValue, tile: Tile, patch: int) -> None:
     job, count, samples = tile.job, out.channels, tile.width * LANES
     levels, across = as_integers(job.leaf_second)[patch], -(-count // LANES)
     codes, by_sample = as_floats(rows_of(job.inputs, tile, patch)), tile.scratch
@@ -195,11 +195,13 @@ def table_backward(out: Value, tile: Tile, patch: int) -> None:
             if 0 <= code < levels:
                 for j in range(across):
                     cells, left = table + (int(code) * count + j * LANES), count - j * LANES
-                    store(cells, left, load(cells, left, 0) + by_sample[sample * across + j])
+                    store_lanes(
+                        cells, left, load_lanes(cells, left, 0) + by_sample[sample * across + j]
+                    )
 
 
 @kernel
-def indicators(out: Value, tile: Tile, patch: int) -> None:
+def indicators(out: TileValue, tile: Tile, patch: int) -> None:
     """Write the features themselves, each 0 or 1."""
     width, inputs = tile.width, rows_of(tile.job.inputs, tile, patch)
     _check_codes(tile, patch)

@@ -67,7 +67,7 @@ class _Tracer:
         return [[self._own(value[row]) for row in rows.tolist()] for rows in selections]
 
     def _own(self, node: Node) -> Node:
-        """A blend reads each leaf several times, and computing it again beats storing it."""
+        """Give each reader of a leaf its own copy: computing features again beats storing them."""
         if node.kind != r.LEAF:
             return node
         repeated = node.argument in self.patches_read

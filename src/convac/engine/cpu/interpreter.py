@@ -8,7 +8,14 @@ from convac.engine.cpu.leaves import leaf, leaf_backward
 from convac.engine.cpu.matrices import transpose
 from convac.engine.cpu.merging import merge, merge_backward
 from convac.engine.cpu.output import output, output_backward
-from convac.engine.cpu.plain import (
+from convac.engine.cpu.pooling import (
+    align,
+    align_backward,
+    multiply,
+    multiply_backward,
+    pool,
+)
+from convac.engine.cpu.rectifiers import (
     combine,
     combine_backward,
     concatenate,
@@ -20,22 +27,15 @@ from convac.engine.cpu.plain import (
     rectify,
     rectify_backward,
 )
-from convac.engine.cpu.pooling import (
-    align,
-    align_backward,
-    multiply,
-    multiply_backward,
-    pool,
-)
-from convac.engine.cpu.tile import Job, Operation, Tile, make_tile, operation_at, samples_in
+from convac.engine.cpu.tile import JobRecord, Operation, Tile, make_tile, operation_at, samples_in
 from convac.engine.cpu.vectors import as_floats, as_integers, claim, kernel, pasted, swap_float_mode
-from convac.engine.cpu.weights import checksum, finish, prepare
+from convac.engine.cpu.weights import finish, hash_parameters, prepare
 
 _FLUSH_DENORMALS = 0x9FC0
 
 
 @pasted
-def work(job: Job) -> None:
+def work(job: JobRecord) -> None:
     """Run shares of the job's task until none is left.
 
     A share has buffers of its own, so results do not depend on which thread claims it.
@@ -64,7 +64,7 @@ def work(job: Job) -> None:
             for number in tiles:
                 _turn_inputs(make_tile(job, share, number, False), first, last)
         elif job.task == r.CHECKSUM:
-            checksum(job, share, first, last)
+            hash_parameters(job, share, first, last)
         else:
             for matrix in range(first, last):
                 if job.task == r.PREPARE:

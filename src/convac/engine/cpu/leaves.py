@@ -15,9 +15,9 @@ from convac.engine.cpu.families import (
 from convac.engine.cpu.host import LANES
 from convac.engine.cpu.pooling import fill
 from convac.engine.cpu.records import FEATURES, GAUSSIANS, INDICATORS, LOG_FEATURES, TABLES
-from convac.engine.cpu.tile import Operation, Tile, Value, doubt, result, shifts_of
+from convac.engine.cpu.tile import Operation, Tile, TileValue, fall_back, result, shifts_of
 from convac.engine.cpu.vectors import (
-    Vector,
+    Lanes,
     absolute,
     as_floats,
     ceiling,
@@ -61,7 +61,7 @@ def leaf(tile: Tile, operation: Operation) -> None:
 
 
 @kernel
-def _exponentiate(out: Value, tile: Tile) -> None:
+def _exponentiate(out: TileValue, tile: Tile) -> None:
     """Turn logs into features, divided by the largest, whose log goes to the first scratch row."""
     width, tops = tile.width, tile.scratch
     for t in range(width):
@@ -84,7 +84,7 @@ def _exponentiate(out: Value, tile: Tile) -> None:
 
 @inlined
 def _shift_scores(tile: Tile, operation: Operation) -> None:
-    """The network is linear in each leaf, so a leaf's divisor goes straight to the score."""
+    """Add the log of a leaf's divisor to the score, as the network is linear in each leaf."""
     if not (tile.keeps or operation.repeated):
         shifts, logs = shifts_of(tile, tile.share), as_floats(tile.scratch)
         for sample in range(tile.width * LANES):
@@ -92,7 +92,7 @@ def _shift_scores(tile: Tile, operation: Operation) -> None:
 
 
 @inlined
-def _scale_indicators(out: Value, width: int) -> None:
+def _scale_indicators(out: TileValue, width: int) -> None:
     if out.exponent_step:
         for i in range(out.channels * width):
             out.exponent[i] = where(out.mantissa[i] > 0, 0, ZERO_EXPONENT)
@@ -102,12 +102,12 @@ def _scale_indicators(out: Value, width: int) -> None:
 
 
 @inlined
-def _doubt_extremes(tile: Tile, t: int, size: Vector) -> None:
-    doubt(tile, t, minimum(size, 1 / size) < SAFE)
+def _fall_back_on_extremes(tile: Tile, t: int, size: Lanes) -> None:
+    fall_back(tile, t, minimum(size, 1 / size) < SAFE)
 
 
 @kernel
-def _read_features(out: Value, tile: Tile, patch: int) -> None:
+def _read_features(out: TileValue, tile: Tile, patch: int) -> None:
     width, inputs = tile.width, rows_of(tile.job.inputs, tile, patch)
     for t in range(width):
         size = splat(0.5)
@@ -115,11 +115,11 @@ def _read_features(out: Value, tile: Tile, patch: int) -> None:
             size = splat(0)
             for k in range(out.channels):
                 size = maximum(size, absolute(inputs[k * width + t]))
-            _doubt_extremes(tile, t, size)
+            _fall_back_on_extremes(tile, t, size)
         for k in range(out.channels):
             if out.exponent_step:
                 size = absolute(inputs[k * width + t])
-                _doubt_extremes(tile, t, size)
+                _fall_back_on_extremes(tile, t, size)
             out.mantissa[k * width + t] = inputs[k * width + t] * normalizer_of(size)
             out.exponent[k * out.exponent_step + t] = exponent_of(size)
 

@@ -17,10 +17,10 @@ from convac.engine.cpu.vectors import (
     floats,
     instruction,
     kernel,
-    load,
+    load_lanes,
     shuffle,
     spread,
-    store,
+    store_lanes,
     vector,
     vectors,
 )
@@ -210,7 +210,9 @@ def _transpose_block(
 def add_lane_sums(totals: Pointer, partial: Pointer, count: int) -> None:
     """Add the sum of the lanes of `partial[i]` to `totals[i]`. May read past `partial`'s end."""
     for i in range(0, count, LANES):
-        store(totals + i, count - i, load(totals + i, count - i, 0) + _lane_sums(partial + i))
+        store_lanes(
+            totals + i, count - i, load_lanes(totals + i, count - i, 0) + _lane_sums(partial + i)
+        )
 
 
 @instruction(vector, vectors)

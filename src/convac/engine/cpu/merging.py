@@ -8,7 +8,7 @@ from convac.engine.cpu.records import SIGNED
 from convac.engine.cpu.tile import (
     Operation,
     Tile,
-    doubt,
+    fall_back,
     matrix_exponent,
     operand,
     result,
@@ -24,7 +24,7 @@ from convac.engine.cpu.vectors import (
     exponent_of,
     inlined,
     kernel,
-    load,
+    load_lanes,
     maximum,
     minimum,
     normalizer_of,
@@ -42,7 +42,7 @@ def _split_weights(tile: Tile, operation: Operation, scratch: Pointer) -> tuple[
     count, weights = operation.channels * operation.operands, weights_of(tile, operation)
     across = -(-count // LANES)
     for j in range(across):
-        given = load(weights + j * LANES, count - j * LANES, 0)
+        given = load_lanes(weights + j * LANES, count - j * LANES, 0)
         if tile.job.weight_kind == SIGNED:
             scratch[j], scratch[across + j] = given, splat(matrix_exponent(tile, operation))
         else:
@@ -77,7 +77,7 @@ def merge(tile: Tile, operation: Operation) -> None:
             low = minimum(low, absolute(total))
             out.mantissa[k * width + t] = total * normalizer_of(total)
             out.exponent[k * width + t] += exponent_of(total)
-        doubt(tile, t, low < SAFE)
+        fall_back(tile, t, low < SAFE)
 
 
 @kernel

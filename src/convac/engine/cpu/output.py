@@ -20,7 +20,7 @@ from convac.engine.cpu.vectors import (
 )
 
 _SAFE = 2.0**-900
-_WHOLE = 2.0**24
+_EXACT_INTEGERS = 2.0**24
 """Past this, a float32 exponent is no longer exact."""
 _LN_2 = math.log(2)
 
@@ -71,19 +71,19 @@ def _weigh_root(tile: Tile, operation: Operation) -> int:
 
 @kernel
 def output(tile: Tile, operation: Operation) -> None:
-    """Write the signs and the scores. A sample in doubt gets NaN."""
+    """Write the signs and the scores. A sample that needs the exact walk gets NaN."""
     job, lanes, outputs = tile.job, tile.width * LANES, operation.channels
     _weigh_root(tile, operation)
     top, sums, _ = _lay_out_scratch(tile, operation)
     for s in range(samples_in(tile)):
-        shift = top[s] + 0.0 if abs(top[s]) < _WHOLE else math.nan
+        shift = top[s] + 0.0 if abs(top[s]) < _EXACT_INTEGERS else math.nan
         for share in range(job.shares):
             shift += shifts_of(tile, share)[s]
         for y in range(outputs):
             total, cell = sums[y * lanes + s], (tile.number * lanes + s) * outputs + y
             score = math.log(abs(total)) + shift * _LN_2 + as_doubles(job.output_log_scales)[y]
             if not (abs(total) >= _SAFE and abs(score) < math.inf):
-                score, job.doubts = math.nan, 1
+                score, job.needs_fallback = math.nan, 1
             as_doubles(job.scores)[cell] = score
             as_doubles(job.signs)[cell] = 1.0 if total > 0 else -1.0
 

@@ -4,15 +4,15 @@ from convac.engine.cpu.arithmetic import LOWEST, SAFE, power_of_two
 from convac.engine.cpu.tile import (
     Operation,
     Tile,
-    Value,
-    doubt,
+    TileValue,
+    fall_back,
     operand,
     result,
     send_gradient,
 )
 from convac.engine.cpu.vectors import (
+    Lanes,
     Pointer,
-    Vector,
     absolute,
     any_lane,
     exponent_of,
@@ -24,7 +24,7 @@ from convac.engine.cpu.vectors import (
     splat,
 )
 
-Factors = tuple[Value, Value, Value, Value]
+Factors = tuple[TileValue, TileValue, TileValue, TileValue]
 
 
 @inlined
@@ -36,7 +36,7 @@ def _factors(tile: Tile, operation: Operation) -> Factors:
 
 
 @inlined
-def _product(factors: Factors, count: int, i: int) -> Vector:
+def _product(factors: Factors, count: int, i: int) -> Lanes:
     a, b, c, d = factors
     if count == 4:
         return (a.mantissa[i] * b.mantissa[i]) * (c.mantissa[i] * d.mantissa[i])
@@ -45,7 +45,7 @@ def _product(factors: Factors, count: int, i: int) -> Vector:
 
 
 @inlined
-def _exponent(factors: Factors, count: int, i: int) -> Vector:
+def _exponent(factors: Factors, count: int, i: int) -> Lanes:
     a, b, c, d = factors
     if count == 4:
         return (a.exponent[i] + b.exponent[i]) + (c.exponent[i] + d.exponent[i])
@@ -66,7 +66,7 @@ def pool(tile: Tile, operation: Operation) -> None:
             low, high = minimum(low, absolute(product)), maximum(high, absolute(product))
         # Factors are at most 1 in size, so a safe product vouches for each of them too.
         if any_lane(low < SAFE):
-            wide = Value(out.mantissa, tile.scratch, width, out.channels, out.gradient, False)
+            wide = TileValue(out.mantissa, tile.scratch, width, out.channels, out.gradient, False)
             _multiply_one_by_one(wide, tile, operation)
             fill(out.exponent, width, LOWEST)
             raise_to_top(out.exponent, wide, width)
@@ -96,7 +96,7 @@ def multiply(tile: Tile, operation: Operation) -> None:
 
 
 @kernel
-def _multiply_one_by_one(out: Value, tile: Tile, operation: Operation) -> None:
+def _multiply_one_by_one(out: TileValue, tile: Tile, operation: Operation) -> None:
     """Rescale each channel after each factor, so that nothing can underflow."""
     width = tile.width
     for position in range(operation.operands):
@@ -112,7 +112,7 @@ def _multiply_one_by_one(out: Value, tile: Tile, operation: Operation) -> None:
                     exponent += out.exponent[i]
                 out.mantissa[i] = product * normalizer_of(product)
                 out.exponent[i] = exponent + exponent_of(product)
-            doubt(tile, t, low < SAFE)
+            fall_back(tile, t, low < SAFE)
 
 
 @kernel
@@ -138,7 +138,7 @@ def fill(row: Pointer, count: int, number: float) -> None:
 
 
 @inlined
-def raise_to_top(top: Pointer, wide: Value, width: int) -> None:
+def raise_to_top(top: Pointer, wide: TileValue, width: int) -> None:
     """Raise a row of exponents to the largest among a wide value's channels."""
     for t in range(width):
         highest = top[t]
@@ -156,7 +156,7 @@ def find_top(top: Pointer, tile: Tile, operation: Operation) -> None:
 
 
 @inlined
-def _write_aligned(mantissa: Pointer, wide: Value, top: Pointer, width: int) -> None:
+def _write_aligned(mantissa: Pointer, wide: TileValue, top: Pointer, width: int) -> None:
     for t in range(width):
         exponent = top[t]
         for k in range(wide.channels):

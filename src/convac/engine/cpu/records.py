@@ -61,7 +61,7 @@ _ADDRESSES = (
     "inputs",  # (tiles, columns, tile)
     "store",
     "workspace",  # for each share: scratch rows, local values, then local gradients
-    "shifts",  # (shares, padded batch) float64 sums of the leaves' log2 scales; NaN marks a doubt
+    "shifts",  # (shares, padded batch) float64 sums of the leaves' log2 scales; NaN falls back
     "scores",  # (batch, outputs) float64
     "signs",
     "checksums",
@@ -98,6 +98,6 @@ _SIZES = (
     "gradient_copies",
     "weight_stride",  # between the shares' copies of a gradient; 0 if there is one copy
     "leaf_stride",
-    "doubts",  # set if any sample needs the exact walk
+    "needs_fallback",  # set if any sample needs the exact walk
 )
 JOB = np.dtype([(name, np.int64) for name in _SIZES + _ADDRESSES])

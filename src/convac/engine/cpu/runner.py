@@ -14,7 +14,7 @@ from convac.engine.cpu.launch import Job
 from convac.engine.cpu.prepared import Prepared, Preparer
 from convac.engine.cpu.program import Program, compile_plan
 from convac.engine.cpu.schedule import Schedule, even_bounds, make_schedule, ranges
-from convac.engine.cpu.unchanged import WhileUnchanged
+from convac.engine.cpu.weight_cache import WeightCache
 from convac.engine.exact import exact_gradients
 from convac.engine.leaves import (
     Features,
@@ -49,7 +49,7 @@ class Runner:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self.preparer = Preparer(plan)
-        self.prepared: WhileUnchanged[Prepared] = WhileUnchanged()
+        self.prepared: WeightCache[Prepared] = WeightCache()
         self.programs: dict[bool, Program] = {}
         self.outlines: dict[tuple[int, ...], Outline] = {}
 
@@ -71,18 +71,18 @@ class Runner:
             self._infer(prepared, bias, leaves._replace(patches=chunk))
             for chunk in patches.split(step)
         ]
-        signs, scores, doubts = zip(*chunks, strict=True)
-        return torch.cat(signs), torch.cat(scores), any(doubts)
+        signs, scores, needs_fallback = zip(*chunks, strict=True)
+        return torch.cat(signs), torch.cat(scores), any(needs_fallback)
 
     def _infer(
         self, prepared: Prepared, bias: Tensor | None, leaves: Leaves
     ) -> tuple[Tensor, Tensor, bool]:
-        signs, scores, doubts = self.forward(prepared, bias, leaves, False).results()
-        if doubts:  # the program for training keeps each factor, and so copes with more
-            doubted = scores.isnan().any(1)
-            again = self.forward(prepared, bias, select_samples(leaves, doubted), True)
-            signs[doubted], scores[doubted], doubts = again.results()
-        return signs, scores, doubts
+        signs, scores, needs_fallback = self.forward(prepared, bias, leaves, False).results()
+        if needs_fallback:  # the program for training keeps each factor, and so copes with more
+            falls_back = scores.isnan().any(1)
+            again = self.forward(prepared, bias, select_samples(leaves, falls_back), True)
+            signs[falls_back], scores[falls_back], needs_fallback = again.results()
+        return signs, scores, needs_fallback
 
     def draw(
         self,
@@ -93,13 +93,13 @@ class Runner:
     ) -> Tensor | None:
         """Return a density's feature at each leaf, drawn given each sample's output, as (batch, N).
 
-        Returns None if the kernels doubt some sample.
+        Returns None if some sample needs the exact walk.
         """
         run = self.forward(
             self.prepare_once(parameters.vector, parameters.kind), None, leaves, True
         )
-        _, scores, doubts = run.results()
-        if doubts:
+        _, scores, needs_fallback = run.results()
+        if needs_fallback:
             return None
         shape = len(self.program(True).operations), run.schedule.tiles * run.schedule.width * LANES
         run.job.set(uniforms=torch.rand(shape, generator=generator, dtype=torch.float32))
@@ -200,10 +200,10 @@ class _Operator(torch.autograd.Function):
         context.runner, context.family = runner, family
         context.run = runner.forward(prepare(vector, kind), bias, family(*leaves), True)
         context.save_for_backward(vector, bias, *leaves)
-        signs, scores, doubts = context.run.results()
+        signs, scores, needs_fallback = context.run.results()
         context.mark_non_differentiable(signs)
         context.set_materialize_grads(False)
-        return signs, scores, doubts
+        return signs, scores, needs_fallback
 
     @staticmethod
     def backward(context: Any, _: Any, incoming: Tensor, __: Any) -> tuple[Tensor | None, ...]:

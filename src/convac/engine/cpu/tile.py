@@ -8,10 +8,10 @@ import numba
 from convac.engine.cpu import records
 from convac.engine.cpu.host import LANES
 from convac.engine.cpu.vectors import (
-    Mask,
+    LaneMask,
+    Lanes,
     Pointer,
     RecordPointer,
-    Vector,
     any_lane,
     as_doubles,
     as_floats,
@@ -23,7 +23,7 @@ from convac.engine.cpu.vectors import (
     where,
 )
 
-Job: TypeAlias = Any
+JobRecord: TypeAlias = Any
 Operation: TypeAlias = Any
 
 _as_operation = pointer_to(RecordPointer.of(records.OPERATION))
@@ -35,7 +35,7 @@ _MATRIX_BYTES = records.MATRIX.itemsize
 
 
 class Tile(NamedTuple):
-    job: Job
+    job: JobRecord
     share: int
     number: int
     width: int
@@ -44,7 +44,7 @@ class Tile(NamedTuple):
     """Whether every value of the segment has a place of its own, for the backward pass."""
 
 
-class Value(NamedTuple):
+class TileValue(NamedTuple):
     """Channel k of vector t is `mantissa[k * width + t] * 2^exponent[k * exponent_step + t]`."""
 
     mantissa: Pointer
@@ -56,23 +56,23 @@ class Value(NamedTuple):
 
 
 @inlined
-def make_tile(job: Job, share: int, number: int, keeps: bool) -> Tile:
+def make_tile(job: JobRecord, share: int, number: int, keeps: bool) -> Tile:
     scratch = as_vectors(job.workspace) + share * job.workspace_rows * job.width
     return Tile(job, share, number, job.width, scratch, keeps)
 
 
 @inlined
-def operation_at(job: Job, number: int) -> Operation:
+def operation_at(job: JobRecord, number: int) -> Operation:
     return _as_operation(job.operations + number * _OPERATION_BYTES)
 
 
 @inlined
-def matrix_at(job: Job, number: int) -> Any:
+def matrix_at(job: JobRecord, number: int) -> Any:
     return _as_matrix(job.matrices + number * _MATRIX_BYTES)
 
 
 @inlined
-def _locate(tile: Tile, operation: Operation, accumulates: bool) -> Value:
+def _locate(tile: Tile, operation: Operation, accumulates: bool) -> TileValue:
     job, width = tile.job, tile.width
     if operation.stored:
         start = (tile.number * job.store_rows + operation.row) * width
@@ -84,11 +84,11 @@ def _locate(tile: Tile, operation: Operation, accumulates: bool) -> Value:
         gradient = local + (job.local_rows + operation.row) * width
     channels = numba.int64(operation.channels)
     exponent = mantissa + channels * width
-    return Value(mantissa, exponent, operation.wide * width, channels, gradient, accumulates)
+    return TileValue(mantissa, exponent, operation.wide * width, channels, gradient, accumulates)
 
 
 @inlined
-def result(tile: Tile, operation: Operation) -> Value:
+def result(tile: Tile, operation: Operation) -> TileValue:
     return _locate(tile, operation, False)
 
 
@@ -103,13 +103,13 @@ def source(tile: Tile, operation: Operation, position: int) -> Operation:
 
 
 @inlined
-def operand(tile: Tile, operation: Operation, position: int) -> Value:
+def operand(tile: Tile, operation: Operation, position: int) -> TileValue:
     accumulates = _reference(tile, operation, position).accumulates != 0
     return _locate(tile, source(tile, operation, position), accumulates)
 
 
 @inlined
-def send_gradient(value: Value, index: int, gradient: Vector) -> None:
+def send_gradient(value: TileValue, index: int, gradient: Lanes) -> None:
     value.gradient[index] = gradient + value.gradient[index] if value.accumulates else gradient
 
 
@@ -143,14 +143,14 @@ def samples_in(tile: Tile) -> int:
 
 
 @inlined
-def doubt(tile: Tile, t: int, lanes: Mask) -> None:
+def fall_back(tile: Tile, t: int, lanes: LaneMask) -> None:
     """Send some of the samples of vector `t` to the exact walk."""
     if any_lane(lanes):
         _mark(tile, t, where(lanes, math.nan, 0))
 
 
 @kernel
-def _mark(tile: Tile, t: int, marks: Vector) -> None:
+def _mark(tile: Tile, t: int, marks: Lanes) -> None:
     shifts = shifts_of(tile, tile.share) + t * LANES
     for i in range(LANES):
         shifts[i] += lane(marks, i)

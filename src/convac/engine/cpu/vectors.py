@@ -16,10 +16,10 @@ from numba.extending import intrinsic, lower_builtin, register_model, type_calla
 
 from convac.engine.cpu.host import IS_X86, LANES
 
-Vector: TypeAlias = Any
-Mask: TypeAlias = Any
+Lanes: TypeAlias = Any
+LaneMask: TypeAlias = Any
 Pointer: TypeAlias = Any
-Function = TypeVar("Function", bound=Callable[..., Any])
+KernelFunction = TypeVar("KernelFunction", bound=Callable[..., Any])
 
 FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INT = ir.IntType(32)
@@ -32,22 +32,22 @@ _OPTIONS: dict[str, Any] = {
 }
 
 
-def kernel(function: Function) -> Function:
+def kernel(function: KernelFunction) -> KernelFunction:
     """Compile a function that only other kernels call."""
-    return cast(Function, njit(forceinline=False, **_OPTIONS)(function))  # else inherited
+    return cast(KernelFunction, njit(forceinline=False, **_OPTIONS)(function))  # else inherited
 
 
-def inlined(function: Function) -> Function:
+def inlined(function: KernelFunction) -> KernelFunction:
     """Compile a small step into each of its callers."""
-    return cast(Function, njit(forceinline=True, **_OPTIONS)(function))
+    return cast(KernelFunction, njit(forceinline=True, **_OPTIONS)(function))
 
 
-def pasted(function: Function) -> Function:
+def pasted(function: KernelFunction) -> KernelFunction:
     """Paste a function into its one caller.
 
     Numba optimises a kernel again inside each function above it, so layers cost compile time.
     """
-    return cast(Function, njit(inline="always", **_OPTIONS)(function))
+    return cast(KernelFunction, njit(inline="always", **_OPTIONS)(function))
 
 
 class _Register(types.Type):
@@ -82,7 +82,7 @@ class _RecordPointerModel(models.PrimitiveModel):
 
 
 vector = _Register("vector", ir.FloatType())
-mask = _Register("mask", ir.IntType(1))
+lane_mask = _Register("mask", ir.IntType(1))
 floats = types.CPointer(types.float32)
 vectors = types.CPointer(vector)
 
@@ -189,7 +189,7 @@ for _name, _opcode in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "
     for _function in getattr(operator, _name), getattr(operator, f"i{_name}"):
         _define_operator(_function, vector, _arithmetic(_opcode))
 for _name, _symbol in {"lt": "<", "gt": ">", "ge": ">=", "eq": "=="}.items():
-    _define_operator(getattr(operator, _name), mask, _comparison(_symbol))
+    _define_operator(getattr(operator, _name), lane_mask, _comparison(_symbol))
 
 
 @type_callable(operator.add)
@@ -214,7 +214,7 @@ def splat(builder: Any, value: Any) -> Any:
     return value
 
 
-@instruction(vector, mask, vector, vector)
+@instruction(vector, lane_mask, vector, vector)
 def where(builder: Any, condition: Any, chosen: Any, otherwise: Any) -> Any:
     return builder.select(condition, chosen, otherwise)
 
@@ -275,7 +275,7 @@ def mix_bits(builder: Any, state: Any, value: Any) -> Any:
 # Across lanes.
 
 
-@instruction(types.boolean, mask)
+@instruction(types.boolean, lane_mask)
 def any_lane(builder: Any, condition: Any) -> Any:
     bits = builder.bitcast(condition, ir.IntType(LANES))
     return builder.icmp_unsigned("!=", bits, bits.type(0))
@@ -310,13 +310,13 @@ def maximum_of_lanes(builder: Any, value: Any) -> Any:
 
 
 @instruction(vector, floats, types.intp, vector)
-def load(builder: Any, address: Any, count: Any, padding: Any) -> Any:
+def load_lanes(builder: Any, address: Any, count: Any, padding: Any) -> Any:
     """Return the first `count` lanes from memory, and `padding` in any others."""
     return builder.select(_first_lanes(builder, count), emit_load(builder, address, count), padding)
 
 
 @instruction(types.none, floats, types.intp, vector)
-def store(builder: Any, address: Any, count: Any, value: Any) -> None:
+def store_lanes(builder: Any, address: Any, count: Any, value: Any) -> None:
     """Write the first `count` lanes."""
     with builder.if_else(builder.icmp_signed(">=", count, count.type(LANES))) as (full, partial):
         with full:  # masked stores are slow without AVX-512

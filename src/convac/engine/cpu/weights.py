@@ -5,10 +5,10 @@ import math
 from convac.engine.cpu.arithmetic import LOG2_E, exp2, power_of_two
 from convac.engine.cpu.host import LANES
 from convac.engine.cpu.records import NORMALIZED, POSITIVE, SIGNED
-from convac.engine.cpu.tile import Job, matrix_at
+from convac.engine.cpu.tile import JobRecord, matrix_at
 from convac.engine.cpu.vectors import (
+    Lanes,
     Pointer,
-    Vector,
     absolute,
     as_floats,
     ceiling,
@@ -16,14 +16,14 @@ from convac.engine.cpu.vectors import (
     inlined,
     kernel,
     lane,
-    load,
+    load_lanes,
     maximum,
     maximum_of_lanes,
     minimum,
     mix_bits,
     prefetch,
     splat,
-    store,
+    store_lanes,
     sum_of_lanes,
 )
 
@@ -31,7 +31,7 @@ _READ_AHEAD = 1024
 
 
 @kernel
-def prepare(job: Job, number: int) -> None:
+def prepare(job: JobRecord, number: int) -> None:
     """Write one matrix's weights, over a power of two that leaves no row a sum above 1 in size."""
     matrix = matrix_at(job, number)
     given, weights = (
@@ -50,29 +50,33 @@ def prepare(job: Job, number: int) -> None:
         if not job.plain:
             exponent = ceiling(_largest(given, size) * LOG2_E) + exponent_of(columns)
         for i in range(0, size, LANES):
-            logs = load(given + i, size - i, 0) * LOG2_E - exponent
-            store(weights + i, size - i, exp2(minimum(128, logs)))
+            logs = load_lanes(given + i, size - i, 0) * LOG2_E - exponent
+            store_lanes(weights + i, size - i, exp2(minimum(128, logs)))
     else:
         if not job.plain:
             exponent = exponent_of(_largest_size(given, size)) + exponent_of(columns)
         for i in range(0, size, LANES):
-            store(weights + i, size - i, load(given + i, size - i, 0) * power_of_two(0 - exponent))
+            store_lanes(
+                weights + i,
+                size - i,
+                load_lanes(given + i, size - i, 0) * power_of_two(0 - exponent),
+            )
     as_floats(job.matrix_exponents)[number] = lane(exponent, 0)
 
 
 @inlined
-def _largest(values: Pointer, count: int) -> Vector:
+def _largest(values: Pointer, count: int) -> Lanes:
     top = splat(-math.inf)
     for i in range(0, count, LANES):
-        top = maximum(top, load(values + i, count - i, -math.inf))
+        top = maximum(top, load_lanes(values + i, count - i, -math.inf))
     return maximum_of_lanes(top)
 
 
 @inlined
-def _largest_size(values: Pointer, count: int) -> Vector:
+def _largest_size(values: Pointer, count: int) -> Lanes:
     top = splat(0)
     for i in range(0, count, LANES):
-        top = maximum(top, absolute(load(values + i, count - i, 0)))
+        top = maximum(top, absolute(load_lanes(values + i, count - i, 0)))
     return maximum_of_lanes(top)
 
 
@@ -80,12 +84,12 @@ def _largest_size(values: Pointer, count: int) -> Vector:
 def _softmax(weights: Pointer, logits: Pointer, count: int) -> None:
     top, total = _largest(logits, count), splat(0)
     for i in range(0, count, LANES):
-        powers = exp2((load(logits + i, count - i, -math.inf) - top) * LOG2_E)
-        store(weights + i, count - i, powers)
+        powers = exp2((load_lanes(logits + i, count - i, -math.inf) - top) * LOG2_E)
+        store_lanes(weights + i, count - i, powers)
         total += powers
     scale = 1 / sum_of_lanes(total)
     for i in range(0, count, LANES):
-        store(weights + i, count - i, load(weights + i, count - i, 0) * scale)
+        store_lanes(weights + i, count - i, load_lanes(weights + i, count - i, 0) * scale)
 
 
 @inlined
@@ -94,14 +98,16 @@ def _write_logs(weights: Pointer, given: Pointer, count: int, normalizes: bool) 
     if normalizes:
         top, total = _largest(given, count), splat(0)
         for i in range(0, count, LANES):
-            total += exp2((load(given + i, count - i, -math.inf) - top) * LOG2_E)
+            total += exp2((load_lanes(given + i, count - i, -math.inf) - top) * LOG2_E)
         log_total = math.log(lane(sum_of_lanes(total), 0))
     for i in range(0, count, LANES):
-        store(weights + i, count - i, (load(given + i, count - i, 0) - top - log_total) * LOG2_E)
+        store_lanes(
+            weights + i, count - i, (load_lanes(given + i, count - i, 0) - top - log_total) * LOG2_E
+        )
 
 
 @kernel
-def finish(job: Job, number: int) -> None:
+def finish(job: JobRecord, number: int) -> None:
     """Sum the shares' copies of one matrix's gradient into the first, and undo `prepare`."""
     matrix = matrix_at(job, number)
     weights = as_floats(job.weights) + matrix.offset
@@ -110,8 +116,8 @@ def finish(job: Job, number: int) -> None:
     for copy in range(1, job.gradient_copies):
         other = gradients + copy * job.weight_stride
         for i in range(0, size, LANES):
-            total = load(gradients + i, size - i, 0) + load(other + i, size - i, 0)
-            store(gradients + i, size - i, total)
+            total = load_lanes(gradients + i, size - i, 0) + load_lanes(other + i, size - i, 0)
+            store_lanes(gradients + i, size - i, total)
     if matrix.in_logs and job.weight_kind != SIGNED:
         for start in range(0, size * (job.weight_kind == NORMALIZED), columns):
             _log_softmax_backward(gradients + start, weights + start, columns)
@@ -121,40 +127,42 @@ def finish(job: Job, number: int) -> None:
     else:
         scale = power_of_two(splat(-as_floats(job.matrix_exponents)[number]))
         for i in range(0, size, LANES):
-            factor = scale if job.weight_kind == SIGNED else load(weights + i, size - i, 0)
-            store(gradients + i, size - i, load(gradients + i, size - i, 0) * factor)
+            factor = scale if job.weight_kind == SIGNED else load_lanes(weights + i, size - i, 0)
+            store_lanes(gradients + i, size - i, load_lanes(gradients + i, size - i, 0) * factor)
 
 
 @inlined
 def _softmax_backward(gradients: Pointer, weights: Pointer, count: int) -> None:
     total = splat(0)
     for i in range(0, count, LANES):
-        total += load(gradients + i, count - i, 0) * load(weights + i, count - i, 0)
+        total += load_lanes(gradients + i, count - i, 0) * load_lanes(weights + i, count - i, 0)
     mean = sum_of_lanes(total)
     for i in range(0, count, LANES):
-        centred = load(gradients + i, count - i, 0) - mean
-        store(gradients + i, count - i, centred * load(weights + i, count - i, 0))
+        centred = load_lanes(gradients + i, count - i, 0) - mean
+        store_lanes(gradients + i, count - i, centred * load_lanes(weights + i, count - i, 0))
 
 
 @inlined
 def _log_softmax_backward(gradients: Pointer, logs: Pointer, count: int) -> None:
     total = splat(0)
     for i in range(0, count, LANES):
-        total += load(gradients + i, count - i, 0)
+        total += load_lanes(gradients + i, count - i, 0)
     for i in range(0, count, LANES):
-        share = exp2(load(logs + i, count - i, 0)) * sum_of_lanes(total)
-        store(gradients + i, count - i, load(gradients + i, count - i, 0) - share)
+        share = exp2(load_lanes(logs + i, count - i, 0)) * sum_of_lanes(total)
+        store_lanes(gradients + i, count - i, load_lanes(gradients + i, count - i, 0) - share)
 
 
 @kernel
-def checksum(job: Job, share: int, first: int, last: int) -> None:
+def hash_parameters(job: JobRecord, share: int, first: int, last: int) -> None:
     """Hash some of the parameters' bits into a vector. Four chains keep up with the memory."""
     words = as_floats(job.parameters)
     a = b = c = d = splat(1)
     for i in range(first, last, 4 * LANES):
-        a = mix_bits(a, load(words + i, last - i, 0))
-        b = mix_bits(b, load(words + (i + LANES), last - i - LANES, 0))
-        c = mix_bits(c, load(words + (i + 2 * LANES), last - i - 2 * LANES, 0))
-        d = mix_bits(d, load(words + (i + 3 * LANES), last - i - 3 * LANES, 0))
+        a = mix_bits(a, load_lanes(words + i, last - i, 0))
+        b = mix_bits(b, load_lanes(words + (i + LANES), last - i - LANES, 0))
+        c = mix_bits(c, load_lanes(words + (i + 2 * LANES), last - i - 2 * LANES, 0))
+        d = mix_bits(d, load_lanes(words + (i + 3 * LANES), last - i - 3 * LANES, 0))
         prefetch(words + (i + _READ_AHEAD), 4 * LANES)
-    store(as_floats(job.checksums) + share * LANES, LANES, mix_bits(mix_bits(mix_bits(a, b), c), d))
+    store_lanes(
+        as_floats(job.checksums) + share * LANES, LANES, mix_bits(mix_bits(mix_bits(a, b), c), d)
+    )

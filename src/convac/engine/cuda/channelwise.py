@@ -5,13 +5,13 @@ import triton
 import triton.language as tl
 
 from convac.engine.cuda.values import (
-    LOWEST,
+    LOWEST_EXPONENT,
     cells,
     is_trusted,
     place,
     read_member,
     read_operands,
-    record_doubts,
+    record_fallbacks,
     rescaled,
     send_flows,
     write_window,
@@ -20,7 +20,7 @@ from convac.engine.cuda.values import (
 
 @triton.jit
 def multiply(memory, source, windows):
-    """An invalid feature passes unseen here, but a convolution reads it too."""
+    """Pool by product. Invalid features need no check here: a convolution also reads them."""
     window, samples, channels = place(memory, windows, windows.channels, windows.row_tile)
     mantissa = tl.full((windows.sample_tile, windows.row_tile), 1.0, tl.float32)
     exponent = tl.zeros_like(mantissa)
@@ -43,7 +43,7 @@ def flows_of_factors(memory, source, windows):
 def merge(memory, source, windows):
     window, samples, channels = place(memory, windows, windows.channels, windows.row_tile)
     total = tl.zeros((windows.sample_tile, windows.row_tile), tl.float32)
-    top = total + LOWEST
+    top = total + LOWEST_EXPONENT
     for member in range(tl.load(windows.starts + window), tl.load(windows.starts + window + 1)):
         value, power = _operand(memory, source, windows, member, samples, channels)
         weight, scale, _ = _weight(memory.weights, windows, member, channels)
@@ -51,11 +51,11 @@ def merge(memory, source, windows):
         raised = tl.maximum(top, power)
         total = total * tl.exp2(top - raised) + weight[None, :] * value * tl.exp2(power - raised)
         top = raised
-    is_zero = top == LOWEST  # as where skipped one-hot features are blended
+    is_zero = top == LOWEST_EXPONENT  # as where skipped one-hot features are blended
     exponent = tl.where(is_zero, float("-inf"), top)
     mantissa, exponent = rescaled(tl.where(is_zero, 1.0, total), exponent)
     write_window(memory, windows, window, samples, channels, mantissa, exponent)
-    record_doubts(memory, windows, samples, channels, is_zero | is_trusted(total, top))
+    record_fallbacks(memory, windows, samples, channels, is_zero | is_trusted(total, top))
 
 
 @triton.jit
@@ -65,7 +65,7 @@ def gradients_of_merge(memory, source, windows):
     at, inside = cells(memory, windows, windows.first_row, window, samples, channels)
     value, power = _operand(memory, source, windows, member, samples, channels)
     weight, scale, entries = _weight(memory.weights, windows, member, channels)
-    top = tl.maximum(tl.load(memory.exponents + at, inside, 0.0), LOWEST)
+    top = tl.maximum(tl.load(memory.exponents + at, inside, 0.0), LOWEST_EXPONENT)
     share = value * tl.exp2(power + scale[None, :] - top)
     gradient = tl.load(memory.flows + at, inside, 0.0) * share
     gradient /= tl.load(memory.mantissas + at, inside, 1.0)
@@ -79,13 +79,13 @@ def gradients_of_merge(memory, source, windows):
 
 @triton.jit
 def _operand(memory, source, windows, member, samples, channels):
-    """Return a member's mantissas and whole exponents."""
+    """Return a member's mantissas and integer exponents."""
     _, _, _, first, _ = read_member(windows, member)
     value, power = read_operands(
         memory, source, windows, first, samples, channels, windows.channels
     )
-    fraction, whole = _split(power)
-    return value * fraction, whole
+    fraction, integer = _split(power)
+    return value * fraction, integer
 
 
 @triton.jit
@@ -103,6 +103,6 @@ def _weight(weights, windows, member, channels):
 
 @triton.jit
 def _split(power):
-    """Return 2 ** power as a mantissa and a whole exponent, which may be -inf."""
-    whole = tl.floor(power)
-    return tl.exp2(tl.where(whole == power, 0.0, power - whole)), whole
+    """Return 2 ** power as a mantissa and an integer exponent, which may be -inf."""
+    integer = tl.floor(power)
+    return tl.exp2(tl.where(integer == power, 0.0, power - integer)), integer

@@ -10,13 +10,13 @@ import triton
 import triton.language as tl
 
 from convac.engine.cuda.values import (
-    LOWEST,
+    LOWEST_EXPONENT,
     cells,
     is_trusted,
     place,
     read_member,
     read_operands,
-    record_doubts,
+    record_fallbacks,
     rescaled,
     send_flows,
     write_window,
@@ -37,7 +37,7 @@ def convolve_and_pool(memory, source, windows, sums, tops):
     for member in range(tl.load(windows.starts + window), tl.load(windows.starts + window + 1)):
         offset, first_row, count, operands, _ = read_member(windows, member)
         total = tl.zeros_like(mantissa)
-        top = tl.full((windows.sample_tile,), LOWEST, tl.float32)
+        top = tl.full((windows.sample_tile,), LOWEST_EXPONENT, tl.float32)
         for first in range(0, count, windows.column_tile):
             columns = first + tl.arange(0, windows.column_tile)
             value, power = read_operands(memory, source, windows, operands, samples, columns, count)
@@ -58,7 +58,7 @@ def convolve_and_pool(memory, source, windows, sums, tops):
         scale = tl.load(memory.weights.exponents + first_row + rows, rows < windows.channels, 0.0)
         mantissa, exponent = rescaled(mantissa * total, exponent + top[:, None] + scale[None, :])
     write_window(memory, windows, window, samples, rows, mantissa, exponent)
-    record_doubts(memory, windows, samples, rows, trusted)
+    record_fallbacks(memory, windows, samples, rows, trusted)
 
 
 @triton.jit
@@ -113,7 +113,7 @@ def _entries(windows, offset, count, rows, columns):
 
 @triton.jit
 def _gradient_in_sums(memory, windows, sums, member, window, samples, rows):
-    """Every factor of a product has the product's flow."""
+    """Return the gradient in a convolution's sums: each factor has the flow of its product."""
     at, inside = cells(memory, windows, windows.first_row, window, samples, rows)
     own, _ = cells(memory, windows, 0, member, samples, rows)
     return tl.load(memory.flows + at, inside, 0.0) / tl.load(sums + own, inside, 1.0)

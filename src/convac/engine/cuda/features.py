@@ -14,7 +14,7 @@ _HALF_LOG_TAU = tl.constexpr(math.log(math.tau) / 2)
 
 @triton.jit
 def compute_features(source, batch, samples, rows, inside):
-    """Return mantissas, and exponents that need not be whole. An invalid input gives NaN."""
+    """Return mantissas, and exponents that need not be integers. An invalid input gives NaN."""
     if source.family == GIVEN:
         at = (-1 - rows).to(tl.int64)[None, :] * batch + samples[:, None]
         mantissa = tl.load(source.first + at, inside, 1.0)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 Results = Sequence[Tensor | None]
-Function = Callable[..., Results]
+Replayable = Callable[..., Results]
 _KEPT = 8
 
 
@@ -23,7 +23,7 @@ class Graphs:
         self.graphs: dict[Hashable, _Graph | None] = {}
         self.lock = threading.Lock()
 
-    def __call__(self, key: Hashable, function: Function, *tensors: Tensor) -> Results:
+    def __call__(self, key: Hashable, function: Replayable, *tensors: Tensor) -> Results:
         """Return `function(*tensors)`. `key` must name whatever else the function depends on."""
         key = key, *((each.shape, each.dtype, each.device) for each in tensors)
         with self.lock:
@@ -39,7 +39,7 @@ class Graphs:
 
 @final
 class _Graph:
-    def __init__(self, function: Function, tensors: Sequence[Tensor]) -> None:
+    def __init__(self, function: Replayable, tensors: Sequence[Tensor]) -> None:
         self.graph = torch.cuda.CUDAGraph()
         self.finished = torch.cuda.Event()
         with torch.inference_mode(False), torch.no_grad():  # later calls may be in either mode

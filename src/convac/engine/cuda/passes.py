@@ -9,8 +9,8 @@ import triton.language as tl
 from torch import Tensor
 
 from convac.engine.cuda import channelwise, convolution, sources
-from convac.engine.cuda.program import Launch, Program
-from convac.engine.cuda.records import Memory, Source, Weights, Windows
+from convac.engine.cuda.program import CudaProgram, Launch
+from convac.engine.cuda.records import LeafSource, Memory, PreparedWeights, Windows
 from convac.engine.cuda.weights import ROW_TILE, finish_gradients, prepare_weights
 from convac.engine.leaves import Features, Leaves
 
@@ -27,7 +27,7 @@ class Tape(NamedTuple):
     """What a forward pass leaves for the backward pass."""
 
     memory: Memory
-    source: Source
+    source: LeafSource
     kept: list[tuple[Tensor | None, ...]]
     """For each launch of convolutions, its sums and their inputs' top exponents."""
 
@@ -39,7 +39,7 @@ class Passes:
     `wanted` says which of the weight vector and the leaves' tensors will need a gradient.
     """
 
-    def __init__(self, program: Program, device: torch.device) -> None:
+    def __init__(self, program: CudaProgram, device: torch.device) -> None:
         self.stored_rows = program.stored_rows
         self.weight_rows = torch.tensor(program.weight_rows, dtype=torch.int32, device=device)
         self.merge_rows = torch.tensor(program.merge_rows, dtype=torch.int8, device=device)
@@ -49,10 +49,10 @@ class Passes:
     def forward(
         self, vector: Tensor, kind: str, leaves: Leaves, wanted: Sequence[bool]
     ) -> tuple[Tensor, Tensor, Tape]:
-        """Return the signs and the scores, in float64 and NaN for a doubted sample."""
+        """Return the signs and the scores, in float64 and NaN for a sample that falls back."""
         batch, empty = len(leaves.patches), vector.new_empty
         rows = len(self.merge_rows)
-        weights = Weights(
+        weights = PreparedWeights(
             tl.constexpr(kind),
             rows,
             self.weight_rows,
@@ -65,10 +65,10 @@ class Passes:
             batch,
             mantissas=empty(self.stored_rows, batch),
             exponents=empty(self.stored_rows, batch),
-            doubts=vector.new_zeros(batch, dtype=torch.int32),
+            fallbacks=vector.new_zeros(batch, dtype=torch.int32),
             weights=weights,
         )
-        tape = Tape(memory, sources.source_of(leaves), [])
+        tape = Tape(memory, sources.leaf_source(leaves), [])
         for name, windows in self.launches:
             members = len(windows.members)
             kept: tuple[Tensor | None, ...] = ()
@@ -81,10 +81,10 @@ class Passes:
 
         mantissas = memory.mantissas[self.outputs].T.double()
         scores = mantissas.abs().log() + math.log(2) * memory.exponents[self.outputs].T.double()
-        doubted = memory.doubts > 0
+        falls_back = memory.fallbacks > 0
         if isinstance(leaves, Features) and wanted[1]:
-            doubted |= sources.without_gradient(leaves)
-        scores = scores.masked_fill(doubted[:, None], math.nan)
+            falls_back |= sources.without_gradient(leaves)
+        scores = scores.masked_fill(falls_back[:, None], math.nan)
         return mantissas.sign().contiguous(), scores.contiguous(), tape
 
     def backward(

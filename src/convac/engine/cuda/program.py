@@ -36,7 +36,7 @@ class Launch(NamedTuple):
     operands: Indices
 
 
-class Program(NamedTuple):
+class CudaProgram(NamedTuple):
     launches: list[Launch]
     """The last one makes the outputs."""
     stored_rows: int
@@ -45,14 +45,14 @@ class Program(NamedTuple):
     merge_rows: NDArray[np.bool_]
 
 
-def compile_plan(plan: Plan) -> Program:
+def compile_plan(plan: Plan) -> CudaProgram:
     """Return the launches of a network that pools by product alone."""
     tracer = _Tracer(plan)
     features = -1 - np.arange(plan.leaves * plan.features).reshape(plan.leaves, -1)
     tracer.stored(walk(plan, tracer, [_Value(rows) for rows in features]))
     lengths = np.repeat([block.columns for block in plan.blocks], tracer.row_counts)
     merges = np.repeat([block.role == "merge" for block in plan.blocks], tracer.row_counts)
-    return Program(tracer.launches, tracer.rows, starts(lengths), merges)
+    return CudaProgram(tracer.launches, tracer.rows, starts(lengths), merges)
 
 
 class _Matrix(NamedTuple):

@@ -7,7 +7,7 @@ import triton.language as tl
 GAUSSIANS, TABLES, GIVEN = map(tl.constexpr, range(3))
 
 
-class Weights(NamedTuple):
+class PreparedWeights(NamedTuple):
     """The prepared weights: each row of `scaled` is to be multiplied by 2 to its exponent.
 
     Unless they are signed, a merge's rows hold base-2 logarithms, and their gradients are flows:
@@ -26,20 +26,20 @@ class Weights(NamedTuple):
 class Memory(NamedTuple):
     """The arrays of one pass. A value is `mantissa * 2**exponent`, both (rows, batch) in float32.
 
-    Every channel has its own exponent, a whole number, and -inf for a value of zero. A value's
+    Every channel has its own exponent, an integer, and -inf for a value of zero. A value's
     flow is the value times the loss's gradient in it, which no rescaling changes.
     """
 
     batch: int
     mantissas: Any
     exponents: Any
-    doubts: Any
+    fallbacks: Any
     """(batch,): 1 where a sample must go to the exact walk."""
-    weights: Weights
+    weights: PreparedWeights
     flows: Any = None
 
 
-class Source(NamedTuple):
+class LeafSource(NamedTuple):
     """Where features come from, and where their gradients go (None where they are not wanted).
 
     `inputs` is (N * D, batch). `first` and `second` are the means and log scales of GAUSSIANS;

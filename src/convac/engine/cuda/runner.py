@@ -58,7 +58,7 @@ class CudaRunner:
 
 
 class _Operator(torch.autograd.Function):
-    """A graph keeps nothing between calls, so the graph of a backward pass runs forward first."""
+    """The kernels under autograd. A CUDA graph keeps no values, so its backward reruns forward."""
 
     @staticmethod
     def forward(

@@ -7,22 +7,22 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-from convac.engine.cuda.records import GAUSSIANS, GIVEN, TABLES, Source
+from convac.engine.cuda.records import GAUSSIANS, GIVEN, TABLES, LeafSource
 from convac.engine.leaves import Features, Gaussians, Indicators, Leaves, LogFeatures
 
 _LEAST_SHARE = 2.0**-60
 
 
-def source_of(leaves: Leaves) -> Source:
+def leaf_source(leaves: Leaves) -> LeafSource:
     if isinstance(leaves, LogFeatures | Features):
         mantissas, exponents = map(_by_row, _split(leaves))
-        return Source(GIVEN, mantissas, exponents)
+        return LeafSource(GIVEN, mantissas, exponents)
     patches, first, second = leaves
     if isinstance(leaves, Indicators):
         codes = torch.arange(first.shape[2], device=first.device)[:, None]
         first = (first[:, :, None] == codes).float().log()
     is_gaussian = isinstance(leaves, Gaussians)
-    return Source(
+    return LeafSource(
         family=GAUSSIANS if is_gaussian else TABLES,
         size=tl.constexpr(patches.shape[2]),
         features=tl.constexpr(first.shape[-1]),
@@ -34,7 +34,7 @@ def source_of(leaves: Leaves) -> Source:
     )
 
 
-def with_gradients(source: Source, leaves: Leaves, wanted: Sequence[bool]) -> Source:
+def with_gradients(source: LeafSource, leaves: Leaves, wanted: Sequence[bool]) -> LeafSource:
     """Return the source with zeroed arrays for the gradients of the wanted tensors of `leaves`."""
     if isinstance(leaves, Indicators) or not any(wanted):
         return source
@@ -47,7 +47,7 @@ def with_gradients(source: Source, leaves: Leaves, wanted: Sequence[bool]) -> So
     )
 
 
-def gradients_of(source: Source, leaves: Leaves) -> list[Tensor | None]:
+def gradients_of(source: LeafSource, leaves: Leaves) -> list[Tensor | None]:
     """Return a gradient, or None, for each tensor of `leaves`."""
     if not isinstance(leaves, LogFeatures | Features):
         by_inputs = _by_sample(source.input_gradients)

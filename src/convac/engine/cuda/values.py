@@ -6,11 +6,11 @@ import triton.language as tl
 
 from convac.engine.cuda.features import compute_features, send_to_features
 
-LOWEST = tl.constexpr(-(2.0**24))
+LOWEST_EXPONENT = tl.constexpr(-(2.0**24))
 """The top exponent of nothing at all: finite, so that it can be subtracted."""
 _SMALLEST_SUM = tl.constexpr(2.0**-100)
 _LARGEST_EXPONENT = tl.constexpr(2.0**23)
-"""Beyond twice this, a float32 no longer holds every whole number."""
+"""Beyond twice this, a float32 no longer holds every integer."""
 
 
 @triton.jit
@@ -97,6 +97,6 @@ def write_window(memory, windows, window, samples, channels, mantissa, exponent)
 
 
 @triton.jit
-def record_doubts(memory, windows, samples, channels, trusted):
-    doubted = tl.max((~trusted & (channels < windows.channels)[None, :]).to(tl.int32), 1)
-    tl.store(memory.doubts + samples, doubted, (doubted > 0) & (samples < memory.batch))
+def record_fallbacks(memory, windows, samples, channels, trusted):
+    falls_back = tl.max((~trusted & (channels < windows.channels)[None, :]).to(tl.int32), 1)
+    tl.store(memory.fallbacks + samples, falls_back, (falls_back > 0) & (samples < memory.batch))

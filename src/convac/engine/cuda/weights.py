@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 
 from convac.engine.cuda.features import LOG2_E
-from convac.engine.cuda.values import LOWEST
+from convac.engine.cuda.values import LOWEST_EXPONENT
 
 ROW_TILE = tl.constexpr(32)
 _COLUMN_TILE = tl.constexpr(32)
@@ -14,13 +14,13 @@ _COLUMN_TILE = tl.constexpr(32)
 @triton.jit
 def prepare_weights(weights, vector):
     rows, start, length, is_merge = _rows(weights)
-    top = tl.full((ROW_TILE,), LOWEST, tl.float32)
+    top = tl.full((ROW_TILE,), LOWEST_EXPONENT, tl.float32)
     for first in range(0, tl.max(length), _COLUMN_TILE):
         at, inside = _entries(start, length, first)
         entries = tl.load(vector + at, inside, 0.0)
         if weights.kind == "signed":
             entries = tl.log2(tl.abs(entries))
-        top = tl.maximum(top, tl.max(tl.where(inside, entries, LOWEST), 1))
+        top = tl.maximum(top, tl.max(tl.where(inside, entries, LOWEST_EXPONENT), 1))
 
     if weights.kind == "normalized":
         total = tl.zeros_like(top)

@@ -11,11 +11,11 @@ from convac.structure.geometry import Geometry
 from convac.structure.partition import Mask, Part, partition
 from convac.theory.algebras import Array
 from convac.theory.correlation import purity
-from convac.theory.correlation.grams import UnitTree, leaf_grams, spectrum, square_root
+from convac.theory.correlation.grams import UnitTree, gram_spectrum, leaf_grams, square_root
 from convac.theory.network import MIXED, Model, require_products, snapshot_of
-from convac.theory.scaled import Scaled
+from convac.theory.scaled import ScaledChannels
 from convac.theory.snapshot import Snapshot
-from convac.theory.tensors import MAX_ORDER, expand, matricize
+from convac.theory.tensors import MAX_ORDER, matricize, output_tensor
 
 SMALL = 2**20
 """A model is small if its functions span at most this many dimensions."""
@@ -127,7 +127,7 @@ def region_entanglement(model: Model, output: int = 0) -> RegionEntanglement:
         raise ValueError(f"entanglement by region needs a tree, and {geometry!r} is a blend")
     tree = UnitTree(snapshot, output)
     by_region = {
-        region: spectrum(tree.gram[region], outside) for region, outside in tree.outsides()
+        region: gram_spectrum(tree.gram[region], outside) for region, outside in tree.outsides()
     }
     spectra = [by_region[region] for region in range(len(by_region))]
     each = [Entanglement.of_spectrum(values, "Gram matrices") for values in spectra]
@@ -167,13 +167,13 @@ def _from_grams(tree: UnitTree, path: list[int], sides: list[int]) -> Entangleme
         outside = sides[children[0]] if children and below is not None else outside
         around *= tree.product([c for c in children if sides[c] == outside], len(around))
     inside = tree.product([child for child in children if sides[child] != outside], len(around))
-    return Entanglement.of_spectrum(spectrum(inside, around), "Gram matrices")
+    return Entanglement.of_spectrum(gram_spectrum(inside, around), "Gram matrices")
 
 
 def _from_tensor(snapshot: Snapshot, mask: Mask, output: int) -> Entanglement:
     leaves = zip(*leaf_grams(snapshot), snapshot.plan.leaf_dimensions, strict=True)
-    bases = [Scaled(square_root(gram)[:, -kept:], norms) for gram, norms, kept in leaves]
-    tensor, _ = expand(snapshot, bases, output)
+    bases = [ScaledChannels(square_root(gram)[:, -kept:], norms) for gram, norms, kept in leaves]
+    tensor, _ = output_tensor(snapshot, bases, output)
     if not tensor.any():
         raise ValueError(f"output {output} is zero everywhere")
     values = np.linalg.svd(matricize(tensor, mask), compute_uv=False) ** 2

@@ -11,7 +11,7 @@ from convac.structure.plan import Addition, Plan
 from convac.structure.walk import add_skips, run_block
 from convac.theory.algebras import Array
 from convac.theory.network import addition_at, link_at, pooled_widths, windows_by_region
-from convac.theory.scaled import Scaled, ScaledAlgebra, stacked
+from convac.theory.scaled import RealAlgebra, ScaledChannels, stacked
 from convac.theory.snapshot import Snapshot
 from convac.theory.tensors import output_row
 
@@ -39,7 +39,7 @@ def square_root(gram: Array) -> Array:
     return np.asarray(vectors[:, kept] * np.sqrt(values[kept]))
 
 
-def spectrum(first: Array, second: Array) -> Array:
+def gram_spectrum(first: Array, second: Array) -> Array:
     """Return the squared singular values of sum_k f_k g_k, from the Gram matrices of f and of g."""
     root = square_root(first)
     values = np.maximum(np.linalg.eigvalsh(root.T @ second @ root)[::-1], 0)
@@ -77,7 +77,7 @@ class UnitTree:
     """
 
     def __init__(self, snapshot: Snapshot, output: int) -> None:
-        plan, self.algebra = snapshot.plan, ScaledAlgebra(snapshot.weights)
+        plan, self.algebra = snapshot.plan, RealAlgebra(snapshot.weights)
         last = output_row(snapshot, output)
         name = "the number of entries in the Gram matrices, which is about N r^2,"
         integer(name, gram_entries(plan), most=MAX_GRAM_ENTRIES)
@@ -109,14 +109,14 @@ class UnitTree:
         if self._normalise(self.root, result)[0] == -np.inf:
             raise ValueError(f"output {output} is zero everywhere, to within rounding error")
 
-    def _entering(self, pooled: _Pooled) -> list[list[Scaled]]:
+    def _entering(self, pooled: _Pooled) -> list[list[ScaledChannels]]:
         """Return a region's groups, as combinations of its channels at unit norm."""
         identity, ends = np.eye(len(pooled.exponents)), np.cumsum(pooled.sizes).tolist()
         runs = (slice(end - size, end) for end, size in zip(ends, pooled.sizes, strict=True))
-        groups = [[Scaled(identity[run], pooled.exponents[run])] for run in runs]
+        groups = [[ScaledChannels(identity[run], pooled.exponents[run])] for run in runs]
         return add_skips(self.algebra, pooled.addition, groups)
 
-    def _normalise(self, region: int, groups: list[Scaled]) -> Array:
+    def _normalise(self, region: int, groups: list[ScaledChannels]) -> Array:
         """Record a region's transfer matrix, and return log2 of the norms taken out of its rows."""
         matrix, exponents = stacked(groups)
         squares = ((matrix @ self.gram[region]) * matrix).sum(axis=1)

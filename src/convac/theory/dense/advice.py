@@ -20,8 +20,8 @@ from convac.theory.ranks.separation import separation_rank
 from convac.theory.ranks.subtrees import find_subtrees
 from convac.theory.text import aligned, readable
 
-GEOMETRIES = ("square", "mirror", "dilated", "shallow", "square+mirror")
-PARTITIONS = ("checkerboard", "left-right", "centre")
+DEFAULT_GEOMETRIES = ("square", "mirror", "dilated", "shallow", "square+mirror")
+DEFAULT_PARTITIONS = ("checkerboard", "left-right", "centre")
 _GROWTHS = (0, 1, 2)
 _QUERIES = 700
 """The effort of one search for widths. A move costs a query per partition, and two for its size."""
@@ -90,12 +90,12 @@ class Advice(Drawn):
 def advise(
     shape: Shape,
     budget: int,
-    partitions: Parts = PARTITIONS,
+    partitions: Parts = DEFAULT_PARTITIONS,
     *,
     features: int = 2,
     outputs: int = 1,
     sharing: str = "none",
-    geometries: str | Geometry | Iterable[str | Geometry] = GEOMETRIES,
+    geometries: str | Geometry | Iterable[str | Geometry] = DEFAULT_GEOMETRIES,
 ) -> Advice:
     """Rank geometries, widths and growth rates by the separation ranks that a budget buys.
 
@@ -155,7 +155,7 @@ class _Judge:
         self.ranks = functools.cache(self._ranks)
 
     def _ranks(self, network: Architecture) -> list[int]:
-        """Return only the lower bounds, which take a quarter of the time of whole ranks."""
+        """Return only the lower bounds, which take a quarter of the time of both bounds."""
         self.show(self.ranks.cache_info().currsize)
         return [max_flow(find_subtrees(network_of(network), mask)) for mask in self.masks]
 

@@ -17,9 +17,9 @@ from convac.structure.partition import Part, partition
 from convac.structure.plan import Block
 from convac.structure.regions import Indices
 from convac.structure.walk import walk
-from convac.theory.algebras import PRIME, Array, RowAlgebra, Rows, modular_rank
+from convac.theory.algebras import PRIME, Array, RegionRows, RowAlgebra, modular_rank
 
-MAX_OPERATIONS = 10**8
+MAX_EXACT_OPERATIONS = 10**8
 _DENOMINATOR = 2**16
 
 
@@ -78,15 +78,16 @@ def measured_rank(
     plan, mask = architecture.plan, partition(architecture, part).ravel()
     size, draws = integer("size", size, most=1024), integer("draws", draws)
     templates = None if templates is None else integer("templates", templates, most=1024)
-    if draws * size**2 * plan.multiply_adds > MAX_OPERATIONS:
+    if draws * size**2 * plan.multiply_adds > MAX_EXACT_OPERATIONS:
         raise ValueError(
-            f"{draws} grids of {size} x {size} on this network take over {MAX_OPERATIONS:,} exact "
+            f"{draws} grids of {size} x {size} on this network take over "
+            f"{MAX_EXACT_OPERATIONS:,} exact "
             "operations: lower size or draws, or use a smaller network"
         )
     ranks = []
     for random in np.random.default_rng(seed).spawn(draws):
         algebra = _Fractions(random)
-        leaves: Rows = [np.empty(0)] * plan.leaves
+        leaves: RegionRows = [np.empty(0)] * plan.leaves
         for axis, side in enumerate([np.flatnonzero(~mask), np.flatnonzero(mask)], start=1):
             choices = _choices(len(side), templates, size, random)
             for patch, chosen in zip(side, choices, strict=True):
@@ -135,7 +136,7 @@ class _Fractions(RowAlgebra):
     def matmul(self, left: Array, right: Array) -> Array:
         return np.asarray(left @ right)
 
-    def pool(self, value: Rows, windows: Indices, kind: str) -> Rows:
+    def pool(self, value: RegionRows, windows: Indices, kind: str) -> RegionRows:
         if kind == "max":
             return [functools.reduce(np.maximum, (value[row] for row in rows)) for rows in windows]
         divisor = windows.shape[1] if kind == "average" else 1

@@ -19,7 +19,7 @@ from convac.structure.checks import integer
 from convac.structure.plan import Block, Weights
 from convac.structure.regions import Indices
 from convac.structure.walk import walk
-from convac.theory.algebras import Array, ListOfRows, RowAlgebra, Rows
+from convac.theory.algebras import Array, ListOfRows, RegionRows, RowAlgebra
 from convac.theory.network import Model, require_products, snapshot_of
 
 MAX_COEFFICIENTS = 2**26
@@ -119,12 +119,12 @@ class _Expansion(RowAlgebra):
     def matmul(self, left: Array, right: Array) -> Array:
         return np.asarray(left @ right)
 
-    def pool(self, value: Rows, windows: Indices, kind: str) -> Rows:
+    def pool(self, value: RegionRows, windows: Indices, kind: str) -> RegionRows:
         if kind == "product":
             return super().pool(value, windows, kind)
         return [self._average([value[row] for row in rows]) for rows in windows]
 
-    def _average(self, rows: Rows) -> Array:
+    def _average(self, rows: RegionRows) -> Array:
         total = np.zeros(np.broadcast_shapes(*(row.shape for row in rows)))
         for row in rows:
             total[tuple(slice(-side, None) for side in row.shape)] += row / len(rows)

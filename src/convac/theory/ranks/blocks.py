@@ -23,13 +23,13 @@ SLACK = 1 + 1e-9
 """Absorbs the rounding of surpluses, which guide the search and prove nothing."""
 
 
-class Block(NamedTuple):
+class WindowBlock(NamedTuple):
     """A window of some width that pools plain legs and further blocks. Build one with `of`."""
 
     width: int
     outputs: tuple[int, ...]
     inputs: tuple[int, ...]
-    blocks: tuple["Block", ...]
+    blocks: tuple["WindowBlock", ...]
     columns: int
     """The dimension of all its inputs together."""
     surplus: float
@@ -44,8 +44,8 @@ class Block(NamedTuple):
         width: int,
         outputs: tuple[int, ...],
         inputs: tuple[int, ...],
-        blocks: tuple["Block", ...],
-    ) -> "Block":
+        blocks: tuple["WindowBlock", ...],
+    ) -> "WindowBlock":
         """Build a block in its standard form. Legs that tell all channels apart act as one."""
         outputs = (width,) if math.prod(outputs) >= width else outputs
         inputs = (width,) if math.prod(inputs) == width else inputs
@@ -74,7 +74,7 @@ class Block(NamedTuple):
     def widest(self) -> int:
         return max([self.width, *(block.widest for block in self.blocks)])
 
-    def simplifications(self) -> Iterator[tuple["Block", "Block | None"]]:
+    def simplifications(self) -> Iterator[tuple["WindowBlock", "WindowBlock | None"]]:
         """Yield smaller blocks that this one turns into, if the block beside each is injective.
 
         Number the channels by pairs, and let each child depend on one half of the pair: the window
@@ -85,16 +85,16 @@ class Block(NamedTuple):
                 if 1 < factor <= min(source, target):  # this factor is an identity
                     outputs = _replaced(self.outputs, target, target // factor)
                     inputs = _replaced(self.inputs, source, -(-source // factor))
-                    yield Block.of(self.width // factor, outputs, inputs, self.blocks), None
+                    yield WindowBlock.of(self.width // factor, outputs, inputs, self.blocks), None
         for short, ample in itertools.permutations(set(self.blocks), 2):
             width = math.ceil(1 / short.surplus / SLACK)
             if 1 < width <= self.width and short.surplus * ample.surplus * SLACK >= 1:
                 rest = list(self.blocks)
                 rest.remove(short)
                 rest.remove(ample)
-                factor_block = Block.of(width, (), (), (short, ample))
+                factor_block = WindowBlock.of(width, (), (), (short, ample))
                 yield (
-                    Block.of(self.width // width, self.outputs, self.inputs, tuple(rest)),
+                    WindowBlock.of(self.width // width, self.outputs, self.inputs, tuple(rest)),
                     factor_block,
                 )
 
@@ -109,7 +109,7 @@ def least_cost(columns: int) -> int:
     return 30_000 + 1_500 * columns + columns**2 + columns**3 // 2_000
 
 
-def is_injective(block: Block, random: np.random.Generator) -> bool:
+def is_injective(block: WindowBlock, random: np.random.Generator) -> bool:
     """Return True if one combination of the block's channels is proved to be injective."""
     columns = block.columns
     if block.cost == math.inf:
@@ -132,7 +132,7 @@ def _reduce(values: Residues) -> Residues:
     return np.asarray(values - np.rint(values / _PRIME) * _PRIME)
 
 
-def _factors(block: Block, rows: int, random: np.random.Generator) -> Iterator[Residues]:
+def _factors(block: WindowBlock, rows: int, random: np.random.Generator) -> Iterator[Residues]:
     """Yield what a block pools, as (channels, rows, inputs). A row reads each output at random."""
     width = block.width
     for leg in block.outputs:

@@ -1,4 +1,4 @@
-"""The lower bound: route whole dimensions through the windows, in one pass up the subtrees.
+"""The lower bound: route independent dimensions through the windows, in one pass up the subtrees.
 
 Write T(w) for the matrix, I against J, of the combination w of a region's channels. A subtree's
 claim is that T(w) has some rank on a fixed set of columns, and that some number of generic w give
@@ -21,14 +21,24 @@ from convac.theory.ranks.subtrees import Subtree, Subtrees, Window
 
 
 class Flow(NamedTuple):
-    """A subtree's claim. At most one of its offers, to I and to J, is above 1."""
+    """What is proved of a subtree, in the terms of this module's docstring.
+
+    Attributes:
+        rank: The rank of a generic combination of its channels, as a matrix of I against J.
+        offers: How many such combinations are independent on side I, and on side J. At most one
+            of the two is above 1.
+    """
 
     rank: int
     offers: tuple[int, int]
 
     @property
     def worth(self) -> tuple[int, int]:
-        """Orders claims: an offer is worth at most its size, and only if it is taken up."""
+        """The key by which to choose among a subtree's claims: the larger, the better.
+
+        An offer of k multiplies the final rank by k if a sibling offers as much to the other side,
+        and by 1 if none does. So claims are compared by rank * sqrt(k), and ties go to the rank.
+        """
         return self.rank**2 * max(self.offers), self.rank
 
 

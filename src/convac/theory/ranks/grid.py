@@ -12,7 +12,7 @@ from convac.theory.algebras import PRIME, Array, ModularAlgebra, modular_rank
 from convac.theory.network import MIXED, Network
 from convac.theory.ranks.subtrees import Subtrees
 
-ACCEPTED_DOUBT = 1e-6
+ACCEPTED_ERROR_CHANCE = 1e-6
 _MOST_TRIALS = 3
 _MOST_SIZE = 4096
 _ROW_COST = 2500
@@ -24,7 +24,7 @@ class Measured(NamedTuple):
     """A certified lower bound, and, if it is almost surely the rank, the chance that it is not."""
 
     lower: int
-    doubt: float | None
+    error_chance: float | None
 
 
 def grid_rank(
@@ -48,21 +48,23 @@ def grid_rank(
     # A model's features may span the constant function, as one-hot features do, which changes
     # the rank only where skips are averaged. Inputs that sum to one are safe either way.
     affine = network.is_model and not network.architecture.is_multilinear
-    size, doubt, trials = min(upper, 2 * lower + 16), 1.0, 0
+    size, error_chance, trials = min(upper, 2 * lower + 16), 1.0, 0
     while lower < (size := min(size, largest)) and trials < _MOST_TRIALS:
         at_once = max(1, _ENTRIES_AT_ONCE // (mixed * size + pure))
         rank = modular_rank(_grid(network, mask, size, at_once, affine, random))
         lower = max(lower, rank)
         if rank == size:
-            size, doubt, trials = min(upper, 4 * size), 1.0, 0
+            size, error_chance, trials = min(upper, 4 * size), 1.0, 0
             continue
         # Were the rank higher, this draw would be a root of a minor of order lower + 1, and a
         # polynomial vanishes on at most degree / PRIME of all draws (Schwartz and Zippel).
-        doubt *= min(1.0, (lower + 1) * (2 * plan.leaves + _operations(plan)) / PRIME)
+        error_chance *= min(1.0, (lower + 1) * (2 * plan.leaves + _operations(plan)) / PRIME)
         size, trials = lower + 1, trials + 1
-        if doubt <= ACCEPTED_DOUBT:
+        if error_chance <= ACCEPTED_ERROR_CHANCE:
             break
-    return Measured(lower, doubt if doubt <= ACCEPTED_DOUBT and not affine else None)
+    return Measured(
+        lower, error_chance if error_chance <= ACCEPTED_ERROR_CHANCE and not affine else None
+    )
 
 
 def _channels(subtrees: Subtrees) -> tuple[int, int]:

@@ -1,4 +1,4 @@
-"""Measure the claims of small subtrees modulo a prime, and hand them to the flow."""
+"""Raise the lower bound of `flows` by computing the ranks of small subtrees modulo a prime."""
 
 import bisect
 from typing import final
@@ -6,7 +6,7 @@ from typing import final
 import numpy as np
 
 from convac.structure.walk import add_skips, run_block
-from convac.theory.algebras import Array, ModularAlgebra, Rows, modular_rank
+from convac.theory.algebras import Array, ModularAlgebra, RegionRows, modular_rank
 from convac.theory.network import Network, addition_at, link_at
 from convac.theory.ranks.cuts import Ceiling
 from convac.theory.ranks.flows import Flow, max_flow
@@ -65,7 +65,7 @@ class _Probes:
     ) -> None:
         self.network, self.subtrees, self.ceilings, self.size = network, subtrees, ceilings, size
         self.algebra = ModularAlgebra(random)
-        self.values: dict[int, Rows] = {}
+        self.values: dict[int, RegionRows] = {}
         self.needed = {number for number in unsettled if ceilings[number].rank <= size}
         pending = list(self.needed)
         while pending:
@@ -103,12 +103,12 @@ class _Probes:
         read = np.concatenate([groups[group] for group in self.subtrees.reads(node)])
         return max(flow, self.measure(read), key=lambda each: each.worth)
 
-    def evaluate(self, node: Subtree, rows: int, columns: int) -> Rows:
+    def evaluate(self, node: Subtree, rows: int, columns: int) -> RegionRows:
         algebra = self.algebra
         if not node.level:
             inputs = algebra.draw(node.dimension, rows, columns)
             return [algebra.features(inputs, self.network)]
-        pooled: Rows = []
+        pooled: RegionRows = []
         for child, row in node.edges:
             link = link_at(self.subtrees.link(node, child), row)
             groups = [g for (g,) in run_block(algebra, link, [[g] for g in self.values[child]])]

@@ -39,15 +39,15 @@ class Cut:
 class Rank:
     """Certified bounds on the rank that almost all weights give.
 
-    >>> Rank(7, 8, "grid", "min-cut", doubt=1e-7)
-    Rank(7 almost surely (doubt 1e-07), at most 8)
+    >>> Rank(7, 8, "grid", "min-cut", error_chance=1e-7)
+    Rank(7 almost surely (error chance 1e-07), at most 8)
     """
 
     lower: int
     upper: int
     lower_method: str
     upper_method: str
-    doubt: float | None = None
+    error_chance: float | None = None
     """If a random test found `lower` to be the rank, at most this chance that it is too low."""
     cut: Cut = field(default_factory=Cut)
     """The cut behind `upper`."""
@@ -60,12 +60,12 @@ class Rank:
     @property
     def probable(self) -> bool:
         """Whether `lower` is the rank, surely or almost surely."""
-        return self.exact or self.doubt is not None
+        return self.exact or self.error_chance is not None
 
     @property
     def probability(self) -> float | None:
         """At least this chance that `lower` is the rank; None if there is only an interval."""
-        return 1.0 if self.exact else None if self.doubt is None else 1 - self.doubt
+        return 1.0 if self.exact else None if self.error_chance is None else 1 - self.error_chance
 
     def to_dict(self) -> dict[str, Any]:
         """Describe the rank in JSON's types. Bounds from 2^53 up are strings of digits."""
@@ -86,8 +86,8 @@ class Rank:
         lower, upper = readable(self.lower), readable(self.upper)
         if self.exact:
             return lower
-        if self.doubt is not None:
-            return f"{lower} almost surely (doubt {self.doubt:.1g}), at most {upper}"
+        if self.error_chance is not None:
+            return f"{lower} almost surely (error chance {self.error_chance:.1g}), at most {upper}"
         return f"{lower} to {upper}"
 
     def __repr__(self) -> str:

@@ -21,7 +21,7 @@ from typing import NamedTuple, final
 import numpy as np
 
 from convac.theory.network import SIDES
-from convac.theory.ranks.blocks import SLACK, Block, is_injective, least_cost
+from convac.theory.ranks.blocks import SLACK, WindowBlock, is_injective, least_cost
 from convac.theory.ranks.cuts import Ceiling
 from convac.theory.ranks.subtrees import Subtrees
 
@@ -38,14 +38,14 @@ class _Option(NamedTuple):
 
     outputs: tuple[int, ...] = ()
     inputs: tuple[int, ...] = ()
-    blocks: tuple[Block, ...] = ()
+    blocks: tuple[WindowBlock, ...] = ()
     supply: float = 1
     """The product of outputs per input, over the children that have more outputs."""
     demand: float = 1
     """The product of inputs per output, over the others."""
     columns: int = 1
     cost: float = 0
-    checks: frozenset[Block] = frozenset()
+    checks: frozenset[WindowBlock] = frozenset()
 
     def beside(self, other: "_Option") -> "_Option":
         return _Option(
@@ -66,7 +66,7 @@ class _Option(NamedTuple):
 
 
 def _legs(
-    output: int, source: int, cost: float = 0, checks: frozenset[Block] = frozenset()
+    output: int, source: int, cost: float = 0, checks: frozenset[WindowBlock] = frozenset()
 ) -> _Option:
     outputs, inputs = (output,) * (output > 1), (source,) * (source > 1)
     return _Option(outputs, inputs, (), output, source, source, cost, checks)
@@ -82,7 +82,7 @@ def is_saturated(
     subtrees: Subtrees, ceilings: list[Ceiling], budget: float, random: np.random.Generator
 ) -> bool:
     """Return True if the rank is proved to equal the min-cut within the budget."""
-    results: dict[Block, bool] = {}
+    results: dict[WindowBlock, bool] = {}
     for _ in range(_MOST_ROUNDS):
         budget -= _SEARCH_COST * len(ceilings)
         checks = _Search(subtrees, ceilings, results, budget).checks() if budget > 0 else None
@@ -110,17 +110,17 @@ class _Search:
         self,
         subtrees: Subtrees,
         ceilings: list[Ceiling],
-        results: dict[Block, bool] | None,
+        results: dict[WindowBlock, bool] | None,
         budget: float,
     ) -> None:
         self.subtrees, self.ceilings = subtrees, ceilings
         self.results, self.budget, self.counts_only = results or {}, budget, results is None
         self.options: dict[tuple[int, int], list[_Option]] = {}
 
-    def checks(self) -> set[Block] | None:
+    def checks(self) -> set[WindowBlock] | None:
         """Return the checks of the cheapest proof, or None if there is none."""
         root = len(self.ceilings) - 1, self.ceilings[-1].side
-        checks: set[Block] = set()
+        checks: set[WindowBlock] = set()
         for number, side in self.reached(root):
             is_cut = self.ceilings[number].is_cut[side]
             self.options[number, side] = self.present(number, side, is_cut)
@@ -163,7 +163,7 @@ class _Search:
         return self.best((each for window in windows for each in self.close(window, width)), width)
 
     def best(self, options: Iterable[_Option], width: int) -> list[_Option]:
-        """Keep the options that fit, unless a cheaper one of the same kind is as good."""
+        """Keep the options that fit the width and budget, unless a cheaper one is as good."""
         fronts: tuple[list[_Option], list[_Option]] = [], []
         fitting = (each for each in options if each.demand <= width * SLACK)
         for option in sorted(fitting, key=lambda each: (each.effort, each.demand, -each.supply)):
@@ -177,7 +177,7 @@ class _Search:
 
     def close(self, window: _Option, width: int) -> Iterator[_Option]:
         """Yield the replacements for a window with these children."""
-        whole = Block.of(width, window.outputs, window.inputs, window.blocks)
+        whole = WindowBlock.of(width, window.outputs, window.inputs, window.blocks)
         supply, demand = math.prod(whole.outputs), math.prod(whole.inputs)
         loses_nothing = not whole.blocks and (supply % demand == 0 or demand % supply == 0)
         if loses_nothing or self.counts_only:
@@ -197,24 +197,24 @@ class _Search:
                     forms.add(smaller)
                     pending.append((smaller, self.subject_to(check, basis) if check else basis))
 
-    def counted(self, block: Block, basis: _Option) -> Iterator[_Option]:
+    def counted(self, block: WindowBlock, basis: _Option) -> Iterator[_Option]:
         """Round a window of plain legs: give each channel its own inputs and outputs."""
         supply, demand = math.prod(block.outputs), math.prod(block.inputs)
         yield _legs(max(1, supply // demand), -(-demand // supply), basis.cost, basis.checks)
         if min(supply, demand) > 1 and supply * demand <= block.width and not self.counts_only:
             yield _legs(supply, demand, basis.cost, basis.checks)
 
-    def checked(self, block: Block, basis: _Option) -> Iterator[_Option]:
+    def checked(self, block: WindowBlock, basis: _Option) -> Iterator[_Option]:
         """Round a block, subject to a check."""
         offer, need = math.floor(block.surplus * SLACK), math.ceil(1 / block.surplus / SLACK)
         offers = {(max(size, 1), 1) for size in (offer, offer - 1, 1) if offer}
         for output, source in offers | {(1, need), (1, need + 1)}:
             legs = (*block.outputs, source), (*block.inputs, output)
-            check = Block.of(block.width, *legs, block.blocks)
+            check = WindowBlock.of(block.width, *legs, block.blocks)
             if self.results.get(check, True):
                 yield self.subject_to(check, _legs(output, source, basis.cost, basis.checks))
 
-    def subject_to(self, check: Block, option: _Option) -> _Option:
+    def subject_to(self, check: WindowBlock, option: _Option) -> _Option:
         is_paid = check in self.results or check in option.checks
         cost = option.cost + (0 if is_paid else check.cost)
         return option._replace(cost=cost, checks=option.checks | {check})

@@ -60,14 +60,14 @@ def separation_rank(
         and is_saturated_by_counting(subtrees, ceilings, budget)
     ):
         return Rank(upper, upper, "saturation", "min-cut", cut=cut)
-    found, doubt = grid_rank(network, mask, subtrees, (lower, upper), budget, random)
-    if found > lower or doubt is not None:
+    found, error_chance = grid_rank(network, mask, subtrees, (lower, upper), budget, random)
+    if found > lower or error_chance is not None:
         lower, method = found, "grid"
-    if lower < upper and doubt is None and architecture.is_multilinear:
+    if lower < upper and error_chance is None and architecture.is_multilinear:
         found = probed_flow(network, subtrees, ceilings, 2 * budget, random)
         if found > lower:
             lower, method = found, "measured flow"
-    return Rank(lower, upper, method, "min-cut", doubt, cut)
+    return Rank(lower, upper, method, "min-cut", error_chance, cut)
 
 
 def upper_bound(subject: Architecture | Model, part: Part) -> int:

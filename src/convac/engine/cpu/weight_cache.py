@@ -1,4 +1,4 @@
-"""Keep what inference derives from a parameter, for as long as the parameter stays the same."""
+"""Cache what inference derives from a parameter, such as normalised weights, until it changes."""
 
 import functools
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from convac.engine.cpu.launch import Job
 from convac.engine.cpu.schedule import even_bounds, ranges
 from convac.structure.regions import Indices
 
-Result = TypeVar("Result")
+Derived = TypeVar("Derived")
 _WORDS_PER_THREAD = 2**15
 
 
@@ -23,16 +23,16 @@ def can_hash(tensor: Tensor) -> bool:
 
 
 @final
-class WhileUnchanged(Generic[Result]):
+class WeightCache(Generic[Derived]):
     """Calls `compute` again only if the tensor or the key has changed.
 
     It hashes the contents, since torch's version counter misses writes through `.data` or NumPy.
     """
 
     def __init__(self) -> None:
-        self.kept: tuple[object, Result] | None = None
+        self.kept: tuple[object, Derived] | None = None
 
-    def __call__(self, tensor: Tensor, key: object, compute: Callable[[], Result]) -> Result:
+    def __call__(self, tensor: Tensor, key: object, compute: Callable[[], Derived]) -> Derived:
         shares = _hash_shares(tensor.numel(), torch.get_num_threads())
         sums = np.empty((len(shares), LANES), dtype=np.uint32)
         Job(parameters=tensor.contiguous(), checksums=sums).run(r.CHECKSUM, shares)
@@ -42,7 +42,7 @@ class WhileUnchanged(Generic[Result]):
         return kept[1]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return WhileUnchanged, ()
+        return WeightCache, ()
 
 
 @functools.lru_cache(maxsize=64)

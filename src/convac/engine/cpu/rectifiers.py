@@ -126,7 +126,7 @@ def plain_merge_backward(tile: Tile, operation: Operation) -> None:
 
 @kernel
 def plain_output(tile: Tile, operation: Operation) -> None:
-    """Write the last convolution's result. A sample in doubt gets NaN."""
+    """Write the last convolution's result. A sample that needs the exact walk gets NaN."""
     job, lanes, outputs = tile.job, tile.width * LANES, operation.channels
     values, bias = as_floats(operand(tile, operation, 0).mantissa), as_floats(job.bias)
     for s in range(samples_in(tile)):
@@ -138,7 +138,7 @@ def plain_output(tile: Tile, operation: Operation) -> None:
                 values[y * lanes + s] + marks + (bias[operation.argument + y] if job.bias else 0)
             )
             if not abs(score) < math.inf:
-                score, job.doubts = math.nan, 1
+                score, job.needs_fallback = math.nan, 1
             cell = (tile.number * lanes + s) * outputs + y
             as_doubles(job.scores)[cell], as_doubles(job.signs)[cell] = (
                 score,
