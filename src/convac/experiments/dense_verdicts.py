@@ -90,7 +90,7 @@ def _hierarchical(random: Random) -> Iterator[Verdict]:
 def _skip_window(random: Random) -> Iterator[Verdict]:
     jump = 3
     levels = Architecture.from_decay(4, 1, skips=[(-1, jump)]).plan.levels
-    window = len(levels[0].links[0].rows) // len(levels[jump].links[0].rows)
+    window = len(levels[0].first_link.rows) // len(levels[jump].first_link.rows)
     evidence = f"w = 2, jump {jump}: a window of {2 * jump} is printed; it is w^jump = {window}"
     yield Verdict("Skip window", window == 2 * jump, evidence)
 

@@ -28,6 +28,7 @@ from convac.report.trees import Names, dendrogram, regions_at, shown_levels, sui
 from convac.structure.architecture import Architecture
 from convac.structure.geometry import Geometry
 from convac.structure.regions import Indices
+from convac.theory.network import layer_channels
 
 _SHADES = LinearSegmentedColormap.from_list("windows", ["#e4eef6", "#a3c4dc"])
 _FOLLOWED = "#b23c00"
@@ -126,25 +127,13 @@ def architecture(subject: Subject, *, ax: Axes | None = None) -> Axes:
 
 def _layers(network: Architecture) -> tuple[list[str], Indices, Indices]:
     """Return each layer's name, the channels that it makes, and those that pass it by."""
-    plan = network.plan
-    names, made, carried = (
-        ["features"],
-        [plan.features],
-        [0],
-    )
-    sizes = [(plan.features,), *(level.channels for level in plan.levels)]
-    for level in plan.levels:
-        groups = list(sizes[level.links[0].source])
-        for step in level.links[0].steps:
-            names.append(f"convolution {len(names) - 1}")
-            made.append(step.weights.block.rows)
-            groups = [made[-1], *(groups[position] for position in step.keeps)]
-            carried.append(sum(groups[1:]))
-            if step.addition:
-                groups = [groups[position] for position in (0, *step.addition.keeps)]
-        names[-1] += ", pool" + f" to {len(level.regions):,}" * network.geometry.is_layered
+    names = ["features", *(f"convolution {number}" for number in range(network.convolutions))]
+    for number, level in enumerate(network.plan.levels, 1):
+        regions = f" to {len(level.regions):,}" * network.geometry.is_layered
+        names[number * network.block_size] += f", pool{regions}"
     names.append(f"output, number {network.convolutions}")
-    return names, np.array([*made, network.outputs]), np.array([*carried, 0])
+    made, carried = np.array(layer_channels(network.plan)).T
+    return names, made, carried
 
 
 def _bars(ax: Axes, rows: Indices, left: Indices, right: Indices, colours: list[str]) -> None:

@@ -85,6 +85,14 @@ class Link(NamedTuple):
     """Their numbers in the geometry."""
     steps: tuple[Step, ...]
 
+    @property
+    def first_step(self) -> Step:
+        return self.steps[0]
+
+    @property
+    def first_weights(self) -> Weights:
+        return self.first_step.weights
+
 
 class Blend(NamedTuple):
     """Regions with equally many splits: (regions, splits) rows of the level's pooled windows."""
@@ -110,6 +118,11 @@ class Level(NamedTuple):
     channels: tuple[int, ...]
     """The size of each group in the result."""
 
+    @property
+    def first_link(self) -> Link:
+        """The only link, in a layered geometry: so wherever there are skips or shared weights."""
+        return self.links[0]
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Plan:
@@ -127,6 +140,11 @@ class Plan:
     @property
     def leaves(self) -> int:
         return len(self.leaf_dimensions)
+
+    @property
+    def leaf_links(self) -> list[Link]:
+        """The links that read the features. A layered geometry has just one."""
+        return [link for level in self.levels for link in level.links if link.source == 0]
 
     @property
     def multiplies(self) -> bool:

@@ -75,10 +75,22 @@ def sizes_after(link: Link, sizes: Sequence[int]) -> Sequence[int]:
     return sizes
 
 
+def layer_channels(plan: Plan) -> list[tuple[int, int]]:
+    """Return the channels that each layer makes, and those that skip it, features to output."""
+    sizes = [(plan.features,), *(level.channels for level in plan.levels)]
+    layers = [(plan.features, 0)]
+    for link in (level.first_link for level in plan.levels):
+        entering: Sequence[int] = sizes[link.source]
+        for step in link.steps:
+            layers.append((step.weights.block.rows, sum(entering[group] for group in step.keeps)))
+            entering = sizes_after(link._replace(steps=(step,)), entering)
+    return [*layers, (plan.output.block.rows, 0)]
+
+
 def pooled_widths(plan: Plan) -> list[int]:
     """Return for each level, from the leaves up, the channels that leave one of its windows."""
     sizes = [(plan.features,), *(level.channels for level in plan.levels)]
-    links = (level.links[0] for level in plan.levels)
+    links = (level.first_link for level in plan.levels)
     return [plan.features, *(sum(sizes_after(link, sizes[link.source])) for link in links)]
 
 

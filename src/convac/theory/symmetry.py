@@ -50,7 +50,7 @@ def _is_blind(plan: Plan, order: Indices) -> bool:
 
     def expression(below: list[int]) -> int:
         for number, level in enumerate(plan.levels):
-            children = [below[row] for row in level.links[0].rows.tolist()]
+            children = [below[row] for row in level.first_link.rows.tolist()]
             below = []
             for row, splits in enumerate(windows_by_region(level)):
                 windows = tuple(frozenset(children[edge] for edge in split) for split in splits)

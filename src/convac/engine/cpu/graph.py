@@ -38,7 +38,7 @@ def trace(plan: Plan, chains: bool) -> list[Node]:
     but loses the factors, which the backward pass needs, and so does a product that underflows.
     """
     tracer = _Tracer(plan, chains and not any(len(level.pools) > 1 for level in plan.levels))
-    skipped = plan.multiplies and bool(plan.levels[0].links[0].steps[0].keeps)
+    skipped = plan.multiplies and any(link.first_step.keeps for link in plan.leaf_links)
     leaves = [Node(r.LEAF, plan.features, (), patch, skipped) for patch in range(plan.leaves)]
     (root,) = walk(plan, tracer, leaves)
     order, stack = [], [(root, iter(root.operands))]

@@ -56,7 +56,7 @@ def most_entangled(architecture: Architecture, part: Part) -> Snapshot:
                 below, length = (each[link.source][link.rows[row]] for each in (offers, used))
                 side = int(below[1] > 1)
                 numbers[side], digits = np.divmod(numbers[side], below[side])
-                block, index = link.steps[0].weights
+                block, index = link.first_weights
                 columns = digits[:, None] * length + np.arange(length)
                 block.of(weights)[index[row], channels[:, None], columns] = 1
             offers[-1].append((totals[0] // run, totals[1] // run))

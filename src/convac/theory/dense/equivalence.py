@@ -117,7 +117,7 @@ def _leaving(
     old: Architecture, number: int, homes: list[list[_Home]]
 ) -> list[tuple[int, _Home | None]]:
     """Return the size of each group that leaves a block, with its home if it only passed by."""
-    link = old.plan.levels[number].links[0]
+    link = old.plan.levels[number].first_link
     groups: list[tuple[int, _Home | None]] = [(home.size, home) for home in homes[link.source]]
     entry = old.plan.levels[link.source - 1].addition if link.source else None
     for addition, step in zip([entry, *(s.addition for s in link.steps)], link.steps, strict=False):
@@ -155,7 +155,7 @@ def _rewrite(snapshot: Snapshot, new: Architecture, homes: list[list[_Home]]) ->
 
     for number, (level, new_level) in enumerate(zip(old.levels, new.plan.levels, strict=True)):
         for link, new_link in zip(level.links, new_level.links, strict=True):
-            block, index = new_link.steps[0].weights
+            block, index = new_link.first_weights
             edges = np.unique(index, return_index=True)[1]  # one edge for each matrix
             groups = entering(link.source, number, link.rows[edges])
             leaving = run_block(_LinearMaps(snapshot.weights, edges), link, groups)

@@ -94,7 +94,7 @@ def _skipped_features(subtrees: Subtrees, node: Subtree, window: Window) -> int:
     if node.level > 1 or any(subtrees.nodes[child].dimension < features for child, _ in window):
         return 0
     group = 0
-    for step in level.links[0].steps:
+    for step in level.first_link.steps:
         if group not in step.keeps:
             return 0
         group = 1 + step.keeps.index(group)
@@ -104,7 +104,7 @@ def _skipped_features(subtrees: Subtrees, node: Subtree, window: Window) -> int:
 def _has_plain_skips(plan: Plan) -> bool:
     """Whether there are skips, all concatenated and multiplied, with one convolution a level."""
     return any(len(level.pools) > 1 for level in plan.levels) and all(
-        len(level.links[0].steps) == 1 and not level.addition and "average" not in level.pools
+        len(level.first_link.steps) == 1 and not level.addition and "average" not in level.pools
         for level in plan.levels
     )
 
@@ -115,7 +115,7 @@ def _makers(
     if not node.level:
         independent = int(subtrees.plan.leaf_dimensions.min())
         return [_Makers(True, Counter([(node.side, node.dimension)]), independent)]
-    (step,) = subtrees.level(node).links[0].steps
+    (step,) = subtrees.level(node).first_link.steps
     block, index = step.weights
     groups = [_Makers(block.matrices < len(index), Counter(), block.rows)]
     groups += [makers[node.edges[0][0]][kept]._replace(offers=Counter()) for kept in step.keeps]

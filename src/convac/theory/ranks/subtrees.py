@@ -61,7 +61,7 @@ class Subtrees:
         groups = len(self.channels(node))
         if groups == 1 or node.level == len(self.plan.levels):
             return tuple(range(groups))
-        return self.links[node.level][node.level].steps[0].reads
+        return self.links[node.level][node.level].first_step.reads
 
     def spent(self) -> list[list[int]]:
         """List for each subtree the children that no later one needs."""
@@ -112,11 +112,11 @@ def find_subtrees(network: Network, mask: Mask) -> Subtrees:
 
 
 def _is_tied(level: Level) -> bool:
-    return len(level.links) == 1 and level.links[0].steps[0].weights.block.matrices == 1
+    return len(level.links) == 1 and level.first_link.first_weights.block.matrices == 1
 
 
 def _shared_matrices(level: Level) -> Iterator[int]:
     """Yield for each edge the number of its matrix, or 0 where no matrix serves two edges."""
     for link in level.links:
-        block, index = link.steps[0].weights
+        block, index = link.first_weights
         yield from (index * (block.matrices < len(index))).tolist()
