@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from convac.structure.drawn import Drawn as _Drawn
 from convac.version import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -71,6 +72,7 @@ _HOMES = {
     "train_blend": "learning.blends",
 }
 __all__ = list(_HOMES)
+_Drawn._repr_html_ = lambda shown: importlib.import_module("convac.report.notebook").as_html(shown)
 
 
 def __getattr__(name: str) -> Any:

@@ -1,10 +1,10 @@
-"""Drawing in a notebook: the one call upward, made only when a notebook asks."""
+"""Drawing in a notebook."""
+
+from collections.abc import Callable
+from typing import ClassVar
 
 
 class Drawn:
-    """Something that a notebook shows as its text and a figure."""
+    """Something that a notebook shows as its text and a figure. `convac` sets the renderer."""
 
-    def _repr_html_(self) -> str | None:
-        from convac.report.notebook import as_html
-
-        return as_html(self)
+    _repr_html_: ClassVar[Callable[["Drawn"], str | None]]

@@ -2,21 +2,38 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Literal
+from dataclasses import dataclass
+from typing import Literal, Protocol
 
 import numpy as np
 
+from convac.structure.geometry import Geometry
 from convac.structure.plan import Addition, Blend, Block, Level, Link, Plan, Step, Weights
 from convac.structure.regions import Indices
-
-if TYPE_CHECKING:
-    from convac.structure.architecture import Architecture
 
 Groups = list[int]
 """Channel groups, newest first, each named by the convolution that made it (-1: the features)."""
 
 
-def make_plan(architecture: "Architecture") -> Plan:
+@dataclass(frozen=True)
+class _Options(Protocol):
+    """What the planner reads of an `Architecture`."""
+
+    geometry: Geometry
+    features: int
+    outputs: int
+    sharing: str
+    block_size: int
+    skip_pool: str
+    skip_merge: str
+    activation: str
+    pool: str
+    connections: tuple[tuple[int, int], ...]
+
+    def channels(self, convolution: int) -> int: ...
+
+
+def make_plan(architecture: _Options) -> Plan:
     planner = _Planner(architecture)
     levels = tuple(planner.level(number) for number in range(1, architecture.geometry.depth + 1))
     root = np.zeros(1, dtype=np.int64)
@@ -39,7 +56,7 @@ def _by_value(values: Indices) -> Iterator[tuple[int, Indices]]:
 
 
 class _Planner:
-    def __init__(self, architecture: "Architecture") -> None:
+    def __init__(self, architecture: _Options) -> None:
         self.architecture = architecture
         self.graph = architecture.geometry.regions
         self.blocks: list[Block] = []
