@@ -30,7 +30,7 @@ class Parameters(NamedTuple):
     def weights(self, plan: Plan) -> Tensor:
         """Return the weights themselves, as one vector."""
         flat = torch.cat([block.flatten() for block in self.blocks(plan)])
-        return flat if self.kind == "signed" else flat.exp()
+        return flat if self.kind == "signed" else flat.exp_()
 
     def check_shapes(self, plan: Plan) -> None:
         """Refuse tensors that do not fit the plan: compiled kernels check no bounds."""

@@ -1,15 +1,19 @@
 """What the theory needs to know of an architecture or a model."""
 
+import dataclasses
 import warnings
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from convac.structure.architecture import Architecture
+from convac.structure.checks import integer
 from convac.structure.plan import Addition, Level, Link, Plan, Weights
 from convac.theory.snapshot import HasSnapshot, Snapshot
 
 Model: TypeAlias = Snapshot | HasSnapshot
 
+MAX_COPIED_WEIGHTS = 2**26
+"""An analysis of a model's own weights copies them: this many take half a gigabyte in float64."""
 SIDES = (0, 1)
 """I and J."""
 MIXED = 2
@@ -34,6 +38,27 @@ def snapshot_of(model: Model) -> Snapshot:
         hint = ": it has no weights, so pass ConvAC(it)" * isinstance(model, Architecture)
         raise TypeError(f"expected a ConvAC or a fitted estimator, not {model!r:.60}{hint}")
     return model.snapshot()
+
+
+def outline_of(model: Model) -> tuple[Architecture, Plan]:
+    """Return the architecture and plan of a model's snapshot, without copying any weights.
+
+    An analysis checks its limits on these, so that it refuses before it allocates.
+    """
+    module: Any = getattr(model, "model_", model)
+    if hasattr(module, "snapshot") and hasattr(module, "representation"):  # a ConvAC
+        dimensions = module.representation.dimensions()
+        return module.architecture, dataclasses.replace(module.plan, leaf_dimensions=dimensions)
+    snapshot = snapshot_of(model)
+    return snapshot.architecture, snapshot.plan
+
+
+def bounded_snapshot(model: Model) -> Snapshot:
+    """Return `snapshot_of(model)`, or refuse if that would copy too many weights."""
+    if not isinstance(model, Snapshot):
+        count = outline_of(model)[1].weight_count
+        integer("the number of weights that this analysis copies", count, most=MAX_COPIED_WEIGHTS)
+    return snapshot_of(model)
 
 
 def network_of(subject: Architecture | Model) -> Network:

@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike
 
 from convac.structure.checks import integer
 from convac.structure.partition import Part, partition
-from convac.structure.plan import Block, Weights
+from convac.structure.plan import Block, Plan, Weights
 from convac.structure.walk import walk_levels
 from convac.theory.algebras import Array
-from convac.theory.network import Model, require_products, snapshot_of
+from convac.theory.network import Model, bounded_snapshot, outline_of, require_products
 from convac.theory.scaled import RealAlgebra, ScaledChannels
 from convac.theory.snapshot import Snapshot
 from convac.theory.text import readable
@@ -32,7 +32,7 @@ def tensor_product(*tensors: ArrayLike) -> Array:
     (2, 2, 2)
     """
     factors = [np.asarray(tensor) for tensor in tensors]
-    _check_shape("the tensor product", [side for factor in factors for side in factor.shape])
+    check_shape("the tensor product", [side for factor in factors for side in factor.shape])
     return functools.reduce(np.multiply.outer, factors, np.asarray(True))
 
 
@@ -46,7 +46,7 @@ def kronecker_product(*matrices: ArrayLike) -> Array:
     for factor in factors:
         if factor.ndim != 2:
             raise ValueError(f"a Kronecker product takes matrices, not shape {factor.shape}")
-    _check_shape("the Kronecker product", [math.prod(factor.size for factor in factors)])
+    check_shape("the Kronecker product", [math.prod(factor.size for factor in factors)])
     return functools.reduce(np.kron, factors, np.asarray([[True]]))
 
 
@@ -60,7 +60,7 @@ def super_diagonal(values: ArrayLike, order: int) -> Array:
     if diagonal.ndim != 1:
         raise ValueError(f"the diagonal is a list of numbers, not of shape {diagonal.shape}")
     shape = diagonal.shape * integer("the order of the tensor", order, most=MAX_ORDER)
-    _check_shape("the super-diagonal tensor", shape)
+    check_shape("the super-diagonal tensor", shape)
     tensor = np.zeros(shape, dtype=diagonal.dtype)
     tensor[(np.arange(len(diagonal)),) * order] = diagonal
     return tensor
@@ -88,11 +88,10 @@ def coefficient_tensor(model: Model, output: int = 0) -> Array:
     For a shallow network it is a CP decomposition multiplied out, and for a deep one a
     hierarchical decomposition.
     """
-    snapshot = snapshot_of(model)
-    plan = snapshot.plan
-    require_products(snapshot.architecture, "a coefficient tensor")
-    _check_shape("the coefficient tensor", [plan.features] * plan.leaves)
-    _check_shape("the basis of the features", [plan.features] * 2)
+    architecture, plan = outline_of(model)
+    require_products(architecture, "a coefficient tensor")
+    check_coefficients(plan)
+    snapshot = bounded_snapshot(model)
     bases = [ScaledChannels.of(np.eye(plan.features))] * plan.leaves
     tensor, exponent = output_tensor(snapshot, bases, output)
     if tensor.any() and not -1021 <= exponent <= 1024:
@@ -125,7 +124,6 @@ def output_tensor(
     plan, algebra = snapshot.plan, RealAlgebra(snapshot.weights)
     shape = [basis.values.shape[1] for basis in bases]
     widest = max(sum(level.channels) for level in plan.levels)
-    integer("the tensor's entries times the width", math.prod(shape) * widest, most=MAX_WORK)
     last = output_row(snapshot, output)
     # The first patches are fixed one basis function at a time, which bounds the memory.
     fixed = next(
@@ -157,7 +155,21 @@ def output_row(snapshot: Snapshot, output: int) -> Weights:
     return Weights(Block("output", block.number, offset, 1, 1, block.columns, 0), index)
 
 
-def _check_shape(what: str, shape: Sequence[int]) -> None:
+def check_coefficients(plan: Plan) -> None:
+    """Refuse a network whose coefficient tensor is past the limits."""
+    check_shape("the coefficient tensor", [plan.features] * plan.leaves)
+    check_shape("the basis of the features", [plan.features] * 2)
+    check_work(plan, [plan.features] * plan.leaves)
+
+
+def check_work(plan: Plan, shape: Sequence[int]) -> None:
+    """Refuse a shape for which `output_tensor` would take too long."""
+    widest = max(sum(level.channels) for level in plan.levels)
+    integer("the tensor's entries times the width", math.prod(shape) * widest, most=MAX_WORK)
+
+
+def check_shape(what: str, shape: Sequence[int]) -> None:
+    """Refuse an array that is too large to write out."""
     digits = sum(math.log10(side) for side in shape if side)
     if digits > 18 or math.prod(shape) > MAX_ENTRIES or len(shape) > MAX_ORDER:
         size = f"about 1e{digits:.0f}" if digits > 12 else readable(math.prod(shape))

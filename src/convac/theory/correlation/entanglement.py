@@ -11,11 +11,16 @@ from convac.structure.geometry import Geometry
 from convac.structure.partition import Mask, Part, partition
 from convac.theory.algebras import Array
 from convac.theory.correlation import purity
-from convac.theory.correlation.grams import UnitTree, gram_spectrum, leaf_grams, square_root
-from convac.theory.network import MIXED, Model, require_products, snapshot_of
+from convac.theory.correlation.grams import (
+    UnitTree,
+    check_gram_size,
+    gram_spectrum,
+    leaf_grams,
+    square_root,
+)
+from convac.theory.network import MIXED, Model, bounded_snapshot, outline_of, require_products
 from convac.theory.scaled import ScaledChannels
-from convac.theory.snapshot import Snapshot
-from convac.theory.tensors import MAX_ORDER, matricize, output_tensor
+from convac.theory.tensors import MAX_ORDER, check_shape, check_work, matricize, output_tensor
 
 SMALL = 2**20
 """A model is small if its functions span at most this many dimensions."""
@@ -97,9 +102,9 @@ def entanglement(model: Model, part: Part, output: int = 0) -> Entanglement:
         part: Side I, in any form that `partition` takes.
         output: Which output h is.
     """
-    snapshot = snapshot_of(model)
-    geometry, plan = snapshot.architecture.geometry, snapshot.plan
-    require_products(snapshot.architecture, "entanglement")
+    architecture, plan = outline_of(model)
+    geometry = architecture.geometry
+    require_products(architecture, "entanglement")
     mask = partition(geometry, part)
     is_small = plan.leaves <= MAX_ORDER and math.prod(plan.leaf_dimensions.tolist()) <= SMALL
     if not geometry.is_tree:
@@ -108,24 +113,24 @@ def entanglement(model: Model, part: Part, output: int = 0) -> Entanglement:
                 f"the entanglement of a blend needs its whole tensor, and {geometry!r} is past the "
                 f"limit of {SMALL:,} entries; separation_rank has no such limit"
             )
-        return _from_tensor(snapshot, mask, output)
+        return _from_tensor(model, mask, output)
 
     sides = _sides(geometry, mask)
     if (path := _path_to_window(geometry, sides)) is not None:
-        return _from_grams(UnitTree(snapshot, output), path, sides)
+        return _from_grams(_unit_tree(model, output), path, sides)
     if is_small:
-        return _from_tensor(snapshot, mask, output)
+        return _from_tensor(model, mask, output)
     purity.check_size(plan, sides)
-    return Entanglement(purity.renyi2(UnitTree(snapshot, output), sides), "purity")
+    return Entanglement(purity.renyi2(_unit_tree(model, output), sides), "purity")
 
 
 def region_entanglement(model: Model, output: int = 0) -> RegionEntanglement:
     """Measure every region of a tree against the rest, in one pass up and one down."""
-    snapshot = snapshot_of(model)
-    require_products(snapshot.architecture, "entanglement")
-    if not (geometry := snapshot.architecture.geometry).is_tree:
+    architecture, _ = outline_of(model)
+    require_products(architecture, "entanglement")
+    if not (geometry := architecture.geometry).is_tree:
         raise ValueError(f"entanglement by region needs a tree, and {geometry!r} is a blend")
-    tree = UnitTree(snapshot, output)
+    tree = _unit_tree(model, output)
     by_region = {
         region: gram_spectrum(tree.gram[region], outside) for region, outside in tree.outsides()
     }
@@ -133,6 +138,11 @@ def region_entanglement(model: Model, output: int = 0) -> RegionEntanglement:
     each = [Entanglement.of_spectrum(values, "Gram matrices") for values in spectra]
     renyi2, distance = np.array([(one.renyi2, one.distance) for one in each]).T
     return RegionEntanglement(renyi2, distance, spectra, geometry)
+
+
+def _unit_tree(model: Model, output: int) -> UnitTree:
+    check_gram_size(outline_of(model)[1])
+    return UnitTree(bounded_snapshot(model), output)
 
 
 def _children(geometry: Geometry, region: int) -> list[int]:
@@ -170,8 +180,12 @@ def _from_grams(tree: UnitTree, path: list[int], sides: list[int]) -> Entangleme
     return Entanglement.of_spectrum(gram_spectrum(inside, around), "Gram matrices")
 
 
-def _from_tensor(snapshot: Snapshot, mask: Mask, output: int) -> Entanglement:
-    leaves = zip(*leaf_grams(snapshot), snapshot.plan.leaf_dimensions, strict=True)
+def _from_tensor(model: Model, mask: Mask, output: int) -> Entanglement:
+    _, plan = outline_of(model)
+    check_work(plan, plan.leaf_dimensions.tolist())
+    check_shape("the features' Gram matrices", [plan.leaves, plan.features, plan.features])
+    snapshot = bounded_snapshot(model)
+    leaves = zip(*leaf_grams(snapshot), plan.leaf_dimensions, strict=True)
     bases = [ScaledChannels(square_root(gram)[:, -kept:], norms) for gram, norms, kept in leaves]
     tensor, _ = output_tensor(snapshot, bases, output)
     if not tensor.any():

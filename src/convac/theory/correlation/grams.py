@@ -56,6 +56,12 @@ def gram_entries(plan: Plan) -> int:
     return entries
 
 
+def check_gram_size(plan: Plan) -> None:
+    """Refuse a plan whose `UnitTree` would not fit in memory."""
+    name = "the number of entries in the Gram matrices, which is about N r^2,"
+    integer(name, gram_entries(plan), most=MAX_GRAM_ENTRIES)
+
+
 class _Pooled(NamedTuple):
     """A region's channels as they leave its window, and what is then added to them."""
 
@@ -79,8 +85,6 @@ class UnitTree:
     def __init__(self, snapshot: Snapshot, output: int) -> None:
         plan, self.algebra = snapshot.plan, RealAlgebra(snapshot.weights)
         last = output_row(snapshot, output)
-        name = "the number of entries in the Gram matrices, which is about N r^2,"
-        integer(name, gram_entries(plan), most=MAX_GRAM_ENTRIES)
         grams, exponents = leaf_grams(snapshot)
         self.children: dict[int, list[int]] = {patch: [] for patch in range(plan.leaves)}
         self.gram: dict[int, Array] = dict(enumerate(grams))

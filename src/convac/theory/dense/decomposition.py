@@ -14,8 +14,8 @@ import dataclasses
 import numpy as np
 from numpy.typing import NDArray
 
-from convac.theory.network import Model, require_products, snapshot_of
-from convac.theory.tensors import coefficient_tensor
+from convac.theory.network import Model, bounded_snapshot, outline_of, require_products
+from convac.theory.tensors import check_coefficients, coefficient_tensor
 
 
 def dense_decomposition(model: Model, output: int = 0) -> dict[int, NDArray[np.float64]]:
@@ -26,9 +26,10 @@ def dense_decomposition(model: Model, output: int = 0) -> dict[int, NDArray[np.f
         convolution whose pooled channels make it: the last one, then each source of a skip to the
         output. Key -1 is the features, whose term is super-diagonal.
     """
-    snapshot = snapshot_of(model)
-    architecture, plan = snapshot.architecture, snapshot.plan
+    architecture, plan = outline_of(model)
     require_products(architecture, "a tensor decomposition")
+    check_coefficients(plan)
+    snapshot = bounded_snapshot(model)
     last = architecture.convolutions
     sources = [last - 1, *(s for s, target in reversed(architecture.connections) if target == last)]
     addition = plan.levels[-1].addition

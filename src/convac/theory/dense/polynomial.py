@@ -20,7 +20,7 @@ from convac.structure.plan import Block, Weights
 from convac.structure.regions import Indices
 from convac.structure.walk import walk
 from convac.theory.algebras import Array, ListOfRows, RegionRows, RowAlgebra
-from convac.theory.network import Model, require_products, snapshot_of
+from convac.theory.network import Model, bounded_snapshot, outline_of, require_products
 
 MAX_COEFFICIENTS = 2**26
 MAX_COUNTED_PATCHES = 2**14
@@ -62,10 +62,9 @@ class Polynomial:
 
 def expand(model: Model, output: int = 0) -> Polynomial:
     """Multiply out one output of a small model."""
-    snapshot = snapshot_of(model)
-    plan = snapshot.plan
-    require_products(snapshot.architecture, "a polynomial", average_skips=True)
-    output = integer("output", output, least=0, most=snapshot.architecture.outputs - 1)
+    architecture, plan = outline_of(model)
+    require_products(architecture, "a polynomial", average_skips=True)
+    output = integer("output", output, least=0, most=architecture.outputs - 1)
     channels = max(block.rows for block in plan.blocks)
     if plan.leaves * math.log(plan.features + 1) > math.log(MAX_COEFFICIENTS / channels):
         raise ValueError(
@@ -75,7 +74,7 @@ def expand(model: Model, output: int = 0) -> Polynomial:
     features = np.eye(plan.features, plan.features + 1)
     axes = 1 + plan.features * np.eye(plan.leaves, dtype=int)
     leaves = [features.reshape(plan.features, *shape) for shape in axes]
-    return Polynomial(walk(plan, _Expansion(snapshot.weights), leaves)[0][output])
+    return Polynomial(walk(plan, _Expansion(bounded_snapshot(model).weights), leaves)[0][output])
 
 
 def term_counts(subject: Architecture | Model) -> dict[int, int]:
@@ -84,9 +83,7 @@ def term_counts(subject: Architecture | Model) -> dict[int, int]:
     >>> term_counts(Architecture.from_decay(2, 1, growth=1, skip_pool="average"))
     {2: 24, 3: 32, 4: 16}
     """
-    architecture = (
-        subject if isinstance(subject, Architecture) else snapshot_of(subject).architecture
-    )
+    architecture = subject if isinstance(subject, Architecture) else outline_of(subject)[0]
     plan = architecture.plan
     require_products(architecture, "counting terms", average_skips=True)
     if architecture.is_multilinear:
