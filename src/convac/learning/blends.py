@@ -94,9 +94,8 @@ def start_blend(
         raise ValueError(
             f"selection needs two or more labelled samples, not {x.shape} and {y.shape}"
         )
-    candidates = [
-        (each, _tree_model(model, each)) for each in hybrids(model.architecture.geometry, 1)
-    ]
+    trees = hybrids(model.architecture.geometry, 1)
+    candidates = [(each, _tree_model(model, each)) for each in trees]
     order = np.random.default_rng(seed).permutation(len(x))
     held_out, kept = np.split(order, [min(math.ceil(len(x) / 10), _MOST_JUDGED)])
     samples, judged = (x[kept], y[kept]), (x[held_out], y[held_out])

@@ -43,10 +43,8 @@ def joined(device: str | torch.device | None = None) -> Iterator[Any]:
             with _contact():
                 distributed.init_process_group("cpu:gloo,cuda:nccl" if on_gpu else "gloo")
             stack.callback(distributed.destroy_process_group)
-        before, (_rank, _count) = (
-            (_rank, _count),
-            (distributed.get_rank(), distributed.get_world_size()),
-        )
+        before = _rank, _count
+        _rank, _count = distributed.get_rank(), distributed.get_world_size()
         try:
             if not is_leader():
                 _quieten(stack)
@@ -121,9 +119,8 @@ def average(means: Sequence[Tensor], batch: int) -> list[Tensor]:
     totals = list(means)
     for dtype in dict.fromkeys(mean.dtype for mean in means):  # one message for each type
         places = [at for at, mean in enumerate(means) if mean.dtype == dtype]
-        flat = torch.cat([means[at].flatten() for at in places]).mul_(
-            (own.stop - own.start) / batch
-        )
+        flat = torch.cat([means[at].flatten() for at in places])
+        flat.mul_((own.stop - own.start) / batch)
         with _contact():
             distributed.all_reduce(flat)
         for at, part in zip(places, flat.split([means[at].numel() for at in places]), strict=True):

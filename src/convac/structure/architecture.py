@@ -21,7 +21,7 @@ from convac.structure.checks import (
 from convac.structure.drawn import Drawn
 from convac.structure.geometry import Geometry
 from convac.structure.plan import Plan
-from convac.structure.planner import make_plan
+from convac.structure.planner import Options, make_plan
 
 _CHOICES = {
     "sharing": ("none", "full", "window"),
@@ -34,7 +34,7 @@ _CHOICES = {
 
 @final
 @dataclass(frozen=True, init=False, repr=False)
-class Architecture(Drawn):
+class Architecture(Options, Drawn):
     """Everything about a network but its weights and its representation functions.
 
     Args:
@@ -57,19 +57,6 @@ class Architecture(Drawn):
     >>> Architecture(Geometry.sequence(4), features=2, widths=1, growth=1).parameter_count
     16
     """
-
-    geometry: Geometry
-    features: int
-    widths: tuple[int, ...]
-    outputs: int
-    sharing: str
-    growth: int
-    skips: tuple[tuple[int, int], ...]
-    block_size: int
-    skip_pool: str
-    skip_merge: str
-    activation: str
-    pool: str
 
     def __init__(
         self,
@@ -149,10 +136,6 @@ class Architecture(Drawn):
     def convolutions(self) -> int:
         """How many convolutions follow one another; also the output layer's number in a skip."""
         return self.geometry.depth * self.block_size
-
-    def channels(self, convolution: int) -> int:
-        """Return the number of channels that a convolution makes; -1 is the features."""
-        return self.features if convolution < 0 else self.widths[convolution // self.block_size]
 
     @cached_property
     def connections(self) -> tuple[tuple[int, int], ...]:

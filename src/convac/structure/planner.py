@@ -1,9 +1,10 @@
 """Work out an architecture's plan. This is the only place that interprets its options."""
 
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal
 
 import numpy as np
 
@@ -15,25 +16,33 @@ Groups = list[int]
 """Channel groups, newest first, each named by the convolution that made it (-1: the features)."""
 
 
-@dataclass(frozen=True)
-class _Options(Protocol):
-    """What the planner reads of an `Architecture`."""
+@dataclass(frozen=True, init=False, repr=False)
+class Options(ABC):
+    """The fields of an `Architecture`, which describes and checks them."""
 
     geometry: Geometry
     features: int
+    widths: tuple[int, ...]
     outputs: int
     sharing: str
+    growth: int
+    skips: tuple[tuple[int, int], ...]
     block_size: int
     skip_pool: str
     skip_merge: str
     activation: str
     pool: str
-    connections: tuple[tuple[int, int], ...]
 
-    def channels(self, convolution: int) -> int: ...
+    @property
+    @abstractmethod
+    def connections(self) -> tuple[tuple[int, int], ...]: ...
+
+    def channels(self, convolution: int) -> int:
+        """Return the number of channels that a convolution makes; -1 is the features."""
+        return self.features if convolution < 0 else self.widths[convolution // self.block_size]
 
 
-def make_plan(architecture: _Options) -> Plan:
+def make_plan(architecture: Options) -> Plan:
     planner = _Planner(architecture)
     levels = tuple(planner.level(number) for number in range(1, architecture.geometry.depth + 1))
     root = np.zeros(1, dtype=np.int64)
@@ -56,7 +65,7 @@ def _by_value(values: Indices) -> Iterator[tuple[int, Indices]]:
 
 
 class _Planner:
-    def __init__(self, architecture: _Options) -> None:
+    def __init__(self, architecture: Options) -> None:
         self.architecture = architecture
         self.graph = architecture.geometry.regions
         self.blocks: list[Block] = []
