@@ -76,7 +76,7 @@ def test_workers_give_the_same_results(tmp_path, monkeypatch):
     for workers in 1, 2:
         monkeypatch.setattr(torch, "get_num_threads", lambda count=workers: count)
         tables.append(run_cases(cases, 300, tmp_path / f"{workers}.csv"))
-    pd.testing.assert_frame_equal(*tables, atol=1)
+    pd.testing.assert_frame_equal(*tables, check_exact=True)
 
 
 def test_another_file_is_left_alone(tmp_path):
