@@ -1,5 +1,7 @@
 """Run a plan by the walk over torch tensors: the reference, on any device."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -31,15 +33,27 @@ def exact_scores(plan: Plan, parameters: Parameters, leaves: Leaves) -> tuple[Te
 def exact_gradients(
     plan: Plan, parameters: Parameters, leaves: Leaves, incoming: Tensor
 ) -> list[Tensor | None]:
-    """Return differentiable gradients for the weights, the bias and each of the leaves' tensors."""
-    tensors = parameters.vector, parameters.bias, *leaves
-    wanted = [each for each in tensors if each is not None and each.requires_grad]
-    scores = exact_scores(plan, parameters, leaves)[1]
+    """Return the partial gradients in the weights, the bias and each of the leaves' tensors.
+
+    They can be differentiated in turn, if gradients are enabled.
+    """
+    differentiable = torch.is_grad_enabled()
+    with torch.enable_grad():
+        # The inputs may depend on the weights. A view of each tensor has no path to the others.
+        views: list[Any] = [
+            None if each is None else each.view_as(each)
+            for each in (parameters.vector, parameters.bias, *leaves)
+        ]
+        viewed = Parameters(views[0], parameters.kind, views[1])
+        scores = exact_scores(plan, viewed, leaves._make(views[2:]))[1]
+    wanted = [each for each in views if each is not None and each.requires_grad]
+    if not scores.requires_grad:  # only categories were asked about
+        return [None] * len(views)
     found = torch.autograd.grad(
-        scores, wanted, incoming.to(scores), create_graph=True, allow_unused=True
+        scores, wanted, incoming.to(scores.dtype), create_graph=differentiable, allow_unused=True
     )
     by_identity = dict(zip(map(id, wanted), found, strict=True))
-    return [by_identity.get(id(each)) for each in tensors]
+    return [by_identity.get(id(each)) for each in views]
 
 
 def _chunks(plan: Plan, leaves: Leaves) -> list[Leaves]:
