@@ -24,3 +24,24 @@ def test_create_graph_when_the_input_depends_on_the_weights():
         return first, torch.autograd.grad(first[0].square().sum(), model.parameters())
 
     assert_same_in_float64(derivatives, ConvAC(SMALL), torch.randn(3, 4))
+
+
+@pytest.mark.parametrize("enabled", [False, True])
+@pytest.mark.parametrize(
+    ("representation", "name"),
+    [("gaussian", "x"), ("gaussian", "weight"), ("categorical", "representation.logits")],
+)
+def test_forward_mode_keeps_its_tangent(representation, name, enabled):
+    model, x = ConvAC(SMALL, representation), torch.randint(2, (3, 4)).float()
+    point = x if name == "x" else model.get_parameter(name).detach()
+    direction = torch.randn_like(point)
+
+    def scores(value):
+        return model(value) if name == "x" else functional_call(model, {name: value}, x)
+
+    expected = torch.autograd.functional.jacobian(scores, point).flatten(2) @ direction.flatten()
+    with torch.no_grad():
+        model(x)  # fills the caches of inference
+    with torch.set_grad_enabled(enabled), forward_ad.dual_level():
+        tangent = forward_ad.unpack_dual(scores(forward_ad.make_dual(point, direction))).tangent
+    torch.testing.assert_close(tangent.float(), expected, rtol=1e-4, atol=1e-5)

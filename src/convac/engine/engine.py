@@ -14,6 +14,7 @@ from convac.engine.cpu.runner import Runner
 from convac.engine.exact import exact_scores
 from convac.engine.leaves import Leaves, check_shapes, select_samples
 from convac.engine.parameters import Parameters
+from convac.engine.transforms import is_transformed
 from convac.structure.plan import Plan
 
 CUDA_SWITCH = "CONVAC_CUDA_KERNELS"
@@ -92,7 +93,7 @@ class Engine:
             )
         if any(each.dtype != torch.float32 for each in floats):
             return None
-        if torch._C._are_functorch_transforms_active():  # its tensors have no memory to point to
+        if is_transformed(leaves.patches) or any(map(is_transformed, floats)):
             return None
         if leaves.patches.is_cuda and os.environ.get(CUDA_SWITCH) == "1":
             return self.cuda

@@ -12,6 +12,7 @@ from convac.engine.cpu import records as r
 from convac.engine.cpu.host import LANES
 from convac.engine.cpu.launch import Job
 from convac.engine.cpu.schedule import even_bounds, ranges
+from convac.engine.transforms import is_transformed
 from convac.structure.regions import Indices
 
 Derived = TypeVar("Derived")
@@ -19,7 +20,8 @@ _WORDS_PER_THREAD = 2**15
 
 
 def can_hash(tensor: Tensor) -> bool:
-    return tensor.is_cpu and tensor.dtype == torch.float32
+    """Whether a `WeightCache` can tell from the tensor's bits that it has not changed."""
+    return tensor.is_cpu and tensor.dtype == torch.float32 and not is_transformed(tensor)
 
 
 @final
