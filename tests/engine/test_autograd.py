@@ -45,3 +45,46 @@ def test_forward_mode_keeps_its_tangent(representation, name, enabled):
     with torch.set_grad_enabled(enabled), forward_ad.dual_level():
         tangent = forward_ad.unpack_dual(scores(forward_ad.make_dual(point, direction))).tangent
     torch.testing.assert_close(tangent.float(), expected, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:Input #0 requires gradient and is not a double")
+def test_gradcheck_in_float32():
+    x = torch.randn(2, 4, requires_grad=True)
+    options = {"eps": 1e-2, "atol": 1e-3, "check_batched_grad": True, "check_forward_ad": True}
+    assert torch.autograd.gradcheck(ConvAC(SMALL), x, **options)
+
+
+@pytest.mark.parametrize("strategy", ["reverse-mode", "forward-mode"])
+def test_a_vectorised_jacobian(strategy):
+    model, x, jacobian = ConvAC(SMALL), torch.randn(3, 4), torch.autograd.functional.jacobian
+    found = jacobian(model, x, vectorize=True, strategy=strategy)
+    torch.testing.assert_close(found.float(), jacobian(model, x), rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("representation", ["gaussian", "categorical", "one-hot"])
+def test_gradients_sample_by_sample(representation):
+    model, x = ConvAC(SMALL, representation), torch.randint(2, (3, 4)).float()
+    x[0, 1] = torch.nan
+    parameters = dict(model.named_parameters())
+
+    def loss(parameters, sample):
+        return functional_call(model, parameters, sample[None]).square().sum()
+
+    found = vmap(grad(loss), (None, 0))(parameters, x)
+    for number, sample in enumerate(x):
+        expected = torch.autograd.grad(loss(parameters, sample), parameters.values())
+        own = tuple(each[number] for each in found.values())
+        torch.testing.assert_close(own, expected, rtol=1e-4, atol=1e-4)
+    x[2, 0] = torch.inf
+    with pytest.raises(ValueError, match="patch 0 holds inf"):
+        vmap(grad(loss), (None, 0))(parameters, x)
+
+
+def test_hessians_sample_by_sample():
+    model, x = ConvAC(SMALL), torch.randn(2, 1, 4)
+
+    def total(sample):
+        return model(sample).sum()
+
+    expected = torch.stack([torch.autograd.functional.hessian(total, sample) for sample in x])
+    torch.testing.assert_close(vmap(torch.func.hessian(total))(x), expected, rtol=1e-4, atol=1e-5)

@@ -8,6 +8,7 @@ from torch import Tensor
 from convac.engine.algebras import PlainAlgebra, ScaledAlgebra, scaled_blocks
 from convac.engine.leaves import Leaves, select_samples
 from convac.engine.parameters import Parameters
+from convac.engine.transforms import is_mapped, slice_by_slice
 from convac.structure.plan import Plan
 from convac.structure.walk import walk
 
@@ -19,6 +20,9 @@ def exact_scores(plan: Plan, parameters: Parameters, leaves: Leaves) -> tuple[Te
 
     The scores are log |h| in float64, or h itself if the network pools by max or average.
     """
+    tensors = parameters.vector, parameters.bias, *leaves
+    if any(each is not None and is_mapped(each) for each in tensors):
+        return _mapped_scores(plan, parameters, leaves)
     if plan.multiplies:
         scaled = ScaledAlgebra(plan, scaled_blocks(plan, parameters))
         chunks = [walk(plan, scaled, part.exact()).slog() for part in _chunks(plan, leaves)]
@@ -54,6 +58,20 @@ def exact_gradients(
     )
     by_identity = dict(zip(map(id, wanted), found, strict=True))
     return [by_identity.get(id(each)) for each in views]
+
+
+def _mapped_scores(plan: Plan, parameters: Parameters, leaves: Leaves) -> tuple[Tensor, Tensor]:
+    """Run under `torch.vmap` by a loop, since the walk and its checks branch on values."""
+    tensors: list[Any] = [parameters.vector, parameters.bias, *leaves]
+    floats = [at for at, t in enumerate(tensors) if t is not None and t.is_floating_point()]
+
+    def scored(*given: Tensor) -> tuple[Tensor, Tensor]:
+        replaced = dict(zip(floats, given, strict=True))
+        vector, bias, *rest = (replaced.get(at, each) for at, each in enumerate(tensors))
+        return exact_scores(plan, Parameters(vector, parameters.kind, bias), leaves._make(rest))
+
+    sign, scores = slice_by_slice(scored, *(tensors[at] for at in floats))
+    return sign.detach(), scores
 
 
 def _chunks(plan: Plan, leaves: Leaves) -> list[Leaves]:

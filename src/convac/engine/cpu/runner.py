@@ -26,6 +26,7 @@ from convac.engine.leaves import (
     select_samples,
 )
 from convac.engine.parameters import Parameters
+from convac.engine.transforms import needs_exact_gradients
 from convac.structure.plan import Plan
 from convac.structure.regions import Indices
 
@@ -206,10 +207,14 @@ class _Operator(torch.autograd.Function):
         return signs, scores, needs_fallback
 
     @staticmethod
-    def backward(context: Any, _: Any, incoming: Tensor, __: Any) -> tuple[Tensor | None, ...]:
+    def backward(
+        context: Any, _: Any, incoming: Tensor | None, __: Any
+    ) -> tuple[Tensor | None, ...]:
+        if incoming is None:
+            return (None,) * len(context.needs_input_grad)
         vector, bias, *tensors = context.saved_tensors
         runner, leaves = context.runner, context.family(*tensors)
-        if torch.is_grad_enabled():  # the gradient is itself to be differentiated
+        if needs_exact_gradients(incoming):
             parameters = Parameters(vector, context.run.prepared.kind, bias)
             return None, None, None, *exact_gradients(runner.plan, parameters, leaves, incoming)
         wanted = context.needs_input_grad[3:]

@@ -11,6 +11,7 @@ from convac.engine.cuda.program import compile_plan
 from convac.engine.exact import exact_gradients
 from convac.engine.leaves import Leaves
 from convac.engine.parameters import Parameters
+from convac.engine.transforms import needs_exact_gradients
 from convac.structure.plan import Plan
 
 _CHUNK_VALUES = 2**27
@@ -97,7 +98,7 @@ class _Operator(torch.autograd.Function):
             return found
 
         with torch.cuda.device_of(incoming):
-            if torch.is_grad_enabled():  # the gradient is itself to be differentiated
+            if needs_exact_gradients(incoming):
                 parameters, leaves = Parameters(tensors[0], kind), family(*tensors[1:])
                 by_vector, _, *rest = exact_gradients(runner.plan, parameters, leaves, incoming)
                 found: Results = [by_vector, *rest]
