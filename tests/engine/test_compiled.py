@@ -64,3 +64,24 @@ def test_torch_export_is_refused_with_the_remedy():
     model = MODELS["gaussian"]()
     with pytest.raises(ValueError, match="export_onnx"):
         torch.export.export(model, (inputs(model, 4),))
+
+
+def test_models_of_one_shape_share_a_graph_but_not_an_engine():
+    graphs = []
+
+    def backend(graph, _):
+        graphs.append(graph)
+        return graph
+
+    for number in range(10):
+        geometry = Geometry.named("mirror" if number % 2 else "square", (4, 4))
+        model, x = ConvAC(Architecture(geometry, 3, 4, 2)), torch.randn(5, 4, 4)
+        found = torch.compile(model, fullgraph=True, backend=backend)(x)
+        assert model.engine.fused_samples == 5
+        torch.testing.assert_close(found, model(x))
+    assert len(graphs) == 1
+
+
+@pytest.mark.parametrize("name", ["scores", "gradients"])
+def test_operators_that_synchronise_stay_out_of_cuda_graphs(name):
+    assert torch.Tag.cudagraph_unsafe in getattr(torch.ops.convac, name).default.tags

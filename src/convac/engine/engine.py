@@ -37,7 +37,7 @@ class Engine:
         only_products = all(kind == "product" for level in plan.levels for kind in level.pools)
         fusable = not plan.multiplies or (only_products and plan.activation == "linear")
         self.cpu: Kernels | None = Runner(plan) if fusable else None
-        self.name = operators.register(self)
+        self.handle = operators.register(self)
 
     @cached_property
     def cuda(self) -> Kernels | None:
@@ -53,7 +53,7 @@ class Engine:
     def __call__(self, parameters: Parameters, leaves: Leaves) -> tuple[Tensor, Tensor]:
         """Return the sign of h and the scores, as `exact_scores` does."""
         if torch.compiler.is_compiling():
-            return operators.opaque_scores(self.name, self.plan, parameters, leaves)
+            return operators.opaque_scores(self.handle, self.plan, parameters, leaves)
         batch, runner = len(leaves.patches), self._runner(parameters, leaves)
         if runner is None or not batch:
             self.exact_samples += batch

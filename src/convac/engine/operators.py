@@ -15,55 +15,68 @@ from convac.structure.plan import Plan
 
 Scorer = Callable[[Parameters, Leaves], tuple[Tensor, Tensor]]
 _FAMILIES = {family.__name__: family for family in typing.get_args(Leaves)}
-_scorers: weakref.WeakValueDictionary[str, Scorer] = weakref.WeakValueDictionary()
+_scorers: weakref.WeakValueDictionary[int, Scorer] = weakref.WeakValueDictionary()
 _numbers = itertools.count()
+_TAGS = (torch.Tag.cudagraph_unsafe,)
+"""The operators wait for the device to learn which samples fall back, which no CUDA graph can."""
 
 
-def register(scorer: Scorer) -> str:
-    """Return a name for an engine, since an operator takes only tensors, numbers and text."""
-    name = str(next(_numbers))
-    _scorers[name] = scorer
-    return name
+def register(scorer: Scorer) -> Tensor:
+    """Return a handle by which the operators find an engine.
+
+    It is a tensor, because a number or a text would be compiled into the graph, once per model.
+    """
+    number = next(_numbers)
+    _scorers[number] = scorer
+    with torch.inference_mode(False):  # so that a backward pass can keep it
+        return torch.tensor([number], device="cpu")
 
 
 def opaque_scores(
-    name: str, plan: Plan, parameters: Parameters, leaves: Leaves
+    handle: Tensor, plan: Plan, parameters: Parameters, leaves: Leaves
 ) -> tuple[Tensor, Tensor]:
-    """Return what the engine of that name does."""
-    if torch.compiler.is_exporting():  # in another process the name would be another engine's
+    """Return what the engine with that handle does."""
+    if torch.compiler.is_exporting():  # in another process the handle would be another engine's
         raise ValueError("torch.export cannot trace a ConvAC: use convac.export_onnx(model, path)")
     vector, kind, bias = parameters
     tensors = [vector, *([] if bias is None else [bias]), *leaves]
     dtype = torch.float64 if plan.multiplies else vector.dtype
     result: tuple[Tensor, Tensor] = _scores(
-        tensors, name, kind, type(leaves).__name__, plan.output.block.rows, dtype
+        tensors, handle, kind, type(leaves).__name__, plan.output.block.rows, dtype
     )
     return result[0].detach(), result[1]
 
 
-def _run(tensors: list[Tensor], name: str, kind: str, family: str) -> tuple[Tensor, Tensor]:
+def _run(tensors: list[Tensor], handle: Tensor, kind: str, family: str) -> tuple[Tensor, Tensor]:
     count = len(_FAMILIES[family]._fields)
     vector, *bias = tensors[:-count]
-    return _scorers[name](Parameters(vector, kind, *bias), _FAMILIES[family](*tensors[-count:]))
+    return _scorers[int(handle)](
+        Parameters(vector, kind, *bias), _FAMILIES[family](*tensors[-count:])
+    )
 
 
-@torch.library.custom_op("convac::scores", mutates_args=())
+@torch.library.custom_op("convac::scores", mutates_args=(), tags=_TAGS)
 def _scores(
-    tensors: list[Tensor], name: str, kind: str, family: str, outputs: int, dtype: torch.dtype
+    tensors: list[Tensor], handle: Tensor, kind: str, family: str, outputs: int, dtype: torch.dtype
 ) -> tuple[Tensor, Tensor]:
     with torch.no_grad():
-        signs, scores = _run(tensors, name, kind, family)
+        signs, scores = _run(tensors, handle, kind, family)
     return _laid_out(signs, dtype), _laid_out(scores, dtype)
 
 
-@torch.library.custom_op("convac::gradients", mutates_args=())
+@torch.library.custom_op("convac::gradients", mutates_args=(), tags=_TAGS)
 def _gradients(
-    tensors: list[Tensor], name: str, kind: str, family: str, wanted: list[bool], incoming: Tensor
+    tensors: list[Tensor],
+    handle: Tensor,
+    kind: str,
+    family: str,
+    wanted: list[bool],
+    incoming: Tensor,
 ) -> list[Tensor]:
     """An operator can keep only tensors, so this scores the batch again."""
     with torch.inference_mode(False), torch.enable_grad():  # autograd is off inside an operator
         tensors = [t.detach().requires_grad_(w) for t, w in zip(tensors, wanted, strict=True)]
-        scores = _run(tensors, name, kind, family)[1]
+        scores = _run(tensors, handle, kind, family)[1]
         inputs = list(itertools.compress(tensors, wanted))
         found = torch.autograd.grad(scores, inputs, incoming, materialize_grads=True)
     return [_laid_out(each.detach(), each.dtype) for each in found]
@@ -76,7 +89,7 @@ def _laid_out(tensor: Tensor, dtype: torch.dtype) -> Tensor:
 
 @_scores.register_fake
 def _empty_scores(
-    tensors: list[Tensor], name: str, kind: str, family: str, outputs: int, dtype: torch.dtype
+    tensors: list[Tensor], handle: Tensor, kind: str, family: str, outputs: int, dtype: torch.dtype
 ) -> tuple[Tensor, Tensor]:
     patches = tensors[-len(_FAMILIES[family]._fields)]
     scores = patches.new_empty(patches.shape[0], outputs, dtype=dtype)
@@ -85,18 +98,24 @@ def _empty_scores(
 
 @_gradients.register_fake
 def _empty_gradients(
-    tensors: list[Tensor], name: str, kind: str, family: str, wanted: list[bool], incoming: Tensor
+    tensors: list[Tensor],
+    handle: Tensor,
+    kind: str,
+    family: str,
+    wanted: list[bool],
+    incoming: Tensor,
 ) -> list[Tensor]:
     return [each.new_empty(each.shape) for each in itertools.compress(tensors, wanted)]
 
 
 def _keep(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    ctx.names, ctx.wanted = inputs[1:4], [each.requires_grad for each in inputs[0]]
-    ctx.save_for_backward(*inputs[0])
+    ctx.names, ctx.wanted = inputs[2:4], [each.requires_grad for each in inputs[0]]
+    ctx.save_for_backward(*inputs[0], inputs[1])
 
 
 def _backward(context: Any, _: Tensor, incoming: Tensor) -> tuple[Any, ...]:
-    found = iter(_gradients(list(context.saved_tensors), *context.names, context.wanted, incoming))
+    *tensors, handle = context.saved_tensors
+    found = iter(_gradients(tensors, handle, *context.names, context.wanted, incoming))
     return [next(found) if wanted else None for wanted in context.wanted], *[None] * 5
 
 
