@@ -6,7 +6,6 @@ point is a C callback, which torch's OpenMP runtime calls on each of its threads
 
 import ctypes
 import functools
-import hashlib
 import logging
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -20,6 +19,7 @@ from numba.core import event
 from numpy.typing import NDArray
 from torch import Tensor
 
+from convac.engine.cpu.compile_cache import cached_callback
 from convac.engine.cpu.interpreter import work
 from convac.engine.cpu.records import JOB
 from convac.engine.cpu.vectors import RecordPointer
@@ -55,21 +55,12 @@ class _Announcer(event.Listener):
 
 @functools.cache
 def _entry_point() -> Any:
-    # Numba watches only this file for changes, but also keys its cache on closure variables.
-    sources = sorted(Path(__file__).parent.glob("*.py"))
-    version = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).digest()[0:7]
-    number = int.from_bytes(version)
-
     def enter(job: Any) -> None:
-        if number:
-            work(job)
+        work(job)
 
-    signature = numba.void(RecordPointer.of(JOB))
+    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
     with event.install_listener("numba:compile", _Announcer()):
-        try:
-            return numba.cfunc(signature, cache=True, error_model="numpy")(enter)
-        except RuntimeError:  # neither the package's folder nor the user's cache can be written
-            return numba.cfunc(signature, error_model="numpy")(enter)
+        return cached_callback(enter, numba.void(RecordPointer.of(JOB)), sources)
 
 
 def _address(buffer: Tensor | NDArray[Any]) -> int:
