@@ -77,7 +77,7 @@ def test_a_time_budget_stops_both_at_one_step(pair):
 def test_both_raise_a_mistake(pair):
     for each in pair:
         assert "process 1 has other data" in each["other data"]
-        assert "broken0' is not a whole checkpoint" in each["broken"]
+        assert "broken0' is not a checkpoint" in each["broken"]
 
 
 def test_a_dead_worker_fails_the_run_which_then_resumes(folder, death, pair):

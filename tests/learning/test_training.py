@@ -4,11 +4,13 @@ import itertools
 import numpy as np
 import pytest
 import torch
+from safetensors import SafetensorError
 
 from convac import Architecture, ConvAC, Geometry
 from convac.learning import training
 from convac.learning.augmentation import Augmentation
 from convac.learning.calibration import calibrate
+from convac.learning.checkpoint import Checkpoint
 from convac.learning.hiding import hide
 from convac.learning.losses import HybridLoss
 from convac.learning.recipe import Recipe
@@ -102,9 +104,39 @@ def test_an_interrupted_run_resumes_to_the_same_model(tmp_path, monkeypatch):
 
 def test_another_file_is_not_taken_for_a_checkpoint(tmp_path):
     (path := tmp_path / "notes.txt").write_text("keep me")
-    with pytest.raises(ValueError, match="not a whole checkpoint"):
+    with pytest.raises(ValueError, match="not a checkpoint"):
         trained(checkpoint=path)
     assert path.read_text() == "keep me"
+
+
+@pytest.mark.parametrize("damage", ["start", "middle", "end", "cut short", "emptied"])
+def test_a_damaged_checkpoint_is_not_resumed_from(tmp_path, damage):
+    checkpoint = Checkpoint(tmp_path / "run.checkpoint", "a fit")
+    checkpoint.save(tensors := {"0": torch.rand(5000)}, {"step": 3})
+    torch.testing.assert_close(checkpoint.load(), (tensors, {"step": 3}))
+    data = bytearray(checkpoint.path.read_bytes())
+    if (at := {"start": 0, "middle": 8192, "end": len(data) - 4096}.get(damage)) is None:
+        del data[9000 * (damage == "cut short") :]
+    else:
+        data[at : at + 4096] = bytes(4096)
+    checkpoint.path.write_bytes(data)
+    with pytest.warns(UserWarning, match="starts afresh"):
+        weight, _ = trained(checkpoint=checkpoint.path)
+    assert torch.equal(weight, trained()[0])
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("error", [OSError, SafetensorError])
+def test_a_fit_goes_on_with_no_room_for_a_checkpoint(tmp_path, monkeypatch, error):
+    def no_room(*_):
+        raise error("No space left on device")
+
+    monkeypatch.setattr(training, "SECONDS_BETWEEN_CHECKPOINTS", 0)
+    monkeypatch.setattr("convac.learning.checkpoint.save_file", no_room)
+    with pytest.warns(UserWarning, match="No space left"):
+        weight, _ = trained(checkpoint=tmp_path / "run.checkpoint")
+    assert torch.equal(weight, trained()[0])
+    assert not list(tmp_path.iterdir())
 
 
 def test_divergence_is_an_error():

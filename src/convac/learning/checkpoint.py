@@ -2,13 +2,15 @@
 
 import hashlib
 import json
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, final
 
 import numpy as np
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load, save_file
 from torch import Tensor
 
 from convac.data.atomic import StrPath, check_output, replacing
@@ -29,6 +31,10 @@ def fingerprint(*parts: object) -> str:
     return digest.hexdigest()
 
 
+def _digest(tensors: Mapping[str, Tensor], saved: object) -> str:
+    return fingerprint(json.dumps(saved), *(tensors[name] for name in sorted(tensors)))
+
+
 @final
 class Checkpoint:
     """A file of tensors and JSON facts that belongs to one fit, known by its fingerprint."""
@@ -39,26 +45,35 @@ class Checkpoint:
         self.fingerprint = fingerprint
 
     def save(self, tensors: Mapping[str, Tensor], facts: Mapping[str, Any]) -> None:
-        described = json.dumps({"fingerprint": self.fingerprint, "facts": facts})
+        """Write the file. If that fails, as on a full disk, warn: the fit can go on without it."""
+        saved = {"fingerprint": self.fingerprint, "facts": facts}
         on_cpu = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-        with replacing(self.path) as scratch:
-            save_file(on_cpu, scratch, metadata={_KEY: described})
+        described = json.dumps([_digest(on_cpu, saved), saved, _KEY]).encode()
+        on_cpu[_KEY] = torch.frombuffer(bytearray(described), dtype=torch.uint8)
+        try:
+            with replacing(self.path) as scratch:
+                save_file(on_cpu, scratch)
+        except (OSError, SafetensorError) as error:
+            warnings.warn(f"going on without saving '{self.path}': {error}", stacklevel=1)
 
     def load(self) -> tuple[dict[str, Tensor], dict[str, Any]] | None:
-        """Return what was saved, or None if there is no file yet."""
+        """Return what was saved, or None if there is no file yet or it is damaged."""
         if not self.path.exists():
             return None
+        data, fault = self.path.read_bytes(), "is not a checkpoint"
         try:
-            with safe_open(self.path, "pt") as file:
-                described = json.loads(file.metadata()[_KEY])
-                if described["fingerprint"] == self.fingerprint:
-                    names = file.keys()
-                    return {name: file.get_tensor(name).clone() for name in names}, described[
-                        "facts"
-                    ]
+            tensors = load(data)
+            digest, saved, _ = json.loads(tensors.pop(_KEY).numpy().tobytes())
+            if digest != _digest(tensors, saved):
+                raise ValueError("the contents do not match their digest")
+            if saved["fingerprint"] == self.fingerprint:
+                return tensors, saved["facts"]
             fault = "is the checkpoint of a fit with other data, settings or random_state"
         except (SafetensorError, TypeError, KeyError, ValueError):
-            fault = "is not a whole checkpoint"
+            # The key is in the header and again at the end, so one lost block leaves it.
+            if f'"{_KEY}"'.encode() in data or not data.strip(b"\0"):
+                warnings.warn(f"'{self.path}' is damaged, so the fit starts afresh", stacklevel=1)
+                return None
         raise ValueError(f"'{self.path}' {fault}. Delete it, or name another checkpoint")
 
     def remove(self) -> None:
