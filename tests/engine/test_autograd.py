@@ -12,6 +12,10 @@ from convac import Architecture, ConvAC, Geometry
 SMALL = Architecture(Geometry.sequence(4), features=2, widths=3, outputs=4)
 
 
+def small(representation):
+    return ConvAC(SMALL, representation, levels=None if representation == "gaussian" else 2)
+
+
 def assert_same_in_float64(compute, model, x):
     found, expected = compute(model, x), compute(copy.deepcopy(model).double(), x.double())
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4, check_dtype=False)
@@ -32,7 +36,7 @@ def test_create_graph_when_the_input_depends_on_the_weights():
     [("gaussian", "x"), ("gaussian", "weight"), ("categorical", "representation.logits")],
 )
 def test_forward_mode_keeps_its_tangent(representation, name, enabled):
-    model, x = ConvAC(SMALL, representation), torch.randint(2, (3, 4)).float()
+    model, x = small(representation), torch.randint(2, (3, 4)).float()
     point = x if name == "x" else model.get_parameter(name).detach()
     direction = torch.randn_like(point)
 
@@ -63,7 +67,7 @@ def test_a_vectorised_jacobian(strategy):
 
 @pytest.mark.parametrize("representation", ["gaussian", "categorical", "one-hot"])
 def test_gradients_sample_by_sample(representation):
-    model, x = ConvAC(SMALL, representation), torch.randint(2, (3, 4)).float()
+    model, x = small(representation), torch.randint(2, (3, 4)).float()
     x[0, 1] = torch.nan
     parameters = dict(model.named_parameters())
 

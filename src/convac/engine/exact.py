@@ -49,7 +49,7 @@ def exact_gradients(
             for each in (parameters.vector, parameters.bias, *leaves)
         ]
         viewed = Parameters(views[0], parameters.kind, views[1])
-        scores = exact_scores(plan, viewed, leaves._make(views[2:]))[1]
+        scores = exact_scores(plan, viewed, type(leaves)(*views[2:]))[1]
     wanted = [each for each in views if each is not None and each.requires_grad]
     if not scores.requires_grad:  # only categories were asked about
         return [None] * len(views)
@@ -68,7 +68,7 @@ def _mapped_scores(plan: Plan, parameters: Parameters, leaves: Leaves) -> tuple[
     def scored(*given: Tensor) -> tuple[Tensor, Tensor]:
         replaced = dict(zip(floats, given, strict=True))
         vector, bias, *rest = (replaced.get(at, each) for at, each in enumerate(tensors))
-        return exact_scores(plan, Parameters(vector, parameters.kind, bias), leaves._make(rest))
+        return exact_scores(plan, Parameters(vector, parameters.kind, bias), type(leaves)(*rest))
 
     sign, scores = slice_by_slice(scored, *(tensors[at] for at in floats))
     return sign.detach(), scores
