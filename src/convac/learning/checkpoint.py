@@ -71,7 +71,8 @@ class Checkpoint:
             fault = "is the checkpoint of a fit with other data, settings or random_state"
         except (SafetensorError, TypeError, KeyError, ValueError):
             # The key is in the header and again at the end, so one lost block leaves it.
-            if f'"{_KEY}"'.encode() in data or not data.strip(b"\0"):
+            is_ours = (b"\0" in data and _KEY.encode() in data) or not data.strip(b"\0")
+            if is_ours and self.path.is_file():
                 warnings.warn(f"'{self.path}' is damaged, so the fit starts afresh", stacklevel=1)
                 return None
         raise ValueError(f"'{self.path}' {fault}. Delete it, or name another checkpoint")
