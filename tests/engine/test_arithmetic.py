@@ -145,10 +145,25 @@ def test_signed_weights_at_16384_patches():
     model = ConvAC(Architecture(Geometry.square((128, 128)), 2, 2), "one-hot", "signed")
     nn.init.normal_(model.weight)
     x = torch.randint(2, (16, 128, 128)).float()
+    *levels, output = (block.of(model.weight.detach().double()) for block in model.plan.blocks)
+    values, expected = nn.functional.one_hot(x.long()).double(), 0
+    for matrices in levels:  # the quadtree written out: no plan, and no walk
+        side = values.shape[1] // 2
+        windows = values.view(16, side, 2, side, 2, 2).transpose(2, 3)
+        values = (
+            (matrices.view(side, side, 2, 2, 2, 2) @ windows[..., None]).prod(3).prod(3)[..., 0]
+        )
+        sizes = values.norm(dim=-1, keepdim=True)
+        values, expected = values / sizes, expected + sizes.log().sum((1, 2))
+    h = values.view(16, 2) @ output[0].T
+    expected += h.abs().log()
     with torch.no_grad():
-        exact = model.exact(x)
-        assert (model(x) - exact).abs().median() < 2e-2
-        assert torch.equal(model.double()(x), exact)
+        signs, scores = model.slog(x)
+        torch.testing.assert_close(model.exact(x), expected, rtol=0, atol=1e-8)
+    assert model.engine.exact_samples == 0
+    assert torch.equal(signs, h.sign())
+    assert (scores - expected).abs().median() < 1e-4
+    assert (scores - expected).abs().max() < 5e-3
 
 
 def test_exp_is_good_to_float32_over_1024_leaves():
