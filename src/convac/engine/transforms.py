@@ -37,8 +37,8 @@ def is_mapped(tensor: Tensor) -> bool:
 
 def slice_by_slice(function: Callable[..., Tensors], *tensors: Tensor) -> Tensors:
     """Return `function(*tensors)`. Under `torch.vmap` it loops, and so may branch on values."""
-    results: Tensors = _Looped.apply(function, *tensors)
-    return results
+    apply: Callable[..., Tensors] = _Looped.apply
+    return apply(function, *tensors)
 
 
 @final

@@ -111,10 +111,8 @@ def _residuals(random: Random) -> Iterator[Verdict]:
     yield _compared("Remark 1, averaged residuals", top, plain, "the part of top degree")
 
     plain = _drawn(Architecture.from_decay(1, 2, block_size=2), random)
-    residual = _extended(
-        plain, plain.architecture.replace(skips=[(-1, 1)], skip_merge="add"), random
-    )
-    statement, top = "Remark 1, unpooled residuals", expand(residual).top
+    unpooled = plain.architecture.replace(skips=[(-1, 1)], skip_merge="add")
+    statement, top = "Remark 1, unpooled residuals", expand(_extended(plain, unpooled, random)).top
     verdict = _compared(statement, top, plain, "the part of top degree")
     _blocks(plain)[0][:] += np.eye(2)
     repair = "is" if np.allclose(coefficient_tensor(plain), top) else "is not"
@@ -140,9 +138,8 @@ def _lemmas(random: Random) -> Iterator[Verdict]:
     yield Verdict("Lemma 2", product == 6, f"ranks 2 and 3 multiply to {product}")
     first, second, third = (tensor(terms, 4) for terms in (2, 3, 4))
     whole, part = rank_of(first + second + third), rank_of(first + second)
-    yield Verdict(
-        "Lemma 3, even order", whole == 9, f"M = 3, order 4: 5 + 4 terms have rank {whole}"
-    )
+    evidence = f"M = 3, order 4: 5 + 4 terms have rank {whole}"
+    yield Verdict("Lemma 3, even order", whole == 9, evidence)
     reached = _tangent_dimension(side=4, terms=7, random=random)
     evidence = f"4 x 4 x 4, Z1 + Z2 = 8: sums of 7 terms already fill {reached} of 64 dimensions"
     yield Verdict("Lemma 3, odd order", reached < 64, evidence)

@@ -55,15 +55,10 @@ def train_blend(
     The arguments are those of `train`. The history is that of the second part.
     """
     recipe = recipe or Recipe()
-    options: dict[str, Any] = {
-        "loss": loss,
-        "augment": augment,
-        "seed": seed,
-        "show_progress": show_progress,
-    }
-    start_blend(model, x, y, _share(recipe, 0.9), **options)
+    options: dict[str, Any] = {"loss": loss, "augment": augment, "seed": seed}
+    start_blend(model, x, y, _share(recipe, 0.9), show_progress=show_progress, **options)
     finish = dataclasses.replace(_share(recipe, 0.1), rate=recipe.rate / 10)
-    return train(model, x, y, finish, **options)
+    return train(model, x, y, finish, show_progress=show_progress, **options)
 
 
 def start_blend(

@@ -167,11 +167,6 @@ class Plan:
         uses = (*(step.weights for step in steps), self.output)
         return sum(len(index) * block.rows * block.columns for block, index in uses)
 
-    @cached_property
-    def shares_weights(self) -> bool:
-        """Whether some matrix serves several convolutions."""
-        return self.multiply_adds > sum(b.size for b in self.blocks if b.role != "merge")
-
     def __repr__(self) -> str:
         sizes = f"{self.leaves:,} leaves, {len(self.levels):,} levels"
         return f"Plan({sizes}, {self.weight_count:,} weights in {len(self.blocks):,} blocks)"

@@ -85,10 +85,8 @@ class _Planner:
         rows: int,
         columns: int,
     ) -> Weights:
-        matrices = int(index.max()) + 1
-        block = Block(
-            role, len(self.blocks), self.offset, matrices, rows, columns, self.bias_offset
-        )
+        number, matrices = len(self.blocks), int(index.max()) + 1
+        block = Block(role, number, self.offset, matrices, rows, columns, self.bias_offset)
         self.blocks.append(block)
         self.offset += block.size
         self.bias_offset += 0 if role == "merge" else matrices * rows
@@ -136,9 +134,8 @@ class _Planner:
             concatenates = architecture.skip_merge == "concat"
             reads = self.arriving(convolution, groups) if concatenates else (0,)
             columns = sum(architecture.channels(groups[position]) for position in reads)
-            weights = self.allocate(
-                "convolution", index, architecture.channels(convolution), columns
-            )
+            rows = architecture.channels(convolution)
+            weights = self.allocate("convolution", index, rows, columns)
             keeps = self.passing(convolution, groups)
             groups = [convolution, *(groups[position] for position in keeps)]
             addition = None
@@ -154,9 +151,8 @@ class _Planner:
         summands = self.arriving(target, groups)
         if self.architecture.skip_merge != "add" or len(summands) == 1:
             return None, groups
-        weights = self.allocate(
-            "merge", index, self.architecture.channels(groups[0]), len(summands)
-        )
+        channels = self.architecture.channels(groups[0])
+        weights = self.allocate("merge", index, channels, len(summands))
         keeps = tuple(position for position in self.passing(target, groups) if position)
         return Addition(summands, weights, keeps), [groups[position] for position in (0, *keeps)]
 

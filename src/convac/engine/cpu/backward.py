@@ -46,7 +46,7 @@ def backward(
         count = threads if shared or run.schedule.splits_gradients else 1
         return run.prepared.weights.new_zeros(count, size)
 
-    by_weight = copies(plan.weight_count * wants_weights, plan.shares_weights)
+    by_weight = copies(plan.weight_count * wants_weights, preparer.shares_weights)
     by_leaf = copies(sum(each.numel() for each in learned), job.record.shared_leaves)
     by_bias = copies(plan.bias_count if job.record.bias else 0, True)
     by_output = np.zeros((threads, *run.prepared.output_weights.shape))

@@ -32,6 +32,8 @@ class Preparer:
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
+        own = sum(block.size for block in plan.blocks if block.role != "merge")
+        self.shares_weights = plan.multiply_adds > own  # some matrix serves several convolutions
         self.matrices = matrix_table(plan)
         self.costs = starts(self.matrices["rows"] * (self.matrices["columns"] + 32))
         self.shares: dict[int, Indices] = {}

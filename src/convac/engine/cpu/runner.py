@@ -123,7 +123,7 @@ class Runner:
         key = vectors, size, threads, training
         if key not in self.outlines:
             program, columns = self.program(training), self.plan.leaves * size
-            copied = 0 if self.plan.shares_weights else self.plan.weight_count
+            copied = 0 if self.preparer.shares_weights else self.plan.weight_count
             schedule = make_schedule(
                 program, vectors * LANES, threads, copied if training else None
             )
