@@ -187,10 +187,8 @@ def _parameters(random: Random) -> Iterator[Verdict]:
     yield Verdict("P(L, r, lambda, k)", printed == count, evidence)
 
     printed, ratio = _printed(network, "Proposition 3"), parameter_ratio(network, 2) or 0
-    evidence = (
-        f"M = 2, r = 1, L = 2, G = 2: at least {printed} is printed, and the ratio is {ratio}"
-    )
-    yield Verdict("Proposition 3", ratio >= printed, evidence)
+    evidence = f"at least {printed} is printed, and the ratio is {ratio}"
+    yield Verdict("Proposition 3", ratio >= printed, f"M = 2, r = 1, L = 2, G = 2: {evidence}")
 
 
 def _printed(network: Architecture, statement: str) -> Fraction:
