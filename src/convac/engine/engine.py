@@ -14,6 +14,7 @@ from convac.engine.cpu.runner import Runner
 from convac.engine.exact import exact_scores
 from convac.engine.leaves import Leaves, check_shapes, select_samples
 from convac.engine.parameters import Parameters
+from convac.engine.transforms import is_transformed
 from convac.structure.plan import Plan
 
 CUDA_SWITCH = "CONVAC_CUDA_KERNELS"
@@ -27,7 +28,7 @@ class Engine:
 
     Attributes:
         fused_samples: How many samples the fused kernels have scored.
-        exact_samples: How many the exact walk has: the kernels doubted them, or do not apply.
+        exact_samples: How many the exact walk has, as a fallback, or where no kernel applies.
     """
 
     def __init__(self, plan: Plan) -> None:
@@ -36,7 +37,7 @@ class Engine:
         only_products = all(kind == "product" for level in plan.levels for kind in level.pools)
         fusable = not plan.multiplies or (only_products and plan.activation == "linear")
         self.cpu: Kernels | None = Runner(plan) if fusable else None
-        self.name = operators.register(self)
+        self.handle = operators.register(self)
 
     @cached_property
     def cuda(self) -> Kernels | None:
@@ -52,18 +53,18 @@ class Engine:
     def __call__(self, parameters: Parameters, leaves: Leaves) -> tuple[Tensor, Tensor]:
         """Return the sign of h and the scores, as `exact_scores` does."""
         if torch.compiler.is_compiling():
-            return operators.opaque_scores(self.name, self.plan, parameters, leaves)
+            return operators.opaque_scores(self.handle, self.plan, parameters, leaves)
         batch, runner = len(leaves.patches), self._runner(parameters, leaves)
         if runner is None or not batch:
             self.exact_samples += batch
             return exact_scores(self.plan, parameters, leaves)
         parameters.check_shapes(self.plan)
         check_shapes(leaves, self.plan)
-        signs, scores, doubts = runner(parameters, leaves)
+        signs, scores, needs_fallback = runner(parameters, leaves)
         if not self.plan.multiplies:
             signs, scores = signs.float(), scores.float()
-        if doubts:
-            return self._settle(parameters, leaves, signs, scores)
+        if needs_fallback:
+            return self._with_fallback(parameters, leaves, signs, scores)
         self.fused_samples += batch
         return signs, scores
 
@@ -92,25 +93,25 @@ class Engine:
             )
         if any(each.dtype != torch.float32 for each in floats):
             return None
-        if torch._C._are_functorch_transforms_active():  # its tensors have no memory to point to
+        if is_transformed(leaves.patches) or any(map(is_transformed, floats)):
             return None
         if leaves.patches.is_cuda and os.environ.get(CUDA_SWITCH) == "1":
             return self.cuda
         return self.cpu if leaves.patches.is_cpu else None
 
-    def _settle(
+    def _with_fallback(
         self, parameters: Parameters, leaves: Leaves, signs: Tensor, scores: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """Replace the samples that the kernels doubted, which hold NaN, by the exact walk's."""
-        doubted = scores.isnan().any(1)
-        exact = exact_scores(self.plan, parameters, select_samples(leaves, doubted))
+        """Score by the exact walk the samples for which the kernels returned NaN."""
+        falls_back = scores.isnan().any(1)
+        exact = exact_scores(self.plan, parameters, select_samples(leaves, falls_back))
         self.exact_samples += len(exact[0])
-        if scores.requires_grad:  # a doubted sample would spoil the gradient sums of its tile
-            fused = self(parameters, select_samples(leaves, ~doubted))
+        if scores.requires_grad:  # a NaN sample would spoil the gradient sums of its tile
+            fused = self(parameters, select_samples(leaves, ~falls_back))
         else:
-            fused = signs[~doubted], scores[~doubted]
+            fused = signs[~falls_back], scores[~falls_back]
             self.fused_samples += len(fused[0])
-        order = doubted.argsort(stable=True).argsort()
+        order = falls_back.argsort(stable=True).argsort()
         return torch.cat([fused[0], exact[0]])[order], torch.cat([fused[1], exact[1]])[order]
 
     def __reduce__(self) -> tuple[Any, ...]:

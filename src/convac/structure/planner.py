@@ -1,22 +1,48 @@
 """Work out an architecture's plan. This is the only place that interprets its options."""
 
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Literal
+from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
+from convac.structure.geometry import Geometry
 from convac.structure.plan import Addition, Blend, Block, Level, Link, Plan, Step, Weights
 from convac.structure.regions import Indices
-
-if TYPE_CHECKING:
-    from convac.structure.architecture import Architecture
 
 Groups = list[int]
 """Channel groups, newest first, each named by the convolution that made it (-1: the features)."""
 
 
-def make_plan(architecture: "Architecture") -> Plan:
+@dataclass(frozen=True, init=False, repr=False)
+class Options(ABC):
+    """The fields of an `Architecture`, which describes and checks them."""
+
+    geometry: Geometry
+    features: int
+    widths: tuple[int, ...]
+    outputs: int
+    sharing: str
+    growth: int
+    skips: tuple[tuple[int, int], ...]
+    block_size: int
+    skip_pool: str
+    skip_merge: str
+    activation: str
+    pool: str
+
+    @property
+    @abstractmethod
+    def connections(self) -> tuple[tuple[int, int], ...]: ...
+
+    def channels(self, convolution: int) -> int:
+        """Return the number of channels that a convolution makes; -1 is the features."""
+        return self.features if convolution < 0 else self.widths[convolution // self.block_size]
+
+
+def make_plan(architecture: Options) -> Plan:
     planner = _Planner(architecture)
     levels = tuple(planner.level(number) for number in range(1, architecture.geometry.depth + 1))
     root = np.zeros(1, dtype=np.int64)
@@ -39,7 +65,7 @@ def _by_value(values: Indices) -> Iterator[tuple[int, Indices]]:
 
 
 class _Planner:
-    def __init__(self, architecture: "Architecture") -> None:
+    def __init__(self, architecture: Options) -> None:
         self.architecture = architecture
         self.graph = architecture.geometry.regions
         self.blocks: list[Block] = []
@@ -59,10 +85,8 @@ class _Planner:
         rows: int,
         columns: int,
     ) -> Weights:
-        matrices = int(index.max()) + 1
-        block = Block(
-            role, len(self.blocks), self.offset, matrices, rows, columns, self.bias_offset
-        )
+        number, matrices = len(self.blocks), int(index.max()) + 1
+        block = Block(role, number, self.offset, matrices, rows, columns, self.bias_offset)
         self.blocks.append(block)
         self.offset += block.size
         self.bias_offset += 0 if role == "merge" else matrices * rows
@@ -110,9 +134,8 @@ class _Planner:
             concatenates = architecture.skip_merge == "concat"
             reads = self.arriving(convolution, groups) if concatenates else (0,)
             columns = sum(architecture.channels(groups[position]) for position in reads)
-            weights = self.allocate(
-                "convolution", index, architecture.channels(convolution), columns
-            )
+            rows = architecture.channels(convolution)
+            weights = self.allocate("convolution", index, rows, columns)
             keeps = self.passing(convolution, groups)
             groups = [convolution, *(groups[position] for position in keeps)]
             addition = None
@@ -128,9 +151,8 @@ class _Planner:
         summands = self.arriving(target, groups)
         if self.architecture.skip_merge != "add" or len(summands) == 1:
             return None, groups
-        weights = self.allocate(
-            "merge", index, self.architecture.channels(groups[0]), len(summands)
-        )
+        channels = self.architecture.channels(groups[0])
+        weights = self.allocate("merge", index, channels, len(summands))
         keeps = tuple(position for position in self.passing(target, groups) if position)
         return Addition(summands, weights, keeps), [groups[position] for position in (0, *keeps)]
 

@@ -1,15 +1,19 @@
 """What the theory needs to know of an architecture or a model."""
 
+import dataclasses
 import warnings
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from convac.structure.architecture import Architecture
+from convac.structure.checks import integer
 from convac.structure.plan import Addition, Level, Link, Plan, Weights
 from convac.theory.snapshot import HasSnapshot, Snapshot
 
 Model: TypeAlias = Snapshot | HasSnapshot
 
+MAX_COPIED_WEIGHTS = 2**26
+"""An analysis of a model's own weights copies them: this many take half a gigabyte in float64."""
 SIDES = (0, 1)
 """I and J."""
 MIXED = 2
@@ -34,6 +38,27 @@ def snapshot_of(model: Model) -> Snapshot:
         hint = ": it has no weights, so pass ConvAC(it)" * isinstance(model, Architecture)
         raise TypeError(f"expected a ConvAC or a fitted estimator, not {model!r:.60}{hint}")
     return model.snapshot()
+
+
+def outline_of(model: Model) -> tuple[Architecture, Plan]:
+    """Return the architecture and plan of a model's snapshot, without copying any weights.
+
+    An analysis checks its limits on these, so that it refuses before it allocates.
+    """
+    module: Any = getattr(model, "model_", model)
+    if hasattr(module, "snapshot") and hasattr(module, "representation"):  # a ConvAC
+        dimensions = module.representation.dimensions()
+        return module.architecture, dataclasses.replace(module.plan, leaf_dimensions=dimensions)
+    snapshot = snapshot_of(model)
+    return snapshot.architecture, snapshot.plan
+
+
+def bounded_snapshot(model: Model) -> Snapshot:
+    """Return `snapshot_of(model)`, or refuse if that would copy too many weights."""
+    if not isinstance(model, Snapshot):
+        count = outline_of(model)[1].weight_count
+        integer("the number of weights that this analysis copies", count, most=MAX_COPIED_WEIGHTS)
+    return snapshot_of(model)
 
 
 def network_of(subject: Architecture | Model) -> Network:
@@ -75,10 +100,22 @@ def sizes_after(link: Link, sizes: Sequence[int]) -> Sequence[int]:
     return sizes
 
 
+def layer_channels(plan: Plan) -> list[tuple[int, int]]:
+    """Return the channels that each layer makes, and those that skip it, features to output."""
+    sizes = [(plan.features,), *(level.channels for level in plan.levels)]
+    layers = [(plan.features, 0)]
+    for link in (level.first_link for level in plan.levels):
+        entering: Sequence[int] = sizes[link.source]
+        for step in link.steps:
+            layers.append((step.weights.block.rows, sum(entering[group] for group in step.keeps)))
+            entering = sizes_after(link._replace(steps=(step,)), entering)
+    return [*layers, (plan.output.block.rows, 0)]
+
+
 def pooled_widths(plan: Plan) -> list[int]:
     """Return for each level, from the leaves up, the channels that leave one of its windows."""
     sizes = [(plan.features,), *(level.channels for level in plan.levels)]
-    links = (level.links[0] for level in plan.levels)
+    links = (level.first_link for level in plan.levels)
     return [plan.features, *(sum(sizes_after(link, sizes[link.source])) for link in links)]
 
 

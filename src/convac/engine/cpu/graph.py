@@ -38,7 +38,7 @@ def trace(plan: Plan, chains: bool) -> list[Node]:
     but loses the factors, which the backward pass needs, and so does a product that underflows.
     """
     tracer = _Tracer(plan, chains and not any(len(level.pools) > 1 for level in plan.levels))
-    skipped = plan.multiplies and bool(plan.levels[0].links[0].steps[0].keeps)
+    skipped = plan.multiplies and any(link.first_step.keeps for link in plan.leaf_links)
     leaves = [Node(r.LEAF, plan.features, (), patch, skipped) for patch in range(plan.leaves)]
     (root,) = walk(plan, tracer, leaves)
     order, stack = [], [(root, iter(root.operands))]
@@ -67,7 +67,7 @@ class _Tracer:
         return [[self._own(value[row]) for row in rows.tolist()] for rows in selections]
 
     def _own(self, node: Node) -> Node:
-        """A blend reads each leaf several times, and computing it again beats storing it."""
+        """Give each reader of a leaf its own copy: computing features again beats storing them."""
         if node.kind != r.LEAF:
             return node
         repeated = node.argument in self.patches_read

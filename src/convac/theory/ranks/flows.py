@@ -1,4 +1,4 @@
-"""The lower bound: route whole dimensions through the windows, in one pass up the subtrees.
+"""The lower bound: route independent dimensions through the windows, in one pass up the subtrees.
 
 Write T(w) for the matrix, I against J, of the combination w of a region's channels. A subtree's
 claim is that T(w) has some rank on a fixed set of columns, and that some number of generic w give
@@ -21,14 +21,24 @@ from convac.theory.ranks.subtrees import Subtree, Subtrees, Window
 
 
 class Flow(NamedTuple):
-    """A subtree's claim. At most one of its offers, to I and to J, is above 1."""
+    """What is proved of a subtree, in the terms of this module's docstring.
+
+    Attributes:
+        rank: The rank of a generic combination of its channels, as a matrix of I against J.
+        offers: How many such combinations are independent on side I, and on side J. At most one
+            of the two is above 1.
+    """
 
     rank: int
     offers: tuple[int, int]
 
     @property
     def worth(self) -> tuple[int, int]:
-        """Orders claims: an offer is worth at most its size, and only if it is taken up."""
+        """The key by which to choose among a subtree's claims: the larger, the better.
+
+        An offer of k multiplies the final rank by k if a sibling offers as much to the other side,
+        and by 1 if none does. So claims are compared by rank * sqrt(k), and ties go to the rank.
+        """
         return self.rank**2 * max(self.offers), self.rank
 
 
@@ -84,7 +94,7 @@ def _skipped_features(subtrees: Subtrees, node: Subtree, window: Window) -> int:
     if node.level > 1 or any(subtrees.nodes[child].dimension < features for child, _ in window):
         return 0
     group = 0
-    for step in level.links[0].steps:
+    for step in level.first_link.steps:
         if group not in step.keeps:
             return 0
         group = 1 + step.keeps.index(group)
@@ -94,7 +104,7 @@ def _skipped_features(subtrees: Subtrees, node: Subtree, window: Window) -> int:
 def _has_plain_skips(plan: Plan) -> bool:
     """Whether there are skips, all concatenated and multiplied, with one convolution a level."""
     return any(len(level.pools) > 1 for level in plan.levels) and all(
-        len(level.links[0].steps) == 1 and not level.addition and "average" not in level.pools
+        len(level.first_link.steps) == 1 and not level.addition and "average" not in level.pools
         for level in plan.levels
     )
 
@@ -105,7 +115,7 @@ def _makers(
     if not node.level:
         independent = int(subtrees.plan.leaf_dimensions.min())
         return [_Makers(True, Counter([(node.side, node.dimension)]), independent)]
-    (step,) = subtrees.level(node).links[0].steps
+    (step,) = subtrees.level(node).first_link.steps
     block, index = step.weights
     groups = [_Makers(block.matrices < len(index), Counter(), block.rows)]
     groups += [makers[node.edges[0][0]][kept]._replace(offers=Counter()) for kept in step.keeps]
