@@ -250,10 +250,9 @@ def checked_weights(sample_weight: ArrayLike | None, count: int) -> Floats:
 
 def _canonical_order(x: Inputs, labels: Indices, weights: Floats) -> Indices:
     """Order rows by a hash of what they hold, so that a fit does not depend on their order."""
-    factors = np.random.default_rng(0).integers(2**63, size=x.shape[1], dtype=np.uint64) * 2 + 1
-    hashes = sum(
-        column.view(np.uint32) * factor for column, factor in zip(x.T, factors, strict=True)
-    )
+    hashes = np.zeros(len(x), np.uint64)
+    for column in x.T:  # a polynomial in an odd constant, modulo 2^64
+        hashes = (hashes + column.view(np.uint32)) * np.uint64(0x9E3779B97F4A7C15)
     return np.lexsort((weights, labels, hashes))
 
 
