@@ -91,7 +91,7 @@ def _coarsened(levels: Floats, step: float) -> Floats:
     lows, highs, means, spreads = levels
     between = np.r_[-np.inf, highs[:-1] / 2 + lows[1:] / 2, np.inf]
     room = np.minimum(lows - between[:-1], between[1:] - highs)
-    width = np.maximum(highs / 2 - lows / 2, room / 2)
+    width = np.where(highs > lows, highs / 2 - lows / 2, room / 2)
 
     def rounded(figures: Floats, direction: Callable[[Floats], Floats]) -> Floats:
         scale = np.minimum(width, np.abs(figures) / 2).clip(min=1e-300)  # no edge crosses zero

@@ -101,7 +101,7 @@ class Column(ABC):
         else:
             fills = self.decode(values, result)
         result.iloc[np.flatnonzero(gaps)] = fills.astype(result.dtype).array
-        return result.astype(dtype) if isinstance(dtype, pd.SparseDtype) else result
+        return result if isinstance(dtype, pd.CategoricalDtype) else result.astype(dtype)
 
 
 @final
