@@ -94,3 +94,26 @@ def random_inputs(rng, model, batch, missing=0.2):
     if model.representation_name != "custom" and model.architecture.is_multilinear:
         x = np.where(rng.random(shape) < missing, np.nan, x)
     return torch.tensor(x, dtype=torch.float32).flatten(1)
+
+
+def mixed_model(real="gaussian", seed=0):
+    """Return a density of six values: 1, 2 and 4 have 4, 2 and 2 levels, and the rest are real."""
+    generator = torch.Generator().manual_seed(seed)
+    model = ConvAC(
+        Architecture(Geometry.sequence(5), features=3, widths=3),
+        [real, "categorical", "gaussian", "one-hot", "categorical"],
+        patch=[[5, 0], [1], [3], [4], [2]],
+        levels=[None, 4, None, 2, 2],
+        generator=generator,
+    )
+    with torch.no_grad():
+        for name, parameter in model.named_parameters():
+            parameter.normal_(0, 0.3 if name.endswith("log_scale") else 1.2, generator=generator)
+    return model
+
+
+def mixed_inputs(batch, missing=0.25):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(batch, 6))
+    x[:, [1, 2, 4]] = rng.integers(0, [4, 2, 2], (batch, 3))
+    return torch.tensor(np.where(rng.random(x.shape) < missing, np.nan, x), dtype=torch.float32)

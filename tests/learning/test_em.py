@@ -8,8 +8,9 @@ from sklearn.mixture import GaussianMixture
 
 from convac import Architecture, ConvAC, Geometry
 from convac.learning import training
-from convac.learning.em import EM, LEAST_SCALE, train_em
+from convac.learning.em import EM, train_em
 from convac.learning.recipe import Recipe
+from convac.model.features.gaussian import LEAST_SCALE
 from convac.model.queries import log_probability, sample
 
 LINE = Geometry.sequence(4)

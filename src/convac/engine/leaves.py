@@ -2,7 +2,8 @@
 
 `patches` is (batch, N, D), with NaN for a missing value, whose factor is 1. The first axis of a
 parameter is N, or 1 if all leaves share it. `exact` checks the input and returns the features as
-(N, M, batch). The fused kernels send any sample that they doubt, invalid ones too, to it.
+(N, M, batch); `logs` checks it and returns their logarithms as (batch, N, M), in the tensors' own
+precision. `exact` is the fused kernels' fallback for any sample, invalid ones included.
 """
 
 import math
@@ -11,6 +12,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 from torch._library.effects import EffectType
+from torch.nn import functional
 
 from convac.engine.scaled import Scaled
 from convac.structure.plan import Plan
@@ -23,13 +25,21 @@ class Gaussians(NamedTuple):
     mean: Tensor
     log_scale: Tensor
 
+    def log_factors(self) -> Tensor:
+        """Return the log density of each value alone, as (batch, N, D, M), with no checks."""
+        dtype = torch.promote_types(self.patches.dtype, self.mean.dtype)
+        log_scale = self.log_scale.to(dtype)
+        distance = (self.patches[..., None] - self.mean.to(dtype)) * (-log_scale).exp()
+        return (-log_scale - math.log(math.tau) / 2).addcmul(distance, distance, value=-0.5)
+
+    def logs(self) -> Tensor:
+        refuse(self.patches, self.patches.isinf(), USE_NAN)
+        missing = self.patches.isnan()
+        factors = self._replace(patches=self.patches.masked_fill(missing, 0)).log_factors()
+        return _over_patch(factors.masked_fill_(missing[..., None], 0))
+
     def exact(self) -> Scaled:
-        refuse(self.patches, self.patches.isinf(), "use NaN for a missing value")
-        values, missing = _by_leaf(self.patches)
-        log_scale = self.log_scale.double()[..., None]
-        distance = (values[:, :, None] - self.mean.double()[..., None]) * (-log_scale).exp()
-        logs = -0.5 * distance.square() - log_scale - 0.5 * math.log(2 * math.pi)
-        return Scaled.exp(torch.where(missing[:, :, None], 0.0, logs).sum(1))
+        return _exp(self._replace(patches=self.patches.double()).logs())
 
 
 class Tables(NamedTuple):
@@ -39,12 +49,17 @@ class Tables(NamedTuple):
     log_probability: Tensor
     levels: Tensor
 
+    def logs(self) -> Tensor:
+        check_values(self.patches, self.levels)
+        count, size, levels, features = self.log_probability.shape
+        rows = functional.pad(self.log_probability, (0, 0, 0, 1))  # a gap reads a row of zeros
+        first = torch.arange(count * size, device=rows.device).view(count, size) * (levels + 1)
+        index = first + self.patches.detach().nan_to_num(levels).long()
+        factors = rows.reshape(-1, features).index_select(0, index.flatten())
+        return _over_patch(factors.view(*index.shape, features))
+
     def exact(self) -> Scaled:
-        _check_codes(self.patches, self.levels)
-        values, missing = _by_leaf(self.patches.detach())
-        table = self.log_probability.double().expand(len(values), -1, -1, -1)
-        logs = table.gather(2, values.long()[..., None].expand(-1, -1, -1, table.shape[-1]))
-        return Scaled.exp(torch.where(missing[..., None], 0.0, logs).sum(1).transpose(1, 2))
+        return _exp(self._replace(log_probability=self.log_probability.double()).logs())
 
 
 class Indicators(NamedTuple):
@@ -54,11 +69,16 @@ class Indicators(NamedTuple):
     pattern: Tensor
     levels: Tensor
 
+    def logs(self) -> Tensor:
+        return self._matches().log()
+
     def exact(self) -> Scaled:
-        _check_codes(self.patches, self.levels)
-        values, missing = _by_leaf(self.patches.detach())
-        matches = (values[:, :, None] == self.pattern[..., None]) | missing[:, :, None]
-        return Scaled.of(matches.all(1).double())
+        return Scaled.of(self._matches().permute(1, 2, 0).contiguous())
+
+    def _matches(self) -> Tensor:
+        check_values(self.patches, self.levels)
+        values = self.patches.detach()[..., None]
+        return ((values == self.pattern) | values.isnan()).all(2).double()
 
 
 class LogFeatures(NamedTuple):
@@ -66,9 +86,12 @@ class LogFeatures(NamedTuple):
 
     patches: Tensor
 
-    def exact(self) -> Scaled:
+    def logs(self) -> Tensor:
         refuse(self.patches, ~(self.patches < math.inf), _NOT_FINITE)
-        return Scaled.exp(self.patches.double().permute(1, 2, 0))
+        return self.patches
+
+    def exact(self) -> Scaled:
+        return _exp(self.logs().double())
 
 
 class Features(NamedTuple):
@@ -82,6 +105,7 @@ class Features(NamedTuple):
 
 
 Leaves = Gaussians | Tables | Indicators | LogFeatures | Features
+USE_NAN = "use NaN for a missing value"
 _NOT_FINITE = "the representation gave a feature that is not finite"
 
 
@@ -110,18 +134,18 @@ def check_shapes(leaves: Leaves, plan: Plan) -> None:
         )
 
 
-def refuse(patches: Tensor, wrong: Tensor, remedy: str) -> None:
-    """Raise a ValueError that quotes the first wrong value, if there is one."""
+def refuse(patches: Tensor, wrong: Tensor, remedy: str, place: str = "patch") -> None:
+    """Raise a ValueError that quotes the first wrong value, if any; `place` names axis 1."""
     if torch.compiler.is_compiling():
-        _opaque_refuse(patches.detach(), wrong, remedy)
+        _opaque_refuse(patches.detach(), wrong, remedy, place)
     else:
-        _refuse(patches, wrong, remedy)
+        _refuse(patches, wrong, remedy, place)
 
 
-def _refuse(patches: Tensor, wrong: Tensor, remedy: str) -> None:
+def _refuse(patches: Tensor, wrong: Tensor, remedy: str, place: str) -> None:
     if wrong.any():
         sample, patch, position = wrong.nonzero()[0].tolist()
-        raise ValueError(f"patch {patch} holds {patches[sample, patch, position]:g}: {remedy}")
+        raise ValueError(f"{place} {patch} holds {patches[sample, patch, position]:g}: {remedy}")
 
 
 # A compiled graph cannot branch on values, and drops a call that has no result and no effect.
@@ -130,16 +154,24 @@ _opaque_refuse.register_fake(lambda *_: None)
 _opaque_refuse.register_effect(EffectType.ORDERED)
 
 
-def _check_codes(patches: Tensor, levels: Tensor) -> None:
-    valid = (patches >= 0) & (patches < levels[:, None]) & (patches == patches.floor())
-    wrong = ~valid & ~patches.isnan()
-    if wrong.any():
-        last = int(levels[wrong.nonzero()[0, 1]]) - 1
-        refuse(patches, wrong, f"its category is out of range; use 0 to {last}, or NaN if missing")
+def check_values(patches: Tensor, levels: Tensor, place: str = "patch") -> None:
+    """Refuse a value that is none of its patch's (N,) `levels`; 0 levels take any real number."""
+    levels = levels[:, None]
+    is_code = (patches >= 0) & (patches < levels) & (patches == patches.floor())
+    wrong = ~(is_code | patches.isnan() | ((levels == 0) & patches.isfinite()))
+    if torch.compiler.is_compiling():
+        refuse(patches, wrong, "it is out of range; use NaN if missing", place)
+    elif wrong.any():
+        count = int(levels[wrong.nonzero()[0, 1]])
+        remedy = f"its category is out of range; use 0 to {count - 1}, or NaN if missing"
+        refuse(patches, wrong, remedy if count else USE_NAN, place)
 
 
-def _by_leaf(patches: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the values, with 0 for NaN, and the mask of NaN, both as (N, D, batch)."""
-    values = patches.double().permute(1, 2, 0)
-    missing = values.isnan()
-    return torch.where(missing, 0.0, values), missing
+def _over_patch(factors: Tensor) -> Tensor:
+    """Sum (batch, N, D, M) logs over each patch's values."""
+    return factors[:, :, 0] if factors.shape[2] == 1 else factors.sum(2)
+
+
+def _exp(logs: Tensor) -> Scaled:
+    """Return (N, M, batch) features from their (batch, N, M) logs."""
+    return Scaled.exp(logs.permute(1, 2, 0))

@@ -18,7 +18,7 @@ from convac.learning.geometry import learn_geometry
 from convac.learning.history import History
 from convac.learning.recipe import Recipe
 from convac.model.convac import ConvAC
-from convac.model.representations import Categorical
+from convac.model.features.categorical import Categorical
 from convac.structure.architecture import Architecture
 from convac.structure.checks import integer
 from convac.structure.geometry import Geometry

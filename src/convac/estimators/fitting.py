@@ -25,7 +25,7 @@ from convac.learning.recipe import Recipe
 from convac.learning.rules import Adam
 from convac.learning.training import train
 from convac.model.convac import ConvAC
-from convac.model.representations import Gaussian
+from convac.model.features.gaussian import Gaussian
 
 _GAUSSIAN_PACE = 0.1
 """Means and scales need a lower learning rate than logits do."""

@@ -24,7 +24,8 @@ from convac.learning.hiding import Values
 from convac.learning.recipe import Recipe
 from convac.learning.starts import start_gaussians, start_mixture, start_tables
 from convac.model.convac import ConvAC
-from convac.model.representations import Categorical, Gaussian
+from convac.model.features.categorical import Categorical
+from convac.model.features.gaussian import Gaussian
 from convac.structure.architecture import Architecture
 from convac.structure.geometry import Geometry
 

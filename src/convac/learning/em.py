@@ -5,7 +5,6 @@ so the E-step is one backward pass of the engine. Each step moves running counts
 batch's, and normalises them (the stepwise EM of Cappe and Moulines).
 """
 
-import math
 from collections.abc import Sequence
 from typing import Any, final
 
@@ -14,17 +13,12 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from convac.engine.leaves import Gaussians, Leaves, Tables
 from convac.engine.parameters import Parameters
 from convac.learning.history import History
 from convac.learning.recipe import Recipe, in_range
 from convac.learning.training import train
 from convac.model.convac import ConvAC
 from convac.model.mixture import Models, require_density
-from convac.model.representations import Categorical, Gaussian, OneHot
-
-LEAST_SCALE = 1e-3
-"""The narrowest Gaussian that EM makes. Without a limit, a repeated value has infinite density."""
 
 
 def train_em(
@@ -40,7 +34,7 @@ def train_em(
     """Maximise log p(x), or log p(x | y) if there are labels, in place.
 
     Args:
-        model: A density with Gaussian, categorical or one-hot features. Or several, trained side
+        model: A density with Gaussian, categorical or one-hot features, or a mix. Or several, side
             by side; `sample_weight` may then have a column for each.
         x: The samples, with NaN for a missing value.
         y: The output that each sample belongs to.
@@ -108,9 +102,13 @@ class _Counts:
     becomes the average of its leaf's components, from where it can win samples again.
     """
 
+    @torch.no_grad()
     def __init__(self, model: ConvAC, smoothing: float, blur: Tensor | None) -> None:
         self.model, self.smoothing = model, smoothing
-        self.features = _feature_counts(model, blur)
+        self.features = require_density(model)
+        self.blur = None if blur is None else blur.to(model.weight)
+        if blur is not None and not self.features.takes_blur:
+            raise ValueError(f"blur needs categorical features: {model.representation_name!r:.80}")
         shapes = torch.tensor([block.shape for block in model.plan.blocks])
         self.columns, rows = (
             shapes[:, axis].repeat_interleave(shapes[:, 0] * shapes[:, 1]).to(model.weight.device)
@@ -119,130 +117,21 @@ class _Counts:
         self.row = torch.repeat_interleave(self.columns.int())
         dtype = model.weight.dtype
         self.prior = (smoothing / self.columns).to(dtype)[self.row]
-        weights = model.weights().detach()
-        self.state = [(weights / rows[self.row]).to(dtype), *self.features.start()]
-        with torch.no_grad():
-            model.weight.copy_(weights.log())
+        weights = model.weights()
+        self.state = [(weights / rows[self.row]).to(dtype), *self.features.start_counts()]
+        model.weight.copy_(weights.log())
 
     def expect(self, x: Tensor, labels: Tensor, weights: Tensor) -> tuple[Tensor, list[Tensor]]:
-        leaves, watched, shift = self.features.watch(self.model.leaves(x))
+        patches = self.model.patches.cut(self.model.read(x))
+        leaves, watched = self.features.watch(patches)
         scores = self.model.engine(Parameters(self.model.weight, "positive"), leaves)[1]
-        likelihood = ((scores.gather(1, labels[:, None])[:, 0] - shift) * weights).mean()
-        counts, *flows = torch.autograd.grad(likelihood, [self.model.weight, *watched])
-        return -likelihood.detach(), [counts, *self.features.counts(flows)]
+        likelihood = (scores.gather(1, labels[:, None])[:, 0] * weights).mean()
+        counts, *gradients = torch.autograd.grad(likelihood, [self.model.weight, *watched])
+        with torch.no_grad():
+            return -likelihood.detach(), [counts, *self.features.counts(patches, iter(gradients))]
 
     def maximise(self) -> None:
         smoothed = self.state[0] + self.prior
         totals = torch.segment_reduce(smoothed, "sum", lengths=self.columns, unsafe=True)
         torch.log(smoothed.div_(totals.index_select(0, self.row)), out=self.model.weight)
-        self.features.maximise(self.state[1:], self.smoothing)
-
-
-@final
-class _NoCounts:
-    """One-hot features have nothing to learn."""
-
-    def start(self) -> list[Tensor]:
-        return []
-
-    def watch(self, leaves: Leaves) -> tuple[Leaves, list[Tensor], Tensor | float]:
-        """Return leaves to run, the tensors whose gradients count, and what scores gain."""
-        return leaves, [], 0.0
-
-    def counts(self, flows: list[Tensor]) -> list[Tensor]:
-        return []
-
-    def maximise(self, counts: list[Tensor], smoothing: float) -> None:
-        pass
-
-
-@final
-class _CategoryCounts:
-    """How often each feature made each category, as (N, D, V, M)."""
-
-    def __init__(self, features: Categorical, blur: Tensor | None) -> None:
-        if features.is_ragged and features.layout.shared:
-            raise ValueError("EM needs share_representation=False where leaves' levels differ")
-        self.features = features
-        self.blur = None if blur is None else blur.to(features.logits)[:, None]
-        allowed = (features.log_probability()[..., :1] > -math.inf).to(features.logits.dtype)
-        self.uniform = allowed / allowed.sum(2, keepdim=True)
-        self.unused = 1 - allowed
-
-    def start(self) -> list[Tensor]:
-        return [self.features.log_probability().detach().exp() / self.features.layout.features]
-
-    def watch(self, leaves: Leaves) -> tuple[Leaves, list[Tensor], Tensor | float]:
-        assert isinstance(leaves, Tables)
-        return leaves, [leaves.log_probability], 0.0
-
-    def counts(self, flows: list[Tensor]) -> list[Tensor]:
-        return flows
-
-    def maximise(self, counts: list[Tensor], smoothing: float) -> None:
-        table = counts[0] if self.blur is None else self.blur @ counts[0]
-        pooled = table.sum(3, keepdim=True) + smoothing * self.uniform
-        prior = smoothing * pooled / pooled.sum(2, keepdim=True) + self.unused
-        torch.log(table + prior, out=self.features.logits)
-
-
-@final
-class _Moments:
-    """Each Gaussian's mass, and its sums of x and of x^2, as (3, N, D, M) in float64."""
-
-    def __init__(self, features: Gaussian) -> None:
-        self.features = features
-
-    def start(self) -> list[Tensor]:
-        mean, log_scale = self.features.mean.double(), self.features.log_scale.double()
-        moments = torch.stack([torch.ones_like(mean), mean, mean.square() + (2 * log_scale).exp()])
-        return [moments.detach() / self.features.layout.features]
-
-    def watch(self, leaves: Leaves) -> tuple[Leaves, list[Tensor], Tensor | float]:
-        """Give each value a companion, 1 under a standard Gaussian, that is missing when it is.
-
-        Being the same for all features, it changes no posterior, and the gradient in its mean is
-        the mass that the kernels' other gradients leave out.
-        """
-        assert isinstance(leaves, Gaussians)
-        values, mean, log_scale = leaves
-        companions = values * 0 + 1
-        watched = [torch.cat([each, torch.zeros_like(each)], 1) for each in (mean, log_scale)]
-        shift = companions.nansum((1, 2)).double() * -(1 + math.log(2 * math.pi)) / 2
-        return Gaussians(torch.cat([values, companions], 2), *watched), watched, shift
-
-    def counts(self, flows: list[Tensor]) -> list[Tensor]:
-        (by_mean, mass), (by_log_scale, _) = (flow.double().chunk(2, 1) for flow in flows)
-        mean = self.features.mean.detach().double()
-        variance = (2 * self.features.log_scale.detach().double()).exp()
-        first, second = by_mean * variance, (by_log_scale + mass) * variance  # about the mean
-        raw = first + mass * mean
-        return [torch.stack([mass, raw, second + mean * (first + raw)])]
-
-    def maximise(self, counts: list[Tensor], smoothing: float) -> None:
-        pooled = counts[0].sum(3, keepdim=True)
-        mass, first, second = counts[0] + smoothing * pooled / pooled[0]
-        mean = first / mass
-        variance = (second / mass - mean.square()).clamp(min=LEAST_SCALE**2)
-        seen = pooled[0] > 1e-100
-        for parameter, value in (
-            (self.features.mean, mean),
-            (self.features.log_scale, variance.log() / 2),
-        ):
-            parameter.copy_(value.where(seen, parameter))
-
-
-def _feature_counts(model: ConvAC, blur: Tensor | None) -> _NoCounts | _CategoryCounts | _Moments:
-    features = model.representation
-    if isinstance(features, Categorical):
-        return _CategoryCounts(features, blur)
-    if blur is not None:
-        raise ValueError(f"blur needs categorical features, not {model.representation_name!r}")
-    if isinstance(features, Gaussian):
-        return _Moments(features)
-    if isinstance(features, OneHot):
-        return _NoCounts()
-    raise ValueError(
-        "EM needs 'gaussian', 'categorical' or 'one-hot' features, "
-        f"not {model.representation_name!r}; `train` takes any"
-    )
+        self.features.maximise(iter(self.state[1:]), self.smoothing, self.blur)

@@ -7,7 +7,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from convac.model.convac import ConvAC
-from convac.model.representations import Categorical, Gaussian
+from convac.model.features.categorical import Categorical
+from convac.model.features.gaussian import Gaussian
 
 _CLUSTERED_VALUES = 2**17
 _ROUNDS = 8

@@ -11,8 +11,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from convac.model.emissions import Continuous, Discrete
-from convac.model.mixture import Mixture, Models, Prior, require_possible
+from convac.model.mixture import Mixture, Models, Prior, average, require_possible
 from convac.structure.checks import integer
 
 _ROUNDS = 12
@@ -45,31 +44,30 @@ def most_probable(
             part[few] = search.enumerated(part[few])
         if many.any():
             part[many] = search.searched(part[many])
-        if search.gaussians:
-            search.climb(part, missing)
-    return mixture.restore(patches, x.shape[1:])
+        if mixture.has_reals and all(family.is_smooth for family in mixture.families):
+            search.climb(part, missing & (mixture.levels == 0))
+    return mixture.patches.paste(patches, x.shape[1:])
 
 
 @final
 class _Search:
-    """Chooses each missing value among candidates: its categories, or its features' centres."""
+    """Chooses each missing value among candidates: its categories, or its features' means."""
 
     def __init__(self, mixture: Mixture) -> None:
         self.mixture = mixture
-        continuous = [each for each in mixture.emissions if isinstance(each, Continuous)]
-        self.gaussians = [each for each in continuous if each.is_gaussian]
-        if isinstance(first := mixture.emissions[0], Discrete):
-            self.tables = [each.table for each in mixture.emissions if isinstance(each, Discrete)]
-            categories = torch.arange(first.table.shape[2], device=mixture.device)
-            self.candidates, self.levels = categories.expand(first.table.shape[:3]), first.levels
-        else:
-            self.candidates = torch.cat([each.centre for each in continuous], 2)
-            self.tables = [each.density(self.candidates) for each in continuous]
-            self.levels = torch.tensor([self.candidates.shape[2]], device=mixture.device)
+        self.counts = mixture.levels
+        if mixture.has_reals:
+            features = sum(family.layout.features for family in mixture.families)
+            self.counts = self.counts.where(self.counts > 0, features)
+        numbers = torch.arange(int(self.counts.max()), device=mixture.device)[:, None, None]
+        numbers = numbers.expand(-1, len(self.counts), mixture.patches.size)
+        points = self._values(numbers, torch.full_like(numbers, math.nan, dtype=torch.float64))
+        points = points.where(numbers < self.counts, math.inf)
+        self.tables = [family.density(points) for family in mixture.families]
 
     def choices(self, patches: Tensor) -> Tensor:
         """Return how many candidates each value has, as (batch, N * D)."""
-        return torch.where(patches.isnan(), self.levels[:, None], 1).flatten(1)
+        return torch.where(patches.isnan(), self.counts, 1).flatten(1)
 
     def enumerated(self, patches: Tensor) -> Tensor:
         """Score every completion; the k-th reads k as digits, one for each missing value."""
@@ -77,8 +75,7 @@ class _Search:
         strides = choices.cumprod(1) // choices
 
         def completion(rows: Tensor, numbers: Tensor) -> Tensor:
-            values = self._values((numbers[:, None] // strides[rows] % choices[rows]), patches)
-            return values.where(patches[rows].isnan(), patches[rows])
+            return self._values(numbers[:, None] // strides[rows] % choices[rows], patches[rows])
 
         counts = choices.prod(1)
         ends = counts.cumsum(0)
@@ -106,17 +103,16 @@ class _Search:
 
     def climb(self, patches: Tensor, missing: Tensor) -> None:
         """Move the missing values uphill to a peak, by EM in the values themselves."""
-        centre = torch.cat([each.centre for each in self.gaussians], 2)
-        precision = torch.cat([1 / each.variance for each in self.gaussians], 2)
         moving = missing.flatten(1).any(1)
         for _ in range(_CLIMBS):
             if not moving.any():
                 return
             before = patches[moving]
-            weights = torch.cat(self.mixture.responsibilities(before), 2)[:, :, None] * precision
+            centre, variance = self.mixture.moments(before.masked_fill(missing[moving], math.nan))
+            weights = torch.cat(self.mixture.responsibilities(before), 2)[:, :, None] / variance
             peak = ((weights * centre).sum(3) / weights.sum(3)).to(before.dtype)
             patches[moving] = after = peak.where(missing[moving], before)
-            step = (after - before) * weights.sum(3).sqrt()
+            step = ((after - before) * weights.sum(3).sqrt()).where(missing[moving], 0)
             moving[moving.clone()] = step.abs().flatten(1).amax(1) > 1e-3
 
     def _decimated(self, patches: Tensor) -> Tensor:
@@ -125,11 +121,11 @@ class _Search:
         patches = patches.clone()
         while (unfinished := patches.isnan().flatten(1).any(1)).any():
             part = patches[unfinished]
-            marginals = self.mixture.marginals(part, self.tables).flatten(1, 2)
+            marginals = average(self.mixture.responsibilities(part), self.tables).flatten(1, 2)
             top, candidate = marginals.max(2)
-            doubt = torch.where(part.isnan().flatten(1), -top / marginals.sum(2), math.inf)
-            rank = doubt.argsort(dim=1, stable=True).argsort(1)
-            values = self._values(candidate, part).where(part.isnan(), part)
+            uncertainty = torch.where(part.isnan().flatten(1), -top / marginals.sum(2), math.inf)
+            rank = uncertainty.argsort(dim=1, stable=True).argsort(1)
+            values = self._values(candidate, part)
             bold = values.where((rank < quota[unfinished]).view_as(part), part)
             # Values that are each possible may rule each other out; one alone is always possible.
             clash = self.mixture.log_probability(bold) == -math.inf
@@ -137,7 +133,11 @@ class _Search:
             patches[unfinished] = bold
         return patches
 
-    def _values(self, candidate: Tensor, like: Tensor) -> Tensor:
-        """Return (batch, N, D) values from (batch, N * D) numbers of candidates."""
-        values = self.candidates.flatten(0, 1).gather(1, candidate.T).T
-        return values.reshape(-1, *like.shape[1:]).to(like.dtype)
+    def _values(self, candidate: Tensor, patches: Tensor) -> Tensor:
+        """Fill the gaps of (batch, N, D) patches, given the number of each value's candidate."""
+        values = candidate.reshape(patches.shape)
+        if self.mixture.has_reals:
+            is_real, means = self.mixture.levels == 0, self.mixture.moments(patches)[0]
+            chosen = means.take_along_dim((values * is_real)[..., None], 3)[..., 0]
+            values = chosen.where(is_real, values)
+        return values.to(patches.dtype).where(patches.isnan(), patches)

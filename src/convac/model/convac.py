@@ -15,32 +15,29 @@ from convac.engine.exact import exact_scores
 from convac.engine.leaves import Leaves, refuse
 from convac.engine.parameters import KINDS, Parameters
 from convac.engine.scaled import Scaled
-from convac.model import kernels
+from convac.model.features import exponentials, modules, waves
+from convac.model.features.categorical import Categorical
+from convac.model.features.family import Density, FeatureLayout, Representation
+from convac.model.features.gaussian import Gaussian
+from convac.model.features.mixed import Mixed, parts_of
+from convac.model.features.one_hot import OneHot
 from convac.model.patches import Patches
-from convac.model.representations import (
-    Categorical,
-    Custom,
-    Gaussian,
-    Layout,
-    OneHot,
-    Representation,
-)
 from convac.model.weights import initial_vector
 from convac.structure.architecture import Architecture
-from convac.structure.checks import MAX_WEIGHTS, integer, one_of
+from convac.structure.checks import MAX_WEIGHTS, integer, is_several, one_of
 from convac.structure.plan import Plan
 from convac.theory.snapshot import Snapshot
 
-REPRESENTATIONS: dict[str, Callable[[Layout, torch.Generator | None], Representation]] = {
+REPRESENTATIONS: dict[str, Callable[[FeatureLayout, torch.Generator | None], Representation]] = {
     "gaussian": Gaussian,
     "categorical": Categorical,
     "one-hot": OneHot,
-    "exponential": kernels.Exponential,
-    "laplace": kernels.Laplace,
-    "radial": kernels.Radial,
-    "wavelet": kernels.Wavelet,
-    "sine-cosine": kernels.SineCosine,
-    "learned": kernels.Learned,
+    "exponential": exponentials.Exponential,
+    "laplace": exponentials.Laplace,
+    "radial": exponentials.Radial,
+    "wavelet": waves.Wavelet,
+    "sine-cosine": waves.SineCosine,
+    "learned": modules.Learned,
 }
 _GRAM_RANGE = 100.0
 """A leaf's inner products beyond e^100 either way are rescaled, which only rescales h."""
@@ -52,12 +49,13 @@ class ConvAC(nn.Module):
 
     Args:
         architecture: The geometry, widths and connections.
-        representation: A name, or a module from (batch, N, D) patches to (batch, N, M) features.
+        representation: A family's name; a name for each leaf, if all are densities; or a module
+            from (batch, N, D) patches to (batch, N, M) features.
         weights: "normalized" (each row sums to one), "positive" or "signed". The default is
             "normalized", and "signed" for a network that pools by max or average.
-        patch: The side, or sides, of what one leaf covers.
+        patch: The side or sides of what one leaf covers, or each leaf's positions in a flat input.
         channels: The values in each pixel.
-        levels: The number of categories of a discrete input: one number, or one per leaf.
+        levels: The number of categories: one for all, or one each, with None for real values.
         share_representation: Whether all leaves have the same features. By default they do if the
             architecture shares its weights.
         generator: The source of the random starting values; torch's own by default.
@@ -75,12 +73,12 @@ class ConvAC(nn.Module):
     def __init__(
         self,
         architecture: Architecture,
-        representation: str | nn.Module = "gaussian",
+        representation: str | Sequence[str] | nn.Module = "gaussian",
         weights: str | None = None,
         *,
-        patch: int | Sequence[int] = 1,
+        patch: int | Sequence[int] | Sequence[Sequence[int]] = 1,
         channels: int = 1,
-        levels: int | Sequence[int] | None = None,
+        levels: int | Sequence[int | None] | None = None,
         share_representation: bool | None = None,
         generator: torch.Generator | None = None,
     ) -> None:
@@ -96,17 +94,20 @@ class ConvAC(nn.Module):
 
         if share_representation is None:
             share_representation = architecture.sharing != "none"
-        layout = Layout(plan.leaves, self.patches.size, plan.features, share_representation, levels)
+        layout = FeatureLayout(
+            plan.leaves, self.patches.size, plan.features, share_representation, levels
+        )
+        choice: Any = representation
+        if is_several(choice) and not isinstance(choice, str | nn.Module):
+            choice = list(choice)
+        self.representation_name = "custom" if isinstance(choice, nn.Module) else choice
         self.representation: Representation
-        if isinstance(representation, nn.Module):
-            self.representation_name = "custom"
-            self.representation = Custom(layout, representation)
+        if isinstance(choice, list) or self.patches.groups:
+            parts = parts_of(choice, self.patches, layout)
+            families = [_family(name, own, generator) for name, own, _ in parts]
+            self.representation = Mixed(layout, self.patches, parts, families)
         else:
-            one_of("representation", representation, list(REPRESENTATIONS))
-            self.representation_name = representation
-            self.representation = REPRESENTATIONS[representation](layout, generator)
-        if levels is not None and not self.representation.is_discrete:
-            raise ValueError("levels= needs representation='categorical' or 'one-hot'")
+            self.representation = _family(choice, layout, generator)
 
         self.weight = nn.Parameter(initial_vector(plan, self.weight_kind, generator))
         self.bias = nn.Parameter(torch.zeros(plan.bias_count)) if architecture.has_bias else None
@@ -119,7 +120,7 @@ class ConvAC(nn.Module):
     @property
     def is_density(self) -> bool:
         """Whether each output is a probability density p(x | y)."""
-        normalized = self.weight_kind == "normalized" and self.representation.is_density
+        normalized = self.weight_kind == "normalized" and isinstance(self.representation, Density)
         return normalized and self.architecture.is_multilinear
 
     def forward(self, x: Tensor | ArrayLike) -> Tensor:
@@ -138,13 +139,17 @@ class ConvAC(nn.Module):
         """Return what `forward` does, by the float64 walk rather than the fused kernels."""
         return exact_scores(self.plan, self.engine_parameters(), self.leaves(x))[1]
 
-    def leaves(self, x: Tensor | ArrayLike) -> Leaves:
-        """Cut inputs into patches, and describe their features for the engine."""
+    def read(self, x: Tensor | ArrayLike) -> Tensor:
+        """Return inputs as a tensor of floats, in the shape that they came in."""
         if not isinstance(x, Tensor):
             x = _from_array(x).to(self.weight.device)
         if x.is_complex():
             raise ValueError("inputs must be real numbers, not complex ones")
-        patches = self.patches.cut(x if x.is_floating_point() else x.to(self.weight.dtype))
+        return x if x.is_floating_point() else x.to(self.weight.dtype)
+
+    def leaves(self, x: Tensor | ArrayLike) -> Leaves:
+        """Cut inputs into patches, and describe their features for the engine."""
+        patches = self.patches.cut(self.read(x))
         if not self.architecture.is_multilinear:
             remedy = "missing values need a network with linear activation and product pooling"
             if torch.compiler.is_compiling() or not patches.sum().isfinite():  # a quick first pass
@@ -192,12 +197,19 @@ class ConvAC(nn.Module):
             weights=self.weights().detach().cpu().numpy(),
             shared_features=representation.is_shared,
             gram=gram,
-            repeats_features=isinstance(representation, OneHot),
-            knows_dimensions=representation.knows_dimensions,
+            repeats_features=representation.repeats_features,
+            knows_dimensions=representation.knows_dimensions(),
         )
 
     def extra_repr(self) -> str:
         return f"{self.architecture!r}, weights={self.weight_kind!r}"
+
+
+def _family(name: Any, layout: FeatureLayout, generator: torch.Generator | None) -> Representation:
+    if isinstance(name, nn.Module):
+        return modules.Custom(layout, name)
+    one_of("representation", name, list(REPRESENTATIONS))
+    return REPRESENTATIONS[name](layout, generator)
 
 
 def _from_array(x: ArrayLike) -> Tensor:

@@ -44,14 +44,9 @@ def top_degree(model: ConvAC) -> ConvAC:
 
 
 def _rebuilt(model: ConvAC, snapshot: Snapshot, kind: str) -> ConvAC:
-    rebuilt = ConvAC(
-        snapshot.architecture,
-        torch.nn.Identity(),
-        kind,
-        patch=model.patches.patch,
-        channels=model.patches.channels,
-        generator=torch.Generator(),
-    ).to(model.weight)
+    rebuilt = ConvAC(snapshot.architecture, torch.nn.Identity(), kind, generator=torch.Generator())
+    rebuilt.to(model.weight)
+    rebuilt.patches = copy.deepcopy(model.patches)
     rebuilt.representation = copy.deepcopy(model.representation)
     rebuilt.representation_name = model.representation_name
     rebuilt.set_weights(snapshot.weights)

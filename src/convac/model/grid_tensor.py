@@ -34,6 +34,8 @@ def grid_tensor(
     """
     if not isinstance(model, ConvAC):
         raise TypeError(f"expected a ConvAC, not {model!r:.60}")
+    if model.patches.groups:
+        raise ValueError("a grid tensor needs a grid of patches, not groups of positions")
     integer("output", output, least=0, most=model.architecture.outputs - 1)
     values, patches = _templates(model, templates), model.patches.count
     count = len(values)

@@ -4,18 +4,18 @@ import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from numbers import Integral
-from typing import final
+from typing import cast, final
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
-from torch.nn import functional
 
-from convac.engine.leaves import Gaussians, Leaves, LogFeatures, Tables
+from convac.engine.leaves import Leaves, LogFeatures
 from convac.engine.parameters import Parameters
 from convac.model.convac import ConvAC
-from convac.model.emissions import Discrete, Emission, emission_of, logs_of
+from convac.model.features.family import Density
+from convac.model.features.mixed import concatenated
 from convac.structure.checks import integer
 
 Models = ConvAC | Sequence[ConvAC]
@@ -25,15 +25,14 @@ Prior = int | Tensor | ArrayLike | None
 
 _CHUNK_ELEMENTS = 2**21
 _TILE = 64
-_NEAR = 1e3
 
 
-def require_density(model: ConvAC) -> None:
-    """Refuse a network whose outputs are not probability densities, and say why they are not."""
+def require_density(model: ConvAC) -> Density:
+    """Return a density's features. Refuse any other network, and say why it is not one."""
     if not isinstance(model, ConvAC):
         raise TypeError(f"expected a ConvAC, not {type(model).__name__}")
     if model.is_density:
-        return
+        return cast(Density, model.representation)
     if not model.architecture.is_multilinear:
         need = "linear activation, and product pooling of both convolutions and skips"
     elif model.weight_kind != "normalized":
@@ -43,73 +42,47 @@ def require_density(model: ConvAC) -> None:
     raise ValueError(f"this network is not a probability density: that needs {need}")
 
 
-@torch.no_grad()
-def log_features(leaves: Leaves) -> Tensor:
-    """Return (batch, N, M) logs. The gradient of log h in them is the posterior over features."""
-    if isinstance(leaves, Tables):
-        return _looked_up(leaves).requires_grad_()
-    if isinstance(leaves, Gaussians):
-        logs = _gaussian_logs(leaves)
-        if logs.amax(2).gt(-_NEAR).all():  # farther out, float32 would blur the features
-            return logs.requires_grad_()
-    return logs_of(leaves.exact()).permute(2, 0, 1).requires_grad_()
-
-
-def _gaussian_logs(leaves: Gaussians) -> Tensor:
-    values, mean, log_scale = leaves
-    present = ~values.isnan()[..., None]
-    distance = (values[..., None].where(present, 0) - mean).mul_((-log_scale).exp())
-    peak = -log_scale - math.log(2 * math.pi) / 2
-    logs = distance.square_().mul_(-0.5).add_(peak).mul_(present.to(distance.dtype))
-    return logs[:, :, 0] if logs.shape[2] == 1 else logs.sum(2)
-
-
-def _looked_up(leaves: Tables) -> Tensor:
-    codes, table, _ = leaves
-    leaves._replace(log_probability=table[..., :1]).exact()  # checks the codes
-    count, size, levels, features = table.shape
-    rows = functional.pad(table, (0, 0, 0, 1)).view(-1, features)  # a gap reads a row of zeros
-    first = torch.arange(count * size, device=table.device).view(count, size) * (levels + 1)
-    index = first + codes.nan_to_num(levels).long()
-    logs = functional.embedding_bag(index.reshape(-1, size), rows, mode="sum")
-    return logs.view(*codes.shape[:2], features).detach()
-
-
 @final
 class Mixture:
     """The density p(x) = mean over networks of the sum over outputs of prior(y) h_y(x).
 
-    Methods take (batch, N, D) patches, with NaN for a missing value.
+    Methods take (batch, N, D) patches, with NaN for a missing value. `levels` is each patch's
+    number of categories, (N, 1), or 0 where its values are real numbers.
     """
 
     def __init__(self, models: Models, prior: Prior = None) -> None:
         self.models = list(models) if isinstance(models, Sequence) else [models]
-        for model in self.models:
-            require_density(model)
-        if len({_input_and_output(model) for model in self.models}) != 1:
-            raise ValueError(
-                "an ensemble needs networks with the same inputs, features and outputs"
-            )
-        self.patches = self.models[0].patches
+        self.families = [require_density(model) for model in self.models]
+        kinds = {
+            (m.patches.shape, m.patches.patch, f.levels_by_patch.tobytes(), m.architecture.outputs)
+            for m, f in zip(self.models, self.families, strict=True)
+        }
+        if len(kinds) != 1:
+            raise ValueError("an ensemble needs networks with the same inputs, levels and outputs")
+        self.patches, levels = self.models[0].patches, self.families[0].levels_by_patch
         self.device = self.models[0].weight.device
+        self.levels = torch.from_numpy(levels).to(self.device)[:, None]
+        self.has_reals, self.most_levels = not levels.all(), int(levels.max())
         self.outputs = self.models[0].architecture.outputs
         self.log_prior = (_normalized(prior, self.outputs) / len(self.models)).log().to(self.device)
         self.parameters = [Parameters(m.weight.detach(), "normalized") for m in self.models]
 
     @cached_property
-    def emissions(self) -> list[Emission]:
-        return [emission_of(model.representation) for model in self.models]
+    @torch.no_grad()
+    def tables(self) -> list[Tensor]:
+        """Each network's (V, N, D, M) probabilities of the categories; 0 for a real number."""
+        codes = torch.arange(self.most_levels, device=self.device).double()[:, None, None]
+        points = codes.where(codes < self.levels, math.inf).expand(-1, -1, self.patches.size)
+        return [family.density(points) for family in self.families]
 
     @cached_property
     def chunk(self) -> int:
         """How many inputs a query may work on at once, in bounded memory."""
         elements = 0
-        for model in self.models:
-            architecture, layout = model.architecture, model.representation.layout
-            levels = layout.levels_by_leaf().max() if model.representation.is_discrete else 1
+        for architecture in (model.architecture for model in self.models):
             convolutions = len(architecture.geometry.regions.child) * architecture.block_size
             elements += convolutions * max(architecture.virtual_widths)
-            elements += layout.leaves * layout.size * max(layout.features, int(levels))
+            elements += math.prod(self.patches.shape) * max(architecture.features, self.most_levels)
         # A large network may take eight times as much, to fill one tile of the fused kernels.
         count = max(1, _CHUNK_ELEMENTS // elements, min(_TILE, 8 * _CHUNK_ELEMENTS // elements))
         return count - count % _TILE if count > _TILE else count
@@ -119,21 +92,12 @@ class Mixture:
 
     def read(self, x: Tensor | ArrayLike) -> Tensor:
         """Return inputs as floats on the networks' device, in the shape that they came in."""
-        x = x.detach() if isinstance(x, Tensor) else torch.from_numpy(np.array(x))
-        if x.is_complex():
-            raise ValueError("inputs must be real numbers, not complex ones")
-        return x.to(self.device, None if x.is_floating_point() else self.models[0].weight.dtype)
-
-    def restore(self, cells: Tensor, shape: Sequence[int]) -> Tensor:
-        """Lay (batch, N, D, ...) out as inputs of the given shape, which excludes the batch."""
-        numbers = torch.arange(math.prod(shape), device=self.device).reshape(1, *shape)
-        order = self.patches.cut(numbers).flatten().argsort()
-        return torch.unflatten(cells.flatten(1, 2)[:, order], 1, tuple(shape))
+        return self.models[0].read(x).detach().to(self.device)
 
     @torch.no_grad()
     def log_joint(self, patches: Tensor) -> Tensor:
         """Return log p(x, network, output), as (batch, networks * outputs)."""
-        return self._log_joint([model.representation(patches) for model in self.models])
+        return self._log_joint([family(patches) for family in self.families])
 
     def log_probability(self, patches: Tensor) -> Tensor:
         parts = [self.log_joint(part).logsumexp(1) for part in patches.split(self.chunk)]
@@ -146,28 +110,35 @@ class Mixture:
 
         Each is (batch, N, M); summed over networks and features they give one.
         """
-        logs = [log_features(model.representation(patches)) for model in self.models]
+        logs = [each.log_features(patches).requires_grad_() for each in self.families]
         with torch.enable_grad():
             total = self._log_joint([LogFeatures(part) for part in logs]).logsumexp(1)
             require_possible(total)
-            shares = torch.autograd.grad(total.sum(), logs)
+            by_leaf = torch.autograd.grad(total.sum(), logs)
+        shares = [share[:, each.owners] for share, each in zip(by_leaf, self.families, strict=True)]
         # The fused kernels work in float32, and leave each sum a little off one.
-        whole_share = torch.stack([share.sum(2, keepdim=True) for share in shares]).sum(0)
-        return [share / whole_share for share in shares]
+        total = torch.stack([share.sum(2, keepdim=True) for share in shares]).sum(0)
+        return [share / total for share in shares]
 
-    def marginals(self, patches: Tensor, tables: Sequence[Tensor] | None = None) -> Tensor:
-        """Return the posterior over each missing value's categories, as (batch, N, D, V).
+    def marginals(self, patches: Tensor) -> Tensor:
+        """Return the posterior over each missing value's categories, as (batch, N, D, V)."""
+        return average(self.responsibilities(patches), self.tables)
 
-        Or, given each network's (N, D, V, M) densities at V points, the posterior density there.
-        """
-        tables = tables or [each.table for each in self.emissions if isinstance(each, Discrete)]
-        pairs = zip(self.responsibilities(patches), tables, strict=True)
-        parts = (torch.einsum("bnm,ndvm->bndv", share, table.to(share)) for share, table in pairs)
-        return sum(parts, next(parts))
+    def moments(self, patches: Tensor) -> tuple[Tensor, Tensor]:
+        """Return what `Density.moments` does, for the features of all networks side by side."""
+        means, variances = zip(*(each.moments(patches) for each in self.families), strict=True)
+        return concatenated(means, 3), concatenated(variances, 3)
 
     def _log_joint(self, leaves: Sequence[Leaves]) -> Tensor:
         networks = zip(self.models, self.parameters, leaves, strict=True)
         return torch.cat([m.engine(p, each)[1] + self.log_prior for m, p, each in networks], 1)
+
+
+def average(shares: Sequence[Tensor], tables: Sequence[Tensor]) -> Tensor:
+    """Weigh each network's (V, N, D, M) table by its responsibilities, to (batch, N, D, V)."""
+    pairs = zip(shares, tables, strict=True)
+    parts = (torch.einsum("bnm,vndm->bndv", share, table.to(share)) for share, table in pairs)
+    return sum(parts, next(parts))
 
 
 def require_possible(log_probability: Tensor) -> None:
@@ -176,12 +147,6 @@ def require_possible(log_probability: Tensor) -> None:
             "the observed values of an input have probability zero under this network, so nothing "
             "can be conditioned on them; hide some with NaN, or train with a pseudocount"
         )
-
-
-def _input_and_output(model: ConvAC) -> tuple[object, ...]:
-    features, patches = model.representation, model.patches
-    family = features.layout.levels_by_leaf().tobytes() if features.is_discrete else type(features)
-    return patches.shape, patches.patch, family, model.architecture.outputs
 
 
 def _normalized(prior: Prior, outputs: int) -> Tensor:

@@ -1,9 +1,9 @@
 """Cut inputs into the patches that the leaves cover, and put them back together."""
 
 import math
-from collections.abc import Sequence
-from typing import final
+from typing import Any, final
 
+import torch
 from torch import Tensor
 
 from convac.structure.checks import MAX_WIDTH, integer, is_several
@@ -11,9 +11,17 @@ from convac.structure.checks import MAX_WIDTH, integer, is_several
 
 @final
 class Patches:
-    """A grid of non-overlapping patches. A patch lists its pixels row by row, channels last."""
+    """A grid of non-overlapping patches. A patch lists its pixels row by row, channels last.
 
-    def __init__(self, grid: tuple[int, ...], patch: int | Sequence[int], channels: int) -> None:
+    If `patch` lists groups of positions, they are kept in `groups` for the representation to
+    gather, and each value of the flat input is cut as a patch of its own.
+    """
+
+    def __init__(self, grid: tuple[int, ...], patch: Any, channels: int) -> None:
+        self.groups: list[list[int]] | None = None
+        if is_several(patch) and any(map(is_several, patch)):
+            self.groups = _groups(list(patch), math.prod(grid), channels)
+            grid, patch = (sum(map(len, self.groups)),), 1
         sides = tuple(patch) if is_several(patch) else (patch,) * len(grid)
         if len(sides) != len(grid):
             raise ValueError(f"patch needs one side, or {len(grid)} as the geometry has: {patch!r}")
@@ -43,16 +51,27 @@ class Patches:
             x = x.movedim(1, -1)
         if self.size != self.channels:
             sides = (side for pair in zip(self.grid, self.patch, strict=True) for side in pair)
-            x = x.reshape(x.shape[0], *sides, self.channels).permute(self._axes())
+            last = 2 * len(self.grid) + 1
+            axes = 0, *range(1, last, 2), *range(2, last, 2), last
+            x = x.reshape(x.shape[0], *sides, self.channels).permute(axes)
         return x.reshape(x.shape[0], self.count, self.size)
 
-    def paste(self, patches: Tensor) -> Tensor:
-        """Return (batch, *shape) from (batch, N, D): the inverse of `cut`."""
-        axes = self._axes()
-        blocks = patches.reshape(len(patches), *self.grid, *self.patch, self.channels)
-        inverse = [axes.index(axis) for axis in range(len(axes))]
-        return blocks.permute(inverse).reshape(len(patches), *self.shape)
+    def paste(self, patches: Tensor, shape: tuple[int, ...] | None = None) -> Tensor:
+        """Undo `cut`: lay (batch, N, D, ...) out as (batch, *shape, ...), for any input shape."""
+        shape = shape or self.shape
+        numbers = torch.arange(math.prod(shape), device=patches.device).reshape(1, *shape)
+        order = self.cut(numbers).flatten().argsort()
+        return torch.unflatten(patches.flatten(1, 2)[:, order], 1, shape)
 
-    def _axes(self) -> list[int]:
-        last = 2 * len(self.grid) + 1
-        return [0, *range(1, last, 2), *range(2, last, 2), last]
+
+def _groups(patch: list[Any], count: int, channels: int) -> list[list[int]]:
+    if len(patch) != count or not all(map(is_several, patch)) or channels != 1:
+        raise ValueError(f"patch needs {count} lists of positions, and channels=1: {patch!r:.80}")
+    groups = [[integer("a position in patch", at, least=0) for at in group] for group in patch]
+    positions = sorted(at for group in groups for at in group)
+    if positions != list(range(len(positions))) or not all(0 < len(g) <= MAX_WIDTH for g in groups):
+        raise ValueError(
+            f"patch needs each position from 0 to {len(positions) - 1} once, in groups of 1 to "
+            f"{MAX_WIDTH:,}: {patch!r:.80}"
+        )
+    return groups

@@ -13,9 +13,8 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from convac.engine.leaves import select_samples
-from convac.model.descent import Descent
-from convac.model.emissions import Continuous, Discrete, choose
-from convac.model.mixture import Mixture, Models, Prior, require_possible
+from convac.model.mixture import Mixture, Models, Prior, average, require_possible
+from convac.model.sampler import Sampler, choose
 from convac.structure.checks import integer
 
 MAX_SAMPLED_VALUES = 2**29
@@ -74,26 +73,28 @@ def posterior(model: Models, x: Tensor | ArrayLike, *, prior: Prior = None) -> P
     x = mixture.read(x)
     patches = mixture.patches.cut(x)
     mean, std = torch.empty(2, *patches.shape, dtype=torch.float64, device=x.device)
-    first = mixture.emissions[0]
-    table = (
-        mean.new_empty(*mean.shape, first.table.shape[2]) if isinstance(first, Discrete) else None
-    )
-    origin, powers = _moments(mixture)
+    table = mean.new_empty(*mean.shape, mixture.most_levels)
+    codes = torch.arange(mixture.most_levels, device=x.device).double()
     for rows in mixture.chunks(len(patches)):
         values, missing = patches[rows], patches[rows].isnan()
-        if table is None:
-            shares = torch.cat(mixture.responsibilities(values), 2).double()
-            sums = torch.einsum("bnm,ndmk->kbnd", shares, powers)
+        shares = mixture.responsibilities(values)
+        if mixture.most_levels:
+            weights = average(shares, mixture.tables).double()
+            observed = (values[..., None] == codes) & (codes < mixture.levels[..., None])
+            table[rows] = weights.where(missing[..., None], observed)
+        if mixture.has_reals:
+            centre, variance = mixture.moments(values)
+            origin = centre.median(3).values  # sums about it lose few digits
+            offset = centre - origin[..., None]
+            powers = torch.stack([torch.ones_like(offset), offset, offset.square() + variance], 4)
+            sums = torch.einsum("bnm,bndmk->kbnd", torch.cat(shares, 2).double(), powers)
         else:
-            weights = mixture.marginals(values).double()
-            table[rows] = weights.where(missing[..., None], values[..., None] == powers[:, 1])
-            sums = (weights @ powers).movedim(3, 0)
+            origin, sums = codes[0], (weights @ torch.linalg.vander(codes, N=3)).movedim(3, 0)
         offset, square = sums[1:] / sums[0]
         mean[rows] = (origin + offset).where(missing, values)
         std[rows] = (square - offset.square()).clamp(min=0).sqrt() * missing
-    shape = x.shape[1:]
-    probabilities = None if table is None else mixture.restore(table, shape)
-    return Posterior(mixture.restore(mean, shape), mixture.restore(std, shape), probabilities)
+    mean, std, table = (mixture.patches.paste(each, x.shape[1:]) for each in (mean, std, table))
+    return Posterior(mean, std, table if mixture.most_levels else None)
 
 
 @torch.inference_mode(False)
@@ -128,32 +129,16 @@ def sample(
     require_possible(log_joint.amax(1))
     source = choose(log_joint.softmax(1), generator)
     for number, network in enumerate(mixture.models):
-        parameters, descent = mixture.parameters[number], None
+        parameters, sampler = mixture.parameters[number], None
         (own,) = (source // mixture.outputs == number).nonzero(as_tuple=True)
         for rows in (own[chunk] for chunk in mixture.chunks(len(own))):
             values, outputs = patches[rows], source[rows] % mixture.outputs
             leaves = network.representation(values)
             features = network.engine.draw(parameters, leaves, outputs, generator)
             if features is None:
-                descent = descent or Descent(network.plan, parameters, generator)
+                sampler = sampler or Sampler(network.plan, parameters, generator)
                 evidence = select_samples(leaves, slice(1 if from_nothing else None)).exact()
-                features = descent.features(evidence, outputs)
-            drawn = mixture.emissions[number].draw(features, generator)
+                features = sampler.features(evidence, outputs)
+            drawn = mixture.families[number].draw(values, features, generator)
             patches[rows] = drawn.to(values.dtype).where(values.isnan(), values)
-    return mixture.restore(patches, x.shape[1:])
-
-
-def _moments(mixture: Mixture) -> tuple[Tensor | float, Tensor]:
-    """Return an origin, and the moments 0 to 2 about it of each category or of each feature.
-
-    The moments are (V, 3), or (N, D, the features of all networks, 3).
-    """
-    if isinstance(first := mixture.emissions[0], Discrete):
-        categories = torch.arange(first.table.shape[2], device=mixture.device).double()
-        return 0.0, torch.linalg.vander(categories, N=3)
-    emissions = [emission for emission in mixture.emissions if isinstance(emission, Continuous)]
-    centre = torch.cat([emission.centre for emission in emissions], 2)
-    variance = torch.cat([emission.variance for emission in emissions], 2)
-    origin = centre.median(2).values
-    offset = centre - origin[..., None]
-    return origin, torch.stack([torch.ones_like(offset), offset, offset.square() + variance], 3)
+    return mixture.patches.paste(patches, x.shape[1:])

@@ -1,6 +1,5 @@
 """Describe a `ConvAC` in JSON, and rebuild it from an untrusted description and tensors."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -8,6 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from convac.model.convac import ConvAC
+from convac.model.features.family import FeatureLayout
+from convac.model.features.mixed import parts_of
+from convac.model.patches import Patches
 from convac.structure.architecture import Architecture
 from convac.structure.checks import integer
 
@@ -24,9 +26,9 @@ def describe_module(model: ConvAC) -> dict[str, Any]:
         "architecture": model.architecture.to_dict(),
         "representation": model.representation_name,
         "weights": model.weight_kind,
-        "patch": list(model.patches.patch),
+        "patch": model.patches.groups or list(model.patches.patch),
         "channels": model.patches.channels,
-        "levels": None if layout.levels is None else np.asarray(layout.levels).tolist(),
+        "levels": np.asarray(layout.levels).tolist(),
         "share_representation": bool(layout.shared),
     }
 
@@ -65,13 +67,18 @@ def under(prefix: str, tensors: Tensors) -> Tensors:
 
 
 def _representation_size(architecture: Architecture, options: dict[str, Any]) -> int:
-    levels = options["levels"] if isinstance(options["levels"], list) else [options["levels"] or 1]
-    is_shared = options["share_representation"]
-    if options["representation"] == "one-hot":
-        is_shared, levels = len(set(levels)) == 1, [1]
-    sides = *options["patch"], options["channels"], max(levels)
-    per_leaf = math.prod(integer("a side", side) for side in sides) * architecture.features
-    return per_leaf * (1 if is_shared else architecture.geometry.patch_count)
+    """Return how many numbers the features would take, without making them."""
+    patches = Patches(architecture.geometry.shape, options["patch"], options["channels"])
+    sizes = architecture.geometry.patch_count, patches.size, architecture.features
+    layout = FeatureLayout(*sizes, options["share_representation"], options["levels"])
+    total = 0
+    for name, own, _ in parts_of(options["representation"], patches, layout):
+        levels = own.levels_by_leaf().clip(min=1)
+        is_shared, most = own.shared, int(levels.max())
+        if name == "one-hot":
+            is_shared, most = levels.min() == most, 1
+        total += (1 if is_shared else own.leaves) * own.size * most * own.features
+    return total
 
 
 def _refuse_undefined(model: ConvAC) -> None:
@@ -82,7 +89,7 @@ def _refuse_undefined(model: ConvAC) -> None:
                 is_defined = bool(model.weights().isfinite().all())
             else:
                 is_defined = name.startswith("representation.module.") or (
-                    name == "representation.logits" and bool(tensor.amax(2).isfinite().all())
+                    name.endswith(".logits") and bool(tensor.amax(2).isfinite().all())
                 )
             if not is_defined:
                 raise ValueError(f"the model's {name} holds -inf, which leaves it undefined")

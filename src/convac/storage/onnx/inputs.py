@@ -54,11 +54,12 @@ def module_input(model: ConvAC) -> Input:
     shape, dtype = model.patches.shape, np.dtype(f"f{max(model.weight.element_size(), 4)}")
     x, described = _flat(Graph(NAME, dtype, shape), shape), _described(dtype, shape)
     wrong = _is_infinite(x)
-    if model.representation.is_discrete:
-        by_leaf = model.weight.new_tensor(model.representation.layout.levels_by_leaf())
-        levels = model.patches.paste(by_leaf[None, :, None].expand(1, -1, model.patches.size))
-        described["levels"] = levels[0].long().tolist()
-        wrong |= _is_no_code(x, levels.flatten().tolist())
+    by_patch = model.representation.levels_by_patch
+    if by_patch.any():
+        by_value = model.weight.new_tensor(by_patch)[None, :, None]
+        levels = model.patches.paste(by_value.expand(1, -1, model.patches.size))
+        described["levels"], counts = levels[0].long().tolist(), levels.flatten().tolist()
+        wrong |= _is_no_code(x, counts) & (np.array(counts) > 0)
     if not model.architecture.is_multilinear:
         wrong |= x.op("IsNaN")
         del described["missing"]

@@ -5,18 +5,14 @@ import math
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from convac.engine.leaves import Gaussians, Indicators, Leaves, Tables
 from convac.estimators.gaps import Gaps
 from convac.estimators.posterior import Posterior
 from convac.model.convac import ConvAC
 from convac.storage.onnx.algebras import FloatAlgebra, LogAlgebra, Logs
+from convac.storage.onnx.features import log_features
 from convac.storage.onnx.graph import Symbol, concatenate
 from convac.structure.walk import walk
-
-_MOST_CANCELLED = 1e6
-"""The expanded square is one quick product, and off by about 1e-16 of its terms, in nats."""
 
 
 def network_scores(model: ConvAC, x: Symbol, views: Tensor | None = None) -> Logs:
@@ -30,7 +26,7 @@ def network_scores(model: ConvAC, x: Symbol, views: Tensor | None = None) -> Log
     columns = patches.cut(views).nan_to_num(-1).long()
     padded = x.op("Pad", [0, 0, 0, 1], math.nan)  # so that column -1 is missing
     values = padded.op("Gather", columns, axis=1).reshape(-1, patches.count, patches.size)
-    features = _log_features(model, values.transpose(1, 0, 2))
+    features = log_features(model, values.transpose(1, 0, 2))
     graph, plan, parameters = x.graph, model.plan, model.engine_parameters()
     if plan.multiplies:
         root = walk(plan, LogAlgebra(graph, plan, parameters), Logs(features))
@@ -64,40 +60,3 @@ def _with_gaps_read(gaps: Gaps, codes: Symbol) -> Symbol:
     by_chance = codes.graph.symbol(gaps.by_chance.double()).op("Gather", count)
     is_read = (Logs(patterns).sum(1).size > by_chance).unsqueeze(1) & (gaps.absent >= 0)
     return (missing & is_read).choose(gaps.absent.double(), codes)
-
-
-def _log_features(model: ConvAC, values: Symbol) -> Symbol:
-    """Return (N, batch, M) from (N, batch, D)."""
-    leaves, graph, missing = _leaves(model), values.graph, values.op("IsNaN")
-    if isinstance(leaves, Gaussians):
-        return _log_gaussians(values, missing, leaves.mean.double(), leaves.log_scale.double())
-    assert isinstance(leaves, Tables | Indicators)
-    table = leaves[1].double()
-    if isinstance(leaves, Indicators):
-        codes = torch.arange(int(leaves.levels.max()), device=table.device)[:, None]
-        table = (table[:, :, None] == codes).double().log()
-    table = functional.pad(table, (0, 0, 1, 0))  # a row of zeros, for a missing value, comes first
-    owners, size, rows, _ = table.shape
-    first_rows = rows * np.arange(owners * size).reshape(owners, 1, size)
-    index = missing.choose(0.0, values + 1.0).cast(np.int64) + first_rows
-    return graph.weights(table.flatten(0, 2)).op("Gather", index).reduce("Sum", 2)
-
-
-def _log_gaussians(values: Symbol, missing: Symbol, mean: Tensor, log_scale: Tensor) -> Symbol:
-    peak, rate = -log_scale - math.log(math.tau) / 2, (-2 * log_scale).exp() / 2
-    if (rate * mean.square()).max() > _MOST_CANCELLED:
-        gap = values.unsqueeze(3) - mean[:, None]
-        logs = gap * gap * -rate[:, None] + peak[:, None]
-        return missing.unsqueeze(3).choose(0.0, logs).reduce("Sum", 2)
-    present = missing.choose(0.0, values)
-    powers = concatenate([(~missing).cast(), present, present * present], 2)
-    return powers @ torch.cat([peak - rate * mean.square(), 2 * rate * mean, -rate], 1)
-
-
-def _leaves(model: ConvAC) -> Leaves:
-    if model.representation_name not in ("gaussian", "categorical", "one-hot"):
-        raise ValueError(
-            "ONNX export covers 'gaussian', 'categorical' and 'one-hot' features, "
-            f"not {model.representation_name!r}"
-        )
-    return model.leaves(model.weight.new_zeros(1, *model.patches.shape))

@@ -5,6 +5,7 @@ region and draw. Autograd then runs the same wiring backward, and the "gradient"
 channel chosen there, counted from 1, or 0 where the draw does not pass through that group.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, final
 
@@ -14,7 +15,6 @@ from torch import Tensor
 from convac.engine.algebras import PlainAlgebra, ScaledAlgebra, scaled_blocks
 from convac.engine.parameters import Parameters
 from convac.engine.scaled import Scaled
-from convac.model.emissions import choose, logs_of
 from convac.structure.plan import Plan, Weights
 from convac.structure.regions import Indices
 from convac.structure.walk import walk
@@ -45,8 +45,8 @@ _through: Callable[..., Tensor] = _Choice.apply
 
 
 @final
-class Descent:
-    """The algebra of marked values."""
+class Sampler:
+    """The algebra of marked values. It draws where the fused CPU kernels do not apply."""
 
     def __init__(
         self, plan: Plan, parameters: Parameters, generator: torch.Generator | None
@@ -81,7 +81,7 @@ class Descent:
         evidence, markers = zip(*groups, strict=True)
 
         def rule(above: Tensor) -> list[Tensor]:
-            logs = logs_of(self.scaled.join(evidence, 1))
+            logs = _logs(self.scaled.join(evidence, 1))
             column = self._column(weights, above, logs.mT)
             below = []
             for group in evidence:
@@ -97,7 +97,7 @@ class Descent:
 
         def rule(above: Tensor) -> list[Tensor]:
             channel = (above - 1).clamp(min=0)[:, None]
-            logs = [logs_of(summand).take_along_dim(channel, 1)[:, 0] for summand in evidence]
+            logs = [_logs(summand).take_along_dim(channel, 1)[:, 0] for summand in evidence]
             column = self._column(weights, above, torch.stack(logs, -1))
             return [above * (column == position) for position in range(len(evidence))]
 
@@ -110,3 +110,15 @@ class Descent:
         rows += logs
         rows -= rows.amax(-1, keepdim=True)
         return choose(rows.float().exp_(), self.generator)
+
+
+def choose(weights: Tensor, generator: torch.Generator | None) -> Tensor:
+    """Draw an index along the last axis, in proportion to its weight."""
+    running = weights.cumsum(-1)
+    point = running.new_empty(*running.shape[:-1], 1).uniform_(generator=generator)
+    return torch.searchsorted(running, point * running[..., -1:], right=True).squeeze(-1)
+
+
+def _logs(value: Scaled) -> Tensor:
+    """Return the logarithms of numbers that are not negative, more cheaply than `slog`."""
+    return value.log_scale.masked_fill(value.unit == 0, -math.inf)

@@ -1,0 +1,56 @@
+"""The logarithms of a network's features, as ONNX nodes."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from convac.model.convac import ConvAC
+from convac.model.features.discrete import Discrete
+from convac.model.features.family import Representation
+from convac.model.features.gaussian import Gaussian
+from convac.model.features.mixed import Mixed
+from convac.storage.onnx.graph import Symbol, concatenate
+
+_MOST_CANCELLED = 1e6
+"""The expanded square is one quick product, and off by about 1e-16 of its terms, in nats."""
+
+
+def log_features(model: ConvAC, values: Symbol) -> Symbol:
+    """Return (leaves, batch, M) from the model's patches, as (N, batch, D)."""
+    mixed = model.representation
+    if not isinstance(mixed, Mixed):
+        return _logs(mixed, values)
+    flat = values.transpose(0, 2, 1).reshape(len(mixed.value_order), -1)
+    pairs = zip(mixed.families, mixed.positions, strict=True)
+    logs = [_logs(family, flat.op("Gather", at).transpose(0, 2, 1)) for family, at in pairs]
+    return concatenate(logs, 0).op("Gather", mixed.leaf_order)
+
+
+def _logs(family: Representation, values: Symbol) -> Symbol:
+    missing = values.op("IsNaN")
+    if isinstance(family, Gaussian):
+        return _log_gaussians(values, missing, family.mean.double(), family.log_scale.double())
+    if not isinstance(family, Discrete):
+        raise ValueError(
+            "ONNX export covers 'gaussian', 'categorical' and 'one-hot' features, "
+            f"not {type(family).__name__.lower()!r}"
+        )
+    table = functional.pad(family.log_probability().double(), (0, 0, 1, 0))  # zeros, for a gap
+    owners, size, rows, _ = table.shape
+    first_rows = rows * np.arange(owners * size).reshape(owners, 1, size)
+    index = missing.choose(0.0, values + 1.0).cast(np.int64) + first_rows
+    return values.graph.weights(table.flatten(0, 2)).op("Gather", index).reduce("Sum", 2)
+
+
+def _log_gaussians(values: Symbol, missing: Symbol, mean: Tensor, log_scale: Tensor) -> Symbol:
+    peak, rate = -log_scale - math.log(math.tau) / 2, (-2 * log_scale).exp() / 2
+    if (rate * mean.square()).max() > _MOST_CANCELLED:
+        gap = values.unsqueeze(3) - mean[:, None]
+        logs = gap * gap * -rate[:, None] + peak[:, None]
+        return missing.unsqueeze(3).choose(0.0, logs).reduce("Sum", 2)
+    present = missing.choose(0.0, values)
+    powers = concatenate([(~missing).cast(), present, present * present], 2)
+    return powers @ torch.cat([peak - rate * mean.square(), 2 * rate * mean, -rate], 1)
