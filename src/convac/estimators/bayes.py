@@ -13,7 +13,7 @@ from convac.data.columns.column import NOT_KNOWN
 from convac.engine.leaves import LogFeatures
 from convac.estimators.gaps import Gaps
 from convac.model.convac import ConvAC
-from convac.model.mixture import log_features
+from convac.model.features.family import Density
 
 
 @final
@@ -93,8 +93,8 @@ class BayesRule(nn.Module):
         rows, leaves = (marked == gaps.absent).nonzero(as_tuple=True)
         lost, scores = rate[rows, None].float(), []
         for model in self.models:
-            assert isinstance(model, ConvAC)
-            logs = log_features(model.leaves(marked)).detach()
+            assert isinstance(model, ConvAC) and isinstance(model.representation, Density)
+            logs = model.representation.log_features(marked[..., None])
             logs[rows, leaves] = (lost + (1 - lost) * logs[rows, leaves].exp()).log()
             scores.append(model.engine(model.engine_parameters(), LogFeatures(logs))[1])
         return torch.stack(scores, 1), self.seen(marked) - rate * (marked == gaps.absent).sum(1)

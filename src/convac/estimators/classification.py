@@ -22,7 +22,8 @@ from convac.learning.recipe import Recipe
 from convac.learning.rules import Adam, Rule
 from convac.learning.starts import start_gaussians, start_mixture, start_tables
 from convac.model.convac import ConvAC
-from convac.model.representations import Categorical, Gaussian
+from convac.model.features.categorical import Categorical
+from convac.model.features.gaussian import Gaussian
 from convac.structure.regions import Indices
 
 _START_VALUES, _BLEND_VALUES = 2**22, 2**25

@@ -7,7 +7,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from convac.model.convac import ConvAC
-from convac.model.representations import Categorical, Gaussian
+from convac.model.features.categorical import Categorical
+from convac.model.features.gaussian import Gaussian
 
 _CLUSTERED_VALUES = 2**17
 _ROUNDS = 8
@@ -77,14 +78,13 @@ def start_mixture(model: ConvAC, x: Tensor, labels: Tensor, generator: torch.Gen
     shares = model.leaves(x).exact().slog()[1].softmax(1).float()  # (N, M, n)
     members = functional.one_hot(labels, classes).float()
     means = (shares @ members + shares.mean(2, keepdim=True)) / (members.sum(0) + 1)
-    links = (link for level in model.plan.levels for link in level.links if link.source == 0)
     channels = torch.arange(max(model.architecture.widths)) % classes
     samples = torch.multinomial(members.T[channels] + 1e-9, 1, generator=generator)[:, 0]
     rows = (
         (1 - _OWN) * means[..., channels] + _OWN * shares[..., samples]
     ).mT + 0.01 / shares.shape[1]
-    for link in links:
-        block, index = link.steps[0].weights
+    for link in model.plan.leaf_links:
+        block, index = link.first_weights
         chosen = rows[torch.tensor(link.rows), : block.rows]
         block.of(model.weight.data)[torch.tensor(index)] = chosen.log()
 
@@ -99,7 +99,7 @@ def start_from_samples(model: ConvAC, x: Tensor, blur: Tensor) -> None:
     own = blur[:, None] @ indicators.float()
     usual = own.mean(3, keepdim=True) + 0.1 / features.levels[:, None, None, None]
     features.logits.mul_(0.1).add_(usual.lerp(own[..., :count], _OWN_IN_A_DENSITY).log())
-    for link in (link for level in model.plan.levels for link in level.links if link.source == 0):
-        block = link.steps[0].weights.block
+    for link in model.plan.leaf_links:
+        block = link.first_weights.block
         diagonal = torch.arange(block.rows)[:, None] % count == torch.arange(count)
         block.of(model.weight.data).exp_().lerp_(diagonal.float(), _DIAGONAL).log_()

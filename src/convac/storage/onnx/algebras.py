@@ -48,7 +48,7 @@ def _logs(values: Symbol, log_scale: Symbol, signed: bool) -> Logs:
 
 @final
 class LogAlgebra:
-    """For product pooling. Like the exact walk it holds at any magnitude, so it doubts nothing."""
+    """For product pooling. Like the exact walk it holds at any magnitude, with no fallback."""
 
     def __init__(self, graph: Graph, plan: Plan, parameters: Parameters) -> None:
         self.graph, self.blocks = graph, scaled_blocks(plan, parameters)
