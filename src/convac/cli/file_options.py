@@ -9,13 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from convac.cli.groups import option_group
-from convac.cli.options import parse_numbers
-
-
-def option(name: str, metavar: str, description: str) -> Any:
-    """Describe an option that takes a value."""
-    return typer.Option(*name.split(), metavar=metavar, help=description, show_default=False)
-
+from convac.cli.options import option, parse_numbers
 
 ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="A file from `convac fit`.")]
 DataArgument = Annotated[

@@ -5,8 +5,6 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from convac.cli import options
-
 Command = Callable[..., None]
 
 
@@ -34,24 +32,3 @@ def option_group(
         return with_group
 
     return decorate
-
-
-describes_architecture = option_group(
-    "described",
-    {
-        "shape": options.ShapeOption,
-        "geometry": options.GeometriesOption,
-        "window": options.WindowOption,
-        "features": options.FeaturesOption,
-        "width": options.WidthOption,
-        "outputs": options.OutputsOption,
-        "sharing": options.SharingOption,
-        "growth": options.GrowthOption,
-        "skip": options.SkipOption,
-        "block_size": options.BlockSizeOption,
-        "skip_pool": options.SkipPoolOption,
-        "skip_merge": options.SkipMergeOption,
-    },
-    dict,
-)
-"""Passes `described`, the arguments of `options.build_architectures`."""

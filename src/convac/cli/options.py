@@ -10,58 +10,40 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from convac.cli.groups import option_group
+
 if TYPE_CHECKING:
     from convac.structure.architecture import Architecture
     from convac.structure.geometry import Geometry, Shape
 
 
-def _option(name: str, metavar: str, description: str) -> Any:
-    return typer.Option(name, metavar=metavar, help=description, show_default=False)
+def option(name: str, metavar: str, description: str) -> Any:
+    """Describe an option that takes a value."""
+    return typer.Option(*name.split(), metavar=metavar, help=description, show_default=False)
 
 
+_Text, _Texts, _Count = str | None, list[str] | None, int | None
 ShapeOption = Annotated[
-    str | None, _option("--shape", "HxW", "The grid of patches, such as 32x32 or 1024.")
+    _Text, option("--shape", "HxW", "The grid of patches, such as 32x32 or 1024.")
 ]
-_GEOMETRY = _option(
-    "--geometry",
-    "NAME",
-    "square, mirror, dilated, shallow, sequence, chain or random; a blend such as "
-    "square+mirror; or a tree of patch numbers such as [[0,3],[1,2]], or a JSON file of one.",
-)
-GeometryOption = Annotated[str | None, _GEOMETRY]
-GeometriesOption = Annotated[list[str] | None, _GEOMETRY]
-WindowOption = Annotated[
-    int | None, _option("--window", "SIZE", "The window of the sequence or random geometry.")
-]
-FeaturesOption = Annotated[
-    int | None, _option("--features", "M", "Representation functions per patch.")
-]
+FeaturesOption = Annotated[_Count, option("--features", "M", "Representation functions per patch.")]
 WidthOption = Annotated[
-    str | None, _option("--width", "R", "Channels: one number, or one per level, such as 8,16,32.")
+    _Text, option("--width", "R", "Channels: one number, or one per level, such as 8,16,32.")
 ]
-OutputsOption = Annotated[int | None, _option("--outputs", "COUNT", "The number of scores.")]
+OutputsOption = Annotated[_Count, option("--outputs", "COUNT", "The number of scores.")]
 SharingOption = Annotated[
-    str | None, _option("--sharing", "KIND", "Weight sharing: none, full or window.")
+    _Text, option("--sharing", "KIND", "Weight sharing: none, full or window.")
 ]
 GrowthOption = Annotated[
-    int | None, _option("--growth", "K", "Each convolution also reads this many earlier outputs.")
+    _Count, option("--growth", "K", "Each convolution also reads this many earlier outputs.")
 ]
 SkipOption = Annotated[
-    list[str] | None,
-    _option("--skip", "FROM,TO", "A skip between convolutions; -1 is the features. Repeatable."),
-]
-BlockSizeOption = Annotated[
-    int | None, _option("--block-size", "COUNT", "Convolutions before each pooling.")
-]
-SkipPoolOption = Annotated[
-    str | None, _option("--skip-pool", "KIND", "How skips are pooled: product, average or max.")
-]
-SkipMergeOption = Annotated[
-    str | None, _option("--skip-merge", "KIND", "How skips arrive: concat or add.")
+    _Texts,
+    option("--skip", "FROM,TO", "A skip between convolutions; -1 is the features. Repeatable."),
 ]
 PartitionOption = Annotated[
-    list[str] | None,
-    _option(
+    _Texts,
+    option(
         "--partition",
         "PART",
         "interleaved, checkerboard, left-right, top-bottom, centre, stripes or random; patch "
@@ -69,6 +51,35 @@ PartitionOption = Annotated[
     ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
+
+_GEOMETRIES = (
+    "square, mirror, dilated, shallow, sequence, chain or random; a blend such as "
+    "square+mirror; or a tree of patch numbers such as [[0,3],[1,2]], or a JSON file of one."
+)
+_ARCHITECTURE = {
+    "shape": ShapeOption,
+    "geometry": Annotated[_Texts, option("--geometry", "NAME", _GEOMETRIES)],
+    "window": Annotated[
+        _Count, option("--window", "SIZE", "The window of the sequence or random geometry.")
+    ],
+    "features": FeaturesOption,
+    "width": WidthOption,
+    "outputs": OutputsOption,
+    "sharing": SharingOption,
+    "growth": GrowthOption,
+    "skip": SkipOption,
+    "block_size": Annotated[
+        _Count, option("--block-size", "COUNT", "Convolutions before each pooling.")
+    ],
+    "skip_pool": Annotated[
+        _Text, option("--skip-pool", "KIND", "How skips are pooled: product, average or max.")
+    ],
+    "skip_merge": Annotated[
+        _Text, option("--skip-merge", "KIND", "How skips arrive: concat or add.")
+    ],
+}
+describes_architecture = option_group("described", _ARCHITECTURE, dict)
+"""Passes `described`, the arguments of `build_architectures`."""
 
 
 def parse_numbers(option: str, text: str, example: str) -> tuple[int, ...]:

@@ -7,10 +7,9 @@ from typing import Annotated, Any
 import typer
 
 from convac.cli import options
-from convac.cli.groups import describes_architecture
 
 
-@describes_architecture
+@options.describes_architecture
 def analyze(
     model: Annotated[
         Path | None,

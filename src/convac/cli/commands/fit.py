@@ -13,9 +13,9 @@ from convac.cli.file_options import (
     LabelsOption,
     SeedOption,
     TargetOption,
-    option,
     reads_files,
 )
+from convac.cli.options import option
 
 _Columns = list[str] | None
 

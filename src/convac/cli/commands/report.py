@@ -6,14 +6,13 @@ from typing import Annotated, Any
 import typer
 
 from convac.cli import file_options, options
-from convac.cli.groups import describes_architecture
 
 
 @file_options.in_first_process
 @file_options.reads_files
-@describes_architecture
+@options.describes_architecture
 def report(
-    output: Annotated[Path, file_options.option("--output -o", "FILE.html", "The page to write.")],
+    output: Annotated[Path, options.option("--output -o", "FILE.html", "The page to write.")],
     model: Annotated[
         Path | None,
         typer.Argument(metavar="[MODEL]", help="A saved model, in place of --shape and the like."),
@@ -25,7 +24,7 @@ def report(
     target: file_options.TargetOption = None,
     labels: file_options.LabelsOption = None,
     partition: options.PartitionOption = None,
-    title: Annotated[str | None, file_options.option("--title", "TEXT", "The heading.")] = None,
+    title: Annotated[str | None, options.option("--title", "TEXT", "The heading.")] = None,
     allow_missing_columns: file_options.MissingColumnsOption = False,
     seed: file_options.SeedOption = 0,
     *,

@@ -1,20 +1,14 @@
 """`convac reproduce`: run the experiments of one of the two papers."""
 
 import importlib
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 
-class Paper(StrEnum):
-    POOLING = "pooling"
-    DENSE = "dense"
-
-
 def reproduce(
-    paper: Annotated[Paper, typer.Argument(help="Whose experiments to run.")],
+    paper: Annotated[Literal["pooling", "dense"], typer.Argument(help="Whose experiments to run.")],
     out: Annotated[
         Path,
         typer.Option("--out", "-o", metavar="DIR", help="The folder for the tables and plots."),
@@ -38,4 +32,4 @@ def reproduce(
     """
     if out.exists() and not out.is_dir():
         raise NotADirectoryError(f"Cannot write into '{out}': it is a file. Name a folder.")
-    importlib.import_module(f"convac.experiments.{paper.value}").run(out, quick)
+    importlib.import_module(f"convac.experiments.{paper}").run(out, quick)
