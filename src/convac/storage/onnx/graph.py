@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partialmethod
 from typing import Any, final
 
 import numpy as np
@@ -52,35 +53,16 @@ class Symbol:
     def transpose(self, *axes: int) -> "Symbol":
         return self.op("Transpose", perm=axes)
 
-    def __add__(self, other: Any) -> "Symbol":
-        return self.op("Add", other)
-
-    def __sub__(self, other: Any) -> "Symbol":
-        return self.op("Sub", other)
-
-    def __mul__(self, other: Any) -> "Symbol":
-        return self.op("Mul", other)
-
-    def __matmul__(self, other: Any) -> "Symbol":
-        return self.op("MatMul", other)
-
-    def __gt__(self, other: Any) -> "Symbol":
-        return self.op("Greater", other)
-
-    def __ge__(self, other: Any) -> "Symbol":
-        return self.op("GreaterOrEqual", other)
-
-    def __lt__(self, other: Any) -> "Symbol":
-        return self.op("Less", other)
-
-    def __and__(self, other: Any) -> "Symbol":
-        return self.op("And", other)
-
-    def __or__(self, other: Any) -> "Symbol":
-        return self.op("Or", other)
-
-    def __invert__(self) -> "Symbol":
-        return self.op("Not")
+    __add__ = partialmethod(op, "Add")
+    __sub__ = partialmethod(op, "Sub")
+    __mul__ = partialmethod(op, "Mul")
+    __matmul__ = partialmethod(op, "MatMul")
+    __gt__ = partialmethod(op, "Greater")
+    __ge__ = partialmethod(op, "GreaterOrEqual")
+    __lt__ = partialmethod(op, "Less")
+    __and__ = partialmethod(op, "And")
+    __or__ = partialmethod(op, "Or")
+    __invert__ = partialmethod(op, "Not")
 
 
 def concatenate(symbols: Sequence[Symbol], axis: int) -> Symbol:
