@@ -83,7 +83,7 @@ def favoured(tree: Geometry) -> Mask:
     if tree.name in GEOMETRIES:
         return local if tree.name == "square" else distant
     half = np.zeros(side * side, dtype=bool)
-    for quarter, _ in tree.regions.splits(len(tree.regions) - 1)[0][:2]:
+    for quarter in tree.regions.children(len(tree.regions) - 1)[:2]:
         half[tree.regions.patches(quarter)] = True
     return np.where(half.reshape(side, side), local, distant)
 

@@ -35,7 +35,7 @@ def entanglement(
     names = column_names(model) if names is None else names
     scale: dict[str, Any] = {"cmap": "viridis", "norm": _scale(values)}
     if suits_dendrogram(shown, names):
-        ax, _ = dendrogram(shown, names, ax, 0.9, array=values[:-1], linewidths=4, **scale)
+        ax = dendrogram(shown, names, ax, 0.9, array=values[:-1], linewidths=4, **scale)
     else:
         levels = shown_levels(shown.depth - 1, first=0)
         panels = Panels(ax, shown.shape, len(levels), 2 if len(levels) == 4 else 3, margin=0.3)

@@ -48,7 +48,7 @@ def geometry(subject: Subject, *, names: Names = None, ax: Axes | None = None) -
     shown = architecture_of(subject).geometry
     names = column_names(subject) if names is None else names
     if suits_dendrogram(shown, names):
-        ax, _ = dendrogram(shown, names, ax, margin=0.9, colors=BLUE)
+        ax = dendrogram(shown, names, ax, margin=0.9, colors=BLUE)
     else:
         ax = _windows(shown, ax)
     ax.set_title(f"Geometry: {label(shown.name)}, {sides(shown.shape)}")
@@ -88,7 +88,7 @@ def _followed_patch(tree: Geometry) -> int:
     regions = tree.regions
     region = len(regions) - 1
     while region >= regions.leaves:  # regions are numbered level by level
-        region = max(child for child, _ in regions.splits(region)[0])
+        region = max(regions.children(region))
     return region
 
 

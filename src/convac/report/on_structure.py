@@ -117,7 +117,7 @@ def _partitions(subject: Subject) -> dict[str, Mask] | None:
     if column_names(subject) is None or shown.patch_count < 2:
         return None
     regions = shown.regions
-    branches = [regions.patches(child) for child, _ in regions.splits(len(regions) - 1)[0]]
+    branches = [regions.patches(child) for child in regions.children(len(regions) - 1)]
     first = regions.edge_start[: regions.split_start[regions.level_start[2]]]
     parts: dict[str, Any] = {
         _BRANCH: max(branches, key=len),

@@ -54,24 +54,23 @@ def suits_dendrogram(geometry: Geometry, names: Names) -> bool:
 
 def dendrogram(
     geometry: Geometry, names: Names, ax: Axes | None, margin: float, **branches: Any
-) -> tuple[Axes, LineCollection]:
+) -> Axes:
     """Draw a tree with its leaves on the left. `branches` styles the line out of each region."""
     regions, count = geometry.regions, geometry.patch_count
     ax = canvas(ax, min(max(count, 12), _MOST_ROWS) * _ROW + margin)
-    order = _leaf_order(regions)
+    order = regions.leaf_order(len(regions) - 1)
     row = np.zeros(len(regions))
     row[order] = np.arange(count)
     joins = []
     for region in range(count, len(regions)):
-        rows = row[[child for child, _ in regions.splits(region)[0]]]
+        rows = row[regions.children(region)]
         row[region] = rows.mean()
         joins.append([(regions.level[region], rows.min()), (regions.level[region], rows.max())])
     end = np.zeros(len(regions))
     end[regions.child] = regions.level[regions.parent]
     ends = np.stack([regions.level, row, end, row], axis=1)[:-1].reshape(-1, 2, 2)
-    lines = LineCollection(list(ends), **branches)
     ax.add_collection(LineCollection(joins, colors=GREY, linewidths=1))
-    ax.add_collection(lines)
+    ax.add_collection(LineCollection(list(ends), **branches))
 
     every = math.ceil(count * _ROW * 0.75 / inches(ax)[1])
     shown = [label(leaf if names is None else names[leaf]) for leaf in order[::every]]
@@ -80,15 +79,4 @@ def dendrogram(
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.tick_params(axis="y", length=0)
     ax.spines["left"].set_visible(False)
-    return ax, lines
-
-
-def _leaf_order(regions: Regions) -> list[int]:
-    order, pending = [], [len(regions) - 1]
-    while pending:
-        region = pending.pop()
-        if region < regions.leaves:
-            order.append(region)
-        else:
-            pending += [child for child, _ in reversed(regions.splits(region)[0])]
-    return order
+    return ax

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, final
 
@@ -13,7 +13,7 @@ from convac.structure.checks import MAX_DEPTH, MAX_PATCHES, grid_shape, integer,
 from convac.structure.drawn import Drawn
 from convac.structure.regions import Regions
 from convac.structure.steps import StepRule, repeat_rule
-from convac.structure.trees import consecutive_windows, flatten, tree_regions
+from convac.structure.trees import flatten, tree_regions
 
 Shape = int | Sequence[int]
 MAX_BLEND_PARTS = 64
@@ -75,9 +75,11 @@ class Geometry(Drawn):
     @classmethod
     def random(cls, shape: Shape, window: int = 4, seed: int = 0) -> "Geometry":
         """Pool patches chosen at random, `window` at a time."""
-        order = np.random.default_rng(seed).permutation(math.prod(grid_shape(shape)))
-        windows = consecutive_windows(order.tolist(), integer("window", window, least=2))
-        return cls.from_windows(windows, shape, name="random")
+        sides, window = grid_shape(shape), integer("window", window, least=2)
+        count = math.prod(sides)
+        in_order = repeat_rule((count,), StepRule("consecutive", min(window, count)))
+        shuffled = np.r_[np.random.default_rng(seed).permutation(count), count : len(in_order)]
+        return cls("random", sides, replace(in_order, child=shuffled[in_order.child]))
 
     @classmethod
     def from_tree(cls, tree: Sequence[Any], shape: Shape | None = None) -> "Geometry":

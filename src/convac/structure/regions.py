@@ -95,14 +95,22 @@ class Regions:
             for first, last in pairwise(bounds)
         ]
 
-    def patches(self, region: int) -> Indices:
-        """Return the patch numbers that one region covers, in increasing order."""
+    def children(self, region: int) -> list[int]:
+        """Return the regions in one region's first window: in a tree, its only one."""
+        split = self.split_start[region]
+        return self.child[self.edge_start[split] : self.edge_start[split + 1]].tolist()
+
+    def leaf_order(self, region: int) -> list[int]:
+        """Return the patch numbers that one region covers, as its windows list them."""
         found, pending = [], [region]
         while pending:
             current = pending.pop()
             if current < self.leaves:
                 found.append(current)
             else:
-                split = self.split_start[current]
-                pending += self.child[self.edge_start[split] : self.edge_start[split + 1]].tolist()
-        return np.sort(found)
+                pending += self.children(current)
+        return found[::-1]
+
+    def patches(self, region: int) -> Indices:
+        """Return the patch numbers that one region covers, in increasing order."""
+        return np.sort(self.leaf_order(region))

@@ -62,14 +62,3 @@ def tree_regions(leaves: int, windows: Sequence[Sequence[int]]) -> Regions:
                 f"the tree {fault} {'patch' if region < leaves else 'region'} {region}"
             )
     return Regions.from_splits(leaves, splits)
-
-
-def consecutive_windows(order: Sequence[int], size: int) -> list[list[int]]:
-    """Return the windows of a balanced, layered tree over patches in the given order."""
-    windows: list[list[int]] = []
-    current = list(order)
-    while len(current) > 1 or not windows:
-        first = len(order) + len(windows)
-        windows += [current[start : start + size] for start in range(0, len(current), size)]
-        current = list(range(first, len(order) + len(windows)))
-    return windows

@@ -45,12 +45,5 @@ def _window_cuts(tree: Geometry) -> Iterator[Mask]:
 
 
 def _depth_first_positions(tree: Geometry) -> Indices:
-    """Return each patch's position when the tree is read from left to right."""
-    order, pending = [], [len(tree.regions) - 1]
-    while pending:
-        region = pending.pop()
-        if region < tree.patch_count:
-            order.append(region)
-        else:
-            pending += [child for child, _ in tree.regions.splits(region)[0]]
-    return np.argsort(order)
+    """Return each patch's position when the tree is read from right to left."""
+    return np.argsort(tree.regions.leaf_order(len(tree.regions) - 1)[::-1])
