@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from convac.aliases import Floats
+from convac.aliases import Floats, Mask
 from convac.data.atomic import StrPath, replacing
 from convac.structure.checks import integer, one_of
 
@@ -23,8 +23,6 @@ MAX_BLOBS = 10**7
 _HALF = SIDE // 2
 _CLASS_SHARE = 0.4
 _BATCH = 100
-
-Masks = NDArray[np.bool_]
 
 
 @final
@@ -130,7 +128,7 @@ def _rotated(shapes: Floats, angles: Floats) -> Floats:
     return turned
 
 
-def _with_holes(tiles: Floats, random: np.random.Generator) -> Masks:
+def _with_holes(tiles: Floats, random: np.random.Generator) -> Mask:
     """Drop pixels, in half of the tiles symmetrically. Too few go for a tile to end up empty."""
     count, half = len(tiles), tiles.shape[2] // 2
     kept = random.random(tiles.shape) >= random.uniform(0.1, 0.33, (count, 1, 1))
@@ -139,12 +137,12 @@ def _with_holes(tiles: Floats, random: np.random.Generator) -> Masks:
     return kept & (tiles > 0.1)
 
 
-def _symmetry(tiles: Masks) -> Floats:
+def _symmetry(tiles: Mask) -> Floats:
     shares: Floats = (tiles & tiles[:, :, ::-1]).sum((1, 2)) / tiles.sum((1, 2))
     return shares
 
 
-def _closedness(images: Masks) -> Floats:
+def _closedness(images: Mask) -> Floats:
     neighbours = ndimage.generate_binary_structure(2, 1)[None]
     closed = ndimage.binary_closing(np.pad(images, ((0, 0), (1, 1), (1, 1))), neighbours)
     shares: Floats = images.sum((1, 2)) / closed.sum((1, 2))

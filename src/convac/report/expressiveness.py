@@ -21,7 +21,7 @@ from convac.report.subjects import Subject, architecture_of, by_name
 from convac.structure import partition as partitions_
 from convac.structure.architecture import Architecture
 from convac.structure.geometry import Geometry
-from convac.structure.partition import Mask, Part
+from convac.structure.partition import Mask, Part, Parts
 from convac.theory.analysis import Analysis, analyze
 from convac.theory.dense import gain as gains_
 from convac.theory.dense.gain import Gain
@@ -29,7 +29,6 @@ from convac.theory.ranks.rank import Rank
 from convac.theory.ranks.separation import separation_rank
 from convac.theory.text import readable
 
-Partitions = Iterable[Part] | Mapping[str, Part] | None
 _SIDES = ListedColormap(["#f6d88f", BLUE])
 _UNCUT = "#88888830"
 _MOST_GROWTH = 4
@@ -86,7 +85,7 @@ def partition(
 
 def ranks(
     subjects: Subject | Iterable[Subject] | Mapping[str, Subject],
-    partitions: Partitions = None,
+    partitions: Parts | None = None,
     *,
     ax: Axes | None = None,
 ) -> Axes:

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from convac.report import correlation, expressiveness, networks
-from convac.report.expressiveness import Partitions, interval
+from convac.report.expressiveness import interval
 from convac.report.rendering import Drawing
 from convac.report.sections import Section, joined, quoted
 from convac.report.style import counted, sides
 from convac.report.subjects import Subject, architecture_of, column_names
 from convac.structure.architecture import Architecture
 from convac.structure.geometry import Geometry
-from convac.structure.partition import Mask, partition
+from convac.structure.partition import Mask, Parts, partition
 from convac.theory.analysis import Analysis, analyze
 from convac.theory.correlation.entanglement import region_entanglement
 from convac.theory.dense.gain import dense_gain
@@ -52,7 +52,7 @@ def network(subject: Subject) -> Section:
     return Section("How it is built", paragraphs=sentences, code=repr(built), figures=figures)
 
 
-def capacity(subject: Subject, partitions: Partitions, seed: int) -> Section:
+def capacity(subject: Subject, partitions: Parts | None, seed: int) -> Section:
     """Say across which partitions the network can and cannot model strong correlation."""
     found = analyze(subject, _partitions(subject) if partitions is None else partitions, seed=seed)
     section = Section("What it can and cannot correlate", summary=found.invariances[-1:])

@@ -9,12 +9,12 @@ import jinja2
 from convac.data.atomic import StrPath, check_output, replacing
 from convac.progress import progress
 from convac.report import on_structure
-from convac.report.expressiveness import Partitions
 from convac.report.rendering import INK, as_svg
 from convac.report.sections import Section
 from convac.report.subjects import Subject, architecture_of, joint_of
 from convac.structure.architecture import Architecture
 from convac.structure.geometry import Geometry
+from convac.structure.partition import Parts
 from convac.version import __version__
 
 _MOST_SECTIONS = 8
@@ -26,7 +26,7 @@ def write_report(
     X: Any = None,
     y: Any = None,
     *,
-    partitions: Partitions = None,
+    partitions: Parts | None = None,
     title: str | None = None,
     seed: int = 0,
 ) -> Path:
@@ -84,7 +84,7 @@ def check_report_path(path: StrPath) -> None:
 
 
 def _sections(
-    subject: Subject, X: Any, y: Any, partitions: Partitions, seed: int
+    subject: Subject, X: Any, y: Any, partitions: Parts | None, seed: int
 ) -> Iterator[Section | None]:
     if joint := joint_of(subject):
         from convac.report import on_data  # an architecture's report needs no pandas

@@ -6,7 +6,6 @@ from typing import Any, final
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
-from matplotlib.image import AxesImage
 from numpy.typing import NDArray
 
 from convac.report.style import WIDTH, Sheet, canvas, inches
@@ -53,13 +52,13 @@ class Panels:
         self.ax.set_ylim(down * (self.height + self.title) + 0.01, 0)
         self.ax.set_autoscale_on(False)
 
-    def show(self, number: int, title: str, values: NDArray[Any], **options: Any) -> AxesImage:
+    def show(self, number: int, title: str, values: NDArray[Any], **options: Any) -> None:
         """Draw a number or an RGBA colour for each patch. `options` are `imshow`'s."""
         left, top = self._corner(number)
         picture = flat_picture(values, self.shape, np.nan if values.ndim == 1 else 0)
         self.ax.text(left, top - 0.15 * self.title, title, va="bottom", fontsize="small")
         extent = left, left + 1, top + self.height, top
-        return self.ax.imshow(picture, extent=extent, interpolation="nearest", **options)
+        self.ax.imshow(picture, extent=extent, interpolation="nearest", **options)
 
     def outline(self, number: int, regions: NDArray[np.int64]) -> None:
         """Draw a line wherever neighbouring patches lie in different regions."""

@@ -2,7 +2,6 @@
 
 from typing import Any, final
 
-import matplotlib as mpl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -51,11 +50,6 @@ def inches(ax: Axes) -> tuple[float, float]:
 def series(number: int) -> dict[str, Any]:
     """Return the colour and marker of a line, so that colour is never the only difference."""
     return {"color": COLOURS[number % len(COLOURS)], "marker": _MARKERS[number % len(_MARKERS)]}
-
-
-def ink() -> Any:
-    """Return the colour of text in the current Matplotlib style."""
-    return mpl.rcParams["text.color"]
 
 
 def label(text: object, most: int = 28) -> str:
