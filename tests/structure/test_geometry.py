@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from convac import Geometry
-from convac.structure.geometry import PRESETS
+from convac.structure.geometry import GEOMETRY_NAMES
 
 shapes = st.lists(st.integers(1, 7), min_size=1, max_size=3).map(tuple)
-names = st.lists(st.sampled_from(PRESETS), min_size=1, max_size=2).map("+".join)
+names = st.lists(st.sampled_from(GEOMETRY_NAMES), min_size=1, max_size=2).map("+".join)
 
 
 def regions_of(geometry, level=None):
@@ -109,14 +109,14 @@ def test_mistakes_get_clear_errors(build, message):
 
 small = st.integers(-2, 9)
 junk = st.recursive(
-    st.none() | st.booleans() | small | st.floats() | st.sampled_from(PRESETS),
+    st.none() | st.booleans() | small | st.floats() | st.sampled_from(GEOMETRY_NAMES),
     lambda inner: (
         st.lists(inner, max_size=4)
         | st.dictionaries(st.sampled_from(["name", "shape", "window", "windows", "blend"]), inner)
     ),
 )
 nearly = st.fixed_dictionaries(
-    {"name": st.sampled_from(PRESETS), "shape": st.lists(small | junk, max_size=2)},
+    {"name": st.sampled_from(GEOMETRY_NAMES), "shape": st.lists(small | junk, max_size=2)},
     optional={"window": junk, "windows": st.lists(st.lists(small | junk, max_size=3), max_size=3)},
 )
 

@@ -13,7 +13,7 @@ from convac.learning.trees import balanced_windows, chow_liu_windows
 from convac.structure.checks import integer, one_of
 from convac.structure.geometry import Geometry
 
-METHODS = ("balanced", "chow-liu")
+TREE_METHODS = ("balanced", "chow-liu")
 MAX_LEARNED_PATCHES = 2**15
 """The dependence of every pair is held in memory: 4 GB at this limit."""
 
@@ -46,7 +46,7 @@ def learn_geometry(
     >>> sorted(geometry.to_dict()["windows"][:2])
     [[0, 2], [1, 3]]
     """
-    one_of("method", method, METHODS)
+    one_of("method", method, TREE_METHODS)
     window = integer("window", window, least=2)
     data = X if isinstance(X, pd.DataFrame) else np.asarray(X)
     shape = _grid(data.shape, integer("patch", patch))

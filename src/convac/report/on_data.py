@@ -16,7 +16,7 @@ from convac.estimators.evaluation import Predictions, checked_samples, predictio
 from convac.estimators.joint import Joint
 from convac.report import filling, images, results
 from convac.report.results import SHARES, Curve
-from convac.report.sections import Section, joined, quoted
+from convac.report.sections import Section, in_prose, quoted
 from convac.report.style import counted
 from convac.report.subjects import Subject
 
@@ -189,7 +189,7 @@ def _filling(model: Subject, samples: Samples, seed: int) -> Section:
         section.figures[caption] = partial(results.by_share, curves, "Relative error")
     if halves := [f"{kind} with {each[0.5]:.0%}" for kind, each in curves.items() if 0.5 in each]:
         section.summary = [
-            f"With half of the values hidden, it fills in {joined(halves)} of the error that a "
+            f"With half of the values hidden, it fills in {in_prose(halves)} of the error that a "
             "constant guess makes."
         ]
         section.paragraphs += section.summary

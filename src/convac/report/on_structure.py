@@ -9,7 +9,7 @@ import numpy as np
 from convac.report import correlation, expressiveness, networks
 from convac.report.expressiveness import interval
 from convac.report.rendering import Drawing
-from convac.report.sections import Section, joined, quoted
+from convac.report.sections import Section, in_prose, quoted
 from convac.report.style import counted, sides
 from convac.report.subjects import Subject, architecture_of, column_names
 from convac.structure.architecture import Architecture
@@ -106,7 +106,7 @@ def _about_columns(branch: Mask, names: list[str]) -> str:
     others = len(inside) - 2 * _NAMED
     shown = inside if others < 2 else [*inside[: 2 * _NAMED], f"{others:,} more"]
     return (
-        f"The {quoted(_BRANCH)} of its tree is {joined(shown)}; these meet the other columns "
+        f"The {quoted(_BRANCH)} of its tree is {in_prose(shown)}; these meet the other columns "
         f"last. {quoted(_NEIGHBOURS.capitalize())} parts the columns that are pooled first."
     )
 
@@ -160,7 +160,7 @@ def _findings(found: Analysis, verdicts: dict[str, str], full: dict[str, int]) -
             bound = " to ".join(dict.fromkeys(map(readable, ends)))
             if len(possible := {full[name] for name in names}) == 1 and max(possible) >= ends[1]:
                 bound += f" of a possible {readable(*possible)}"
-            splits = f"the {joined(list(map(quoted, names)))} split{'s' * (len(names) > 1)}"
+            splits = f"the {in_prose(list(map(quoted, names)))} split{'s' * (len(names) > 1)}"
             sentences.append(f"{opening} {splits}: the rank is {bound}.")
     return sentences
 
@@ -218,8 +218,8 @@ def learned(subject: Subject) -> Section | None:
     if (names := column_names(subject)) and len(names) >= 2 * _NAMED:
         order = [quoted(names[at]) for at in np.argsort(-found.renyi2[: len(names)], kind="stable")]
         section.paragraphs.append(
-            f"The columns most tied to the others are {joined(order[:_NAMED])}; "
-            f"the least, {joined(order[: -_NAMED - 1 : -1])}."
+            f"The columns most tied to the others are {in_prose(order[:_NAMED])}; "
+            f"the least, {in_prose(order[: -_NAMED - 1 : -1])}."
         )
     caption = "Brighter regions depend more on the rest of the input."
     section.figures = {caption: partial(correlation.entanglement, found, names=names)}

@@ -23,10 +23,10 @@ class Section:
     """Rows of cells, the header first."""
 
 
-def joined(items: Sequence[str]) -> str:
+def in_prose(items: Sequence[str]) -> str:
     """Join items as in a sentence.
 
-    >>> joined(["a"]), joined(["a", "b", "c"])
+    >>> in_prose(["a"]), in_prose(["a", "b", "c"])
     ('a', 'a, b and c')
     """
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))

@@ -127,7 +127,7 @@ class Geometry(Drawn):
         """Build a preset by name, or a blend of presets such as "square+mirror"."""
         if isinstance(name, str) and "+" in name:
             return cls.blend(*(cls.named(part.strip(), shape) for part in name.split("+")))
-        one_of("geometry", name, PRESETS)
+        one_of("geometry", name, GEOMETRY_NAMES)
         geometry: Geometry = getattr(cls, name)(shape)
         return geometry
 
@@ -201,4 +201,4 @@ class Geometry(Drawn):
         return f"Geometry({self.name}, {' x '.join(map(str, self.shape))}, {levels})"
 
 
-PRESETS = ("square", "mirror", "dilated", "shallow", "sequence", "chain", "random")
+GEOMETRY_NAMES = ("square", "mirror", "dilated", "shallow", "sequence", "chain", "random")
