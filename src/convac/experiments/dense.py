@@ -12,7 +12,6 @@ from matplotlib.figure import Figure
 
 from convac.data.atomic import replacing
 from convac.data.blobs import TASKS, make_blobs
-from convac.experiments.dense_verdicts import verdicts
 from convac.experiments.pooling_runs import accuracy, authors_architecture
 from convac.learning.recipe import Recipe
 from convac.learning.training import train
@@ -20,6 +19,7 @@ from convac.model.convac import ConvAC
 from convac.progress import progress
 from convac.report.style import canvas, series
 from convac.structure.architecture import Architecture
+from convac.theory.dense.verdicts import verdicts
 
 _GROWTHS = (0, 1, 2)
 _SEEDS = 3

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from convac import Architecture, ConvAC, Geometry, coefficient_tensor, cp_rank
-from convac.experiments.dense_verdicts import verdicts
 from convac.theory.dense.decomposition import dense_decomposition
 from convac.theory.dense.printed import printed_values
+from convac.theory.dense.verdicts import verdicts
 from tests.theory.oracle import true_rank
 
 EXPECTED = {
