@@ -22,27 +22,28 @@ def option(name: str, metavar: str, description: str) -> Any:
     return typer.Option(*name.split(), metavar=metavar, help=description, show_default=False)
 
 
-_Text, _Texts, _Count = str | None, list[str] | None, int | None
 ShapeOption = Annotated[
-    _Text, option("--shape", "HxW", "The grid of patches, such as 32x32 or 1024.")
+    str | None, option("--shape", "HxW", "The grid of patches, such as 32x32 or 1024.")
 ]
-FeaturesOption = Annotated[_Count, option("--features", "M", "Representation functions per patch.")]
+FeaturesOption = Annotated[
+    int | None, option("--features", "M", "Representation functions per patch.")
+]
 WidthOption = Annotated[
-    _Text, option("--width", "R", "Channels: one number, or one per level, such as 8,16,32.")
+    str | None, option("--width", "R", "Channels: one number, or one per level, such as 8,16,32.")
 ]
-OutputsOption = Annotated[_Count, option("--outputs", "COUNT", "The number of scores.")]
+OutputsOption = Annotated[int | None, option("--outputs", "COUNT", "The number of scores.")]
 SharingOption = Annotated[
-    _Text, option("--sharing", "KIND", "Weight sharing: none, full or window.")
+    str | None, option("--sharing", "KIND", "Weight sharing: none, full or window.")
 ]
 GrowthOption = Annotated[
-    _Count, option("--growth", "K", "Each convolution also reads this many earlier outputs.")
+    int | None, option("--growth", "K", "Each convolution also reads this many earlier outputs.")
 ]
 SkipOption = Annotated[
-    _Texts,
+    list[str] | None,
     option("--skip", "FROM,TO", "A skip between convolutions; -1 is the features. Repeatable."),
 ]
 PartitionOption = Annotated[
-    _Texts,
+    list[str] | None,
     option(
         "--partition",
         "PART",
@@ -58,9 +59,9 @@ _GEOMETRIES = (
 )
 _ARCHITECTURE = {
     "shape": ShapeOption,
-    "geometry": Annotated[_Texts, option("--geometry", "NAME", _GEOMETRIES)],
+    "geometry": Annotated[list[str] | None, option("--geometry", "NAME", _GEOMETRIES)],
     "window": Annotated[
-        _Count, option("--window", "SIZE", "The window of the sequence or random geometry.")
+        int | None, option("--window", "SIZE", "The window of the sequence or random geometry.")
     ],
     "features": FeaturesOption,
     "width": WidthOption,
@@ -69,13 +70,13 @@ _ARCHITECTURE = {
     "growth": GrowthOption,
     "skip": SkipOption,
     "block_size": Annotated[
-        _Count, option("--block-size", "COUNT", "Convolutions before each pooling.")
+        int | None, option("--block-size", "COUNT", "Convolutions before each pooling.")
     ],
     "skip_pool": Annotated[
-        _Text, option("--skip-pool", "KIND", "How skips are pooled: product, average or max.")
+        str | None, option("--skip-pool", "KIND", "How skips are pooled: product, average or max.")
     ],
     "skip_merge": Annotated[
-        _Text, option("--skip-merge", "KIND", "How skips arrive: concat or add.")
+        str | None, option("--skip-merge", "KIND", "How skips arrive: concat or add.")
     ],
 }
 describes_architecture = option_group("described", _ARCHITECTURE, dict)

@@ -9,9 +9,9 @@ from convac.cli.file_options import (
     ModelArgument,
     OutputOption,
     in_first_process,
-    option,
     reads_files,
 )
+from convac.cli.options import option
 
 
 @in_first_process

@@ -1,9 +1,8 @@
 """Build an ONNX graph from expressions: `x.op("Exp") * 2` adds two nodes."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partialmethod
 from typing import Any, final
 
 import numpy as np
@@ -15,6 +14,10 @@ from torch import Tensor
 _OPSETS = [helper.make_opsetid("", 18)]
 _MOST_BYTES = 2**31 - 2**26
 """A protocol buffer holds 2 GiB, nodes included."""
+
+
+def _binary(kind: str) -> Callable[["Symbol", Any], "Symbol"]:
+    return lambda left, right: left.op(kind, right)
 
 
 @final
@@ -53,16 +56,18 @@ class Symbol:
     def transpose(self, *axes: int) -> "Symbol":
         return self.op("Transpose", perm=axes)
 
-    __add__ = partialmethod(op, "Add")
-    __sub__ = partialmethod(op, "Sub")
-    __mul__ = partialmethod(op, "Mul")
-    __matmul__ = partialmethod(op, "MatMul")
-    __gt__ = partialmethod(op, "Greater")
-    __ge__ = partialmethod(op, "GreaterOrEqual")
-    __lt__ = partialmethod(op, "Less")
-    __and__ = partialmethod(op, "And")
-    __or__ = partialmethod(op, "Or")
-    __invert__ = partialmethod(op, "Not")
+    __add__ = _binary("Add")
+    __sub__ = _binary("Sub")
+    __mul__ = _binary("Mul")
+    __matmul__ = _binary("MatMul")
+    __gt__ = _binary("Greater")
+    __ge__ = _binary("GreaterOrEqual")
+    __lt__ = _binary("Less")
+    __and__ = _binary("And")
+    __or__ = _binary("Or")
+
+    def __invert__(self) -> "Symbol":
+        return self.op("Not")
 
 
 def concatenate(symbols: Sequence[Symbol], axis: int) -> Symbol:
