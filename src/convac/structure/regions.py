@@ -98,7 +98,7 @@ class Regions:
     def children(self, region: int) -> list[int]:
         """Return the regions in one region's first window: in a tree, its only one."""
         split = self.split_start[region]
-        return self.child[self.edge_start[split] : self.edge_start[split + 1]].tolist()
+        return list(self.child[self.edge_start[split] : self.edge_start[split + 1]].tolist())
 
     def leaf_order(self, region: int) -> list[int]:
         """Return the patch numbers that one region covers, as its windows list them."""
