@@ -174,9 +174,9 @@ def test_shifts_move_whole_pixels_and_leave_gaps():
     assert set(np.isnan(moved[..., 0]).sum((1, 2))) == {0, 5, 7, 11}
 
 
-def test_harsh_hiding_leaves_sparse_images_in_place():
+def test_hiding_most_values_leaves_sparse_images_in_place():
     images = np.tile(np.arange(900, dtype=np.float32).reshape(30, 30, 1), (400, 1, 1, 1))
-    change = Augmentation(0.99, 0, shift=1, harsh=True, shift_below=0.8)
+    change = Augmentation(0.99, 0, shift=1, mostly_missing=True, shift_below=0.8)
     changed = change(images, np.random.default_rng(0))
     gaps = np.isnan(changed)
     shares, moved = gaps.mean((1, 2, 3)), ((changed != images) & ~gaps).any((1, 2, 3))
