@@ -1,7 +1,7 @@
 """Build an ONNX graph from expressions: `x.op("Exp") * 2` adds two nodes."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, final
 
@@ -14,6 +14,10 @@ from torch import Tensor
 _OPSETS = [helper.make_opsetid("", 18)]
 _MOST_BYTES = 2**31 - 2**26
 """A protocol buffer holds 2 GiB, nodes included."""
+
+
+def _binary(kind: str) -> Callable[["Symbol", Any], "Symbol"]:
+    return lambda left, right: left.op(kind, right)
 
 
 @final
@@ -52,32 +56,15 @@ class Symbol:
     def transpose(self, *axes: int) -> "Symbol":
         return self.op("Transpose", perm=axes)
 
-    def __add__(self, other: Any) -> "Symbol":
-        return self.op("Add", other)
-
-    def __sub__(self, other: Any) -> "Symbol":
-        return self.op("Sub", other)
-
-    def __mul__(self, other: Any) -> "Symbol":
-        return self.op("Mul", other)
-
-    def __matmul__(self, other: Any) -> "Symbol":
-        return self.op("MatMul", other)
-
-    def __gt__(self, other: Any) -> "Symbol":
-        return self.op("Greater", other)
-
-    def __ge__(self, other: Any) -> "Symbol":
-        return self.op("GreaterOrEqual", other)
-
-    def __lt__(self, other: Any) -> "Symbol":
-        return self.op("Less", other)
-
-    def __and__(self, other: Any) -> "Symbol":
-        return self.op("And", other)
-
-    def __or__(self, other: Any) -> "Symbol":
-        return self.op("Or", other)
+    __add__ = _binary("Add")
+    __sub__ = _binary("Sub")
+    __mul__ = _binary("Mul")
+    __matmul__ = _binary("MatMul")
+    __gt__ = _binary("Greater")
+    __ge__ = _binary("GreaterOrEqual")
+    __lt__ = _binary("Less")
+    __and__ = _binary("And")
+    __or__ = _binary("Or")
 
     def __invert__(self) -> "Symbol":
         return self.op("Not")
