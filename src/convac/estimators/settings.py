@@ -7,7 +7,7 @@ from typing import final
 from convac.learning.recipe import in_range
 from convac.structure.architecture import Architecture
 from convac.structure.checks import integer, one_of
-from convac.structure.geometry import GEOMETRY_NAMES as PRESETS
+from convac.structure.geometry import GEOMETRY_NAMES
 from convac.structure.geometry import Geometry
 
 LEARNED = {"learned": "balanced", "chow-liu": "chow-liu"}
@@ -60,7 +60,7 @@ class Settings:
             in_range(name, getattr(self, name))
         in_range("missing", self.missing, below=1)
         if not isinstance(self.geometry, Geometry) and "+" not in str(self.geometry):
-            one_of("geometry", self.geometry, ("auto", *LEARNED, *PRESETS))
+            one_of("geometry", self.geometry, ("auto", *LEARNED, *GEOMETRY_NAMES))
 
     @property
     def label(self) -> str:
