@@ -20,6 +20,7 @@ from convac.data.encodings.table import TableEncoding
 from convac.estimators.defaults import default_bins
 from convac.estimators.fit import Objective, fit
 from convac.estimators.gaps import Gaps, informative_gaps
+from convac.estimators.filling import impute, new_values, uncertainty
 from convac.estimators.joint import Joint
 from convac.estimators.settings import LEARNED, Settings
 from convac.estimators.task import Task
@@ -56,6 +57,7 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
     block_size: int = 1
     skip_merge: str = "concat"
     members: int | None = None
+    shallow_members: bool | None = None
     steps: int | None = None
     batch_size: int | None = None
     learning_rate: float | None = None
@@ -121,14 +123,14 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
         `method` is "mean", "median", "most-probable" or "sample". It and `random_state` are the
         estimator's own by default. A column that the model reads and `X` lacks is added.
         """
-        return self._joint.impute(
+        return impute(self._joint, 
             X, self.method if method is None else method, self._random(random_state)
         )
 
     def draws(self, X: Any, count: int = 5, random_state: Any = None) -> list[Samples]:
         """Return `count` copies of `X`, each row's gaps drawn together: multiple imputation."""
         random = self._random(random_state)
-        return [self._joint.impute(X, "sample", random) for _ in range(integer("count", count))]
+        return [impute(self._joint, X, "sample", random) for _ in range(integer("count", count))]
 
     def uncertainty(self, X: Any) -> Samples:
         """Return how unsure each gap is, in the shape of `X`, with 0 for an observed cell.
@@ -136,7 +138,7 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
         For a number that is its standard deviation (for a date, in seconds), and for a category
         the probability that the likeliest one is wrong.
         """
-        return self._joint.uncertainty(X)
+        return uncertainty(self._joint, X)
 
     def sample(self, n_samples: int = 1, random_state: Any = None) -> Any:
         """Draw new samples, of the kind and in the column types that were fitted.
@@ -144,7 +146,7 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
         A value that the model does not store, such as a rare category, comes as a gap. To fix
         some values and draw the rest, use `draws`.
         """
-        return self._joint.sample(n_samples, self._random(random_state))[0]
+        return self.schema_.decode(new_values(self._joint, n_samples, self._random(random_state))[0])
 
     @abstractmethod
     def _candidates(self, task: Task, given: dict[str, Any]) -> list[Settings]:
@@ -171,7 +173,7 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
         found = fit(
             task, self.objective, self._candidates(task, given), self.time_budget, self.checkpoint
         )
-        self.joint_ = Joint(task.encoding, found.models, found.network, classes)
+        self.joint_ = Joint(task.encoding, found.models, found.network, classes, found.shallow)
         self.history_, self.race_, self.source_ = found.history, found.losses, {}
         return self
 
@@ -193,19 +195,16 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
             as_images=given.get("patch", 1) != 1 or any(map(given.get, ("shift", "flip"))),
             bin_pixels=classes is None,
         )
-        x, gaps = encoding.encode(X), None
+        (x, values), gaps = encoding.read(X), None
         if isinstance(encoding, TableEncoding):
             informative = informative_gaps(np.isnan(x), labels) & self.informative_gaps
             useful = informative | (np.array(encoding.levels) > 1)
             if not in_order and not useful.all():
                 useful[0] |= not useful.any()
-                encoding, x, informative = (
-                    encoding.narrowed(useful),
-                    x.compress(useful, 1),
-                    informative[useful],
-                )
-            order = _canonical_order(x, labels, weights)
-            x, labels, weights = x[order], labels[order], weights[order]
+                encoding, informative = encoding.narrowed(useful), informative[useful]
+                x, values = x.compress(useful, 1), values.compress(useful, 1)
+            order = _canonical_order(values, labels, weights)
+            x, values, labels, weights = (each[order] for each in (x, values, labels, weights))
             if informative.any():
                 gaps = Gaps.of(np.isnan(x), informative, encoding.levels)
                 x = gaps.marked(torch.from_numpy(x)).numpy()
@@ -215,7 +214,7 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
             int(check_random_state(0 if resumes else self.random_state).randint(2**31 - 1))
         )
         count, device = 1 if classes is None else len(classes), _checked_device(self.device)
-        return Task(encoding, x, labels, weights, count, gaps, seed, device, self.verbose)
+        return Task(encoding, x, values, labels, weights, count, gaps, seed, device, self.verbose)
 
     @property
     def _joint(self) -> Joint:
@@ -248,11 +247,12 @@ def checked_weights(sample_weight: ArrayLike | None, count: int) -> Floats:
     return weights * np.ones(count)
 
 
-def _canonical_order(x: Inputs, labels: Indices, weights: Floats) -> Indices:
+def _canonical_order(values: Floats, labels: Indices, weights: Floats) -> Indices:
     """Order rows by a hash of what they hold, so that a fit does not depend on their order."""
-    hashes = np.zeros(len(x), np.uint64)
-    for column in x.T:  # a polynomial in an odd constant, modulo 2^64
-        hashes = (hashes + column.view(np.uint32)) * np.uint64(0x9E3779B97F4A7C15)
+    hashes = np.zeros(len(values), np.uint64)
+    for column in values.T:  # a polynomial in an odd constant, modulo 2^64
+        bits = np.nan_to_num(column + 0.0, nan=np.inf).view(np.uint64)
+        hashes = (hashes + (bits ^ bits >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
     return np.lexsort((weights, labels, hashes))
 
 

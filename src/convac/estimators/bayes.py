@@ -22,11 +22,12 @@ class BayesRule(nn.Module):
 
     The sharpness is `exp(a) * seen ** b`, where `seen` is the share of values present and (a, b)
     is `calibration`. An image's views are its shifts by up to `shift` pixels, and with `flip`
-    their mirror images.
+    their mirror images. Beside shallow members, each kind has its own (a, b), in `blend`.
     """
 
     log_prior: Tensor
     calibration: Tensor
+    blend: Tensor | None
 
     def __init__(
         self,
@@ -41,20 +42,24 @@ class BayesRule(nn.Module):
         self.canvas = models[0].patches.image
         self.gaps, self.shift, self.flip = gaps, shift, flip
         self.register_buffer("calibration", torch.zeros(2, dtype=torch.float64))
+        self.register_buffer("blend", None)
         self.register_buffer("log_prior", log_prior.double())
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, others: Sequence[Tensor] = ()) -> Tensor:
         """Return (batch, classes) log-probabilities for what `schema_.encode` returns.
 
         With informative gaps, `NOT_KNOWN` marks a cell that is neither a value nor a gap.
+        `others` are the shallow members' (batch, classes) scores; without them, the networks answer.
         """
         scores, seen = (
             self._with_gaps(x, self.gaps) if self.gaps else (self.scores(x), self.seen(x))
         )
-        a, b = self.calibration
+        a, b = (self.blend if others and self.blend is not None else self.calibration[None]).T
+        log_seen = self.log_share(seen, math.prod(x.shape[1:]))[:, None]
         # With nothing seen the prior stands exactly, free of the scores' rounding.
-        sharpness = (a + b * self.log_share(seen, math.prod(x.shape[1:]))).exp() * (seen > 0)
-        logits: Tensor = scores.mean(1) * sharpness[:, None] + self.log_prior
+        sharpness = (a + b * log_seen).exp() * (seen > 0)[:, None]
+        kinds = torch.stack([scores.mean(1), *others], 1)
+        logits: Tensor = (kinds * sharpness[..., None]).sum(1) + self.log_prior
         return logits.log_softmax(1)
 
     def scores(self, x: Tensor, member: int | None = None, all_views: bool = True) -> Tensor:

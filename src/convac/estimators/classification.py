@@ -12,6 +12,9 @@ from torch import Tensor, nn
 from convac.estimators.bayes import BayesRule
 from convac.estimators.fit import Objective
 from convac.estimators.settings import Settings
+from convac.aliases import Floats
+from convac.estimators.shallow.classes import shallow_classifiers
+from convac.estimators.shallow.search import Search
 from convac.estimators.task import Task
 from convac.learning.augmentation import Augmentation
 from convac.learning.blends import start_blend
@@ -28,6 +31,8 @@ from convac.structure.regions import Indices
 
 _START_VALUES, _BLEND_VALUES = 2**22, 2**25
 """About the most features that a start computes, and the most values that a blend's trees see."""
+_COMPARED_ROWS = 1000
+"""Enough held-out rows to choose and weigh the shallow members."""
 _GAUSSIAN_RATE = 0.1
 """The learning-rate multiplier of means and scales, which need smaller steps than logits do."""
 _LEAST_SCALE = 0.1
@@ -39,6 +44,9 @@ Gaussian without end."""
 class Classification(Objective):
     checks, least_folds, most_held_out, geometry_rows = 8, 6, 2000, 5000
     network: BayesRule
+    calibration: Calibration | None = None
+    others = torch.zeros(0)
+    """The shallow members' (rows, members, classes) scores of the first held-out rows."""
 
     def __init__(self, task: Task, settings: Settings) -> None:
         super().__init__(task, settings)
@@ -81,12 +89,40 @@ class Classification(Objective):
             gaussian.log_scale.data.clamp_(min=math.log(_LEAST_SCALE))
 
     def validate(self) -> tuple[float, float]:
-        return self._calibration(all_views=False)[1:]
+        return self._calibration(self._scores(all_views=False))[1:3]
 
     def finish(self) -> float:
-        calibration = self._calibration(all_views=True)
-        self.network.calibration.copy_(torch.from_numpy(calibration.coefficients))
-        return calibration.loss
+        self.calibration = self._calibration(self._scores(all_views=True))
+        self.network.calibration.copy_(torch.from_numpy(self.calibration.coefficients[0]))
+        return self.calibration.loss
+
+    def shallow_loss(self, time_budget: float | None) -> float:
+        if not all(map(len, folds := self.first_folds(_COMPARED_ROWS))):
+            return math.inf
+        search = Search(self.task, time_budget)
+        held_out = [
+            search.readings.take(np.tile(fold, 2)).without(x.isnan().cpu().numpy())
+            for fold, x in zip(folds, self._held_out, strict=False)
+        ]
+        self.shallow, self.others = shallow_classifiers(search, folds, held_out)
+        return self._calibration(self.others).loss if self.others.numel() else math.inf
+
+    def add_shallow(self, first: "Classification", time_budget: float | None) -> None:
+        if first.others.numel():
+            own = self._scores(all_views=True)[: len(first.others)]
+            self.shallow, self.calibration = first.shallow, self._calibration(torch.cat([own, first.others], 1))
+            self.network.blend = torch.from_numpy(self.calibration.coefficients).to(self.task.device)
+
+    def held_out_gains(self) -> Floats:
+        if not self.calibration:
+            return np.zeros(0)
+        rows = self._rows[: len(self.calibration.losses)]
+        gains = (-self.task.log_prior[self.task.labels[rows]] - self.calibration.losses) * self.task.weights[rows]
+        return np.asarray(gains[np.unique(rows, return_index=True)[1]])
+
+    @cached_property
+    def _rows(self) -> Indices:
+        return np.concatenate([np.tile(fold, 2) for fold in self.folds])
 
     @cached_property
     def _held_out(self) -> list[Tensor]:
@@ -98,13 +134,15 @@ class Classification(Objective):
         return [x.to(self.task.device) for x in inputs]
 
     @torch.no_grad()
-    def _calibration(self, all_views: bool) -> Calibration:
-        task, rows = self.task, np.concatenate([np.tile(fold, 2) for fold in self.folds])
-        found = [self.network.scores(x, at, all_views) for at, x in enumerate(self._held_out)]
-        seen = torch.cat([self.network.seen(x) for x in self._held_out])
-        scores, log_seen = torch.cat(found)[:, 0], self.network.log_share(seen, task.x[0].size)
-        figures = (each.cpu().numpy() for each in (scores, log_seen))
-        return calibrate(*figures, task.log_prior, task.labels[rows], task.weights[rows])  # type: ignore[call-arg]
+    def _scores(self, all_views: bool) -> Tensor:
+        """Return (held-out rows, 1, classes) scores, each by the member that left the row out."""
+        return torch.cat([self.network.scores(x, at, all_views) for at, x in enumerate(self._held_out)]).cpu()
+
+    def _calibration(self, scores: Tensor) -> Calibration:
+        task, rows = self.task, self._rows[: len(scores)]
+        seen = torch.cat([self.network.seen(x) for x in self._held_out])[: len(scores)]
+        log_seen = self.network.log_share(seen, task.x[0].size).cpu().numpy()
+        return calibrate(scores.numpy(), log_seen, task.log_prior, task.labels[rows], task.weights[rows])
 
 
 @final

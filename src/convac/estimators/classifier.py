@@ -18,6 +18,7 @@ from convac.estimators.base import Estimator, checked_weights
 from convac.estimators.bayes import BayesRule
 from convac.estimators.classification import Classification
 from convac.estimators.defaults import for_classifier
+from convac.estimators.filling import new_values
 from convac.estimators.settings import Settings
 from convac.estimators.task import Task
 
@@ -126,7 +127,8 @@ class ConvACClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
 
         A table with named columns gets one more, for the labels. `return_X_y` gives them apart.
         """
-        rows, numbers = self._joint.sample(n_samples, self._random(random_state))
+        values, numbers = new_values(self._joint, n_samples, self._random(random_state))
+        rows = self.schema_.decode(values)
         if return_X_y:
             return rows, self.classes_[numbers]
         if isinstance(rows, pd.DataFrame):

@@ -15,6 +15,8 @@ from convac.structure.checks import integer, one_of
 from convac.structure.geometry import Geometry
 
 PRESETS = ("quick", "default", "accurate", "sparse")
+_UNDESIGNED = dict.fromkeys(("geometry", "features", "widths", "sharing")) | {"growth": 0, "block_size": 1}
+"""The options that describe an architecture, as they are when the user describes none."""
 _WIDE = 200
 """Past so many columns, a Chow-Liu tree is too slow to try, and each leaf gets fewer features."""
 _MANY_IMAGES = 10_000
@@ -60,6 +62,7 @@ def for_density(task: Task, given: Mapping[str, Any]) -> list[Settings]:
         batch_size=batch,
         learning_rate=1.0,
         missing=0.3,  # hiding values regularises, as dropout does
+        shallow_members=_adds_shallow(task, given),
     )
     return [replace(usual, **given)]
 
@@ -83,7 +86,7 @@ def for_classifier(task: Task, given: Mapping[str, Any], preset: str) -> list[Se
         for name, neutral in {"patch": 1, "shift": 0, "flip": False}.items():
             if given.get(name, neutral) != neutral:
                 raise ValueError(f"{name}= is for images, of shape (n, h, w), and not for tables")
-        options = _for_table(task, effort)
+        options = _for_table(task, effort, _adds_shallow(task, given), "steps" not in given)
     if given.get("skips") or not isinstance(given.get("widths", 1), Integral):
         options = options[:1]  # these count levels, of which the others have more
     if given.get("growth") or given.get("sharing", "none") != "none":
@@ -111,10 +114,20 @@ def _adapted(settings: Settings, given: Mapping[str, Any], preset: str, task: Ta
     )
 
 
-def _for_table(task: Task, effort: str) -> list[Settings]:
+def _adds_shallow(task: Task, given: Mapping[str, Any]) -> bool:
+    """A table gets shallow members too, unless the user has asked for one architecture."""
+    if given.get("shallow_members") and task.x.ndim > 2:
+        raise ValueError("shallow_members= is for tables, and not for images")
+    is_designed = len(given.get("skips", ())) or any(
+        str(given.get(name, usual)) != str(usual) for name, usual in _UNDESIGNED.items()
+    )
+    return bool(given.get("shallow_members", task.x.ndim == 2 and not is_designed))
+
+
+def _for_table(task: Task, effort: str, shallow: bool, may_stop_early: bool) -> list[Settings]:
     rows, columns = task.x.shape
     width = _between(8 * math.ceil(task.classes / 4), 32, 256)  # two channels or more to a class
-    members = _between(2000 / columns, 1, 8)  # the cost of about 2,000 leaves in all
+    members = _between(2000 / columns, 1, 4 if shallow else 8)  # about 2,000 leaves in all
     most_features = 4 if columns > _WIDE else 8 if rows < 3000 else 16
     usual = Settings(
         geometry="learned",
@@ -132,6 +145,8 @@ def _for_table(task: Task, effort: str) -> list[Settings]:
         missing=0.9,
         complete=0.15,
         mostly_missing=rows < 1000,
+        shallow_members=shallow,
+        may_stop_early=may_stop_early,
     )
     has_order = not getattr(task.encoding, "labels", ())  # an array's neighbours may be related
     others = ["chow-liu"] * (4 < columns <= _WIDE) + ["sequence"] * (has_order and columns > 4)

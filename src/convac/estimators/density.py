@@ -11,7 +11,7 @@ from convac.aliases import Floats
 from convac.data.encodings.encoding import as_samples
 from convac.estimators.base import Estimator, checked_weights
 from convac.estimators.defaults import for_density
-from convac.estimators.joint import METHODS
+from convac.estimators.filling import METHODS
 from convac.estimators.likelihood import Likelihood
 from convac.estimators.settings import Settings
 from convac.estimators.task import Task

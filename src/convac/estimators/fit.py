@@ -2,18 +2,21 @@
 
 import logging
 import math
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import nn
 
+from convac.aliases import Floats
 from convac.data.atomic import StrPath
 from convac.estimators.bayes import BayesRule
 from convac.estimators.settings import Settings
+from convac.estimators.shallow.members import Shallow
 from convac.estimators.task import Task
 from convac.learning.augmentation import Augmentation
 from convac.learning.distributed import agreed
@@ -27,10 +30,14 @@ from convac.structure.regions import Indices
 
 MOST_TRAINED_WEIGHTS = 2**27
 """Of all members together. Training holds about seven copies, so this is some 4 GB."""
-_SELECTION_SHARE, _TRAINING_SHARE = 0.1, 0.75
+_SHALLOW_SHARE, _SELECTION_SHARE, _TRAINING_SHARE = 0.25, 0.1, 0.75
 """The parts of a time budget. The rest is left for the starts and the calibration."""
 _LEAD = 0.97
 """A challenger wins only below this share of the usual candidate's loss: short runs are noisy."""
+_OUTCLASSED = 1.25
+"""If a short run's loss is this many times the shallow members', a long one would not catch up."""
+_ENOUGH_TO_TELL, _ERRORS = 20, 1.5
+"""The members were chosen on the same rows, so chance alone gives about one standard error."""
 _logger = logging.getLogger(__name__)
 
 
@@ -51,7 +58,7 @@ class Objective(ABC):
     """For a classifier, the members with all that turns their scores into probabilities."""
 
     def __init__(self, task: Task, settings: Settings) -> None:
-        self.task, self.settings = task, settings
+        self.task, self.settings, self.shallow = task, settings, Shallow()
         least = self.least_folds if settings.members > 1 else 10  # a lone member can spare less
         self.folds = task.folds(settings.members, least, self.most_held_out)
         self.weights = np.repeat(task.weights[:, None], settings.members, axis=1)
@@ -97,6 +104,22 @@ class Objective(ABC):
     def before_step(self, done: float) -> None:  # noqa: B027
         """Keep the parameters within their bounds, if they have any."""
 
+    def shallow_loss(self, time_budget: float | None) -> float:
+        """Fit any shallow members that need no trained ones, and return their loss on the folds."""
+        return math.inf
+
+    @abstractmethod
+    def add_shallow(self, first: Self, time_budget: float | None) -> None:
+        """Set `shallow`, after training. `first` is the objective that gave `shallow_loss`."""
+
+    def held_out_gains(self) -> Floats:
+        """Return by how many nats the target of each held-out row is better known than a priori."""
+        return np.zeros(0)
+
+    def first_folds(self, rows: int) -> list[Indices]:
+        """Return the fewest folds that hold so many rows, or all."""
+        return self.folds[: 1 + np.searchsorted(np.cumsum([*map(len, self.folds)]), rows)]
+
     def finish(self) -> float:
         """Fit whatever is left to the folds, and return the loss on them."""
         return math.nan
@@ -105,6 +128,7 @@ class Objective(ABC):
 class Fit(NamedTuple):
     models: list[ConvAC]
     network: BayesRule | None
+    shallow: Shallow
     history: History
     losses: dict[str, float]
     """The held-out loss of each candidate, if there was a choice."""
@@ -118,13 +142,29 @@ def fit(
     checkpoint: StrPath | None,
 ) -> Fit:
     """Train the best of the candidates. The first is the usual choice."""
-    usual = objective(task, candidates[0])
-    settings, losses = _select(usual, candidates, time_budget and time_budget * _SELECTION_SHARE)
+    usual, adds_shallow = objective(task, candidates[0]), candidates[0].shallow_members
+    budget = time_budget and time_budget * (1 - _SHALLOW_SHARE * adds_shallow)
+    rest = time_budget and time_budget * _SHALLOW_SHARE
+    rival = usual.shallow_loss(rest) if adds_shallow else math.inf
+    settings, losses = _select(usual, candidates, budget and budget * _SELECTION_SHARE)
+    if losses and min(losses.values()) > _OUTCLASSED * rival and settings.may_stop_early:
+        settings = replace(settings, steps=math.ceil(settings.steps / 4))
     chosen = usual if settings is usual.settings else objective(task, settings)
-    history, _ = _train(
-        chosen, chosen.checks, time_budget and time_budget * _TRAINING_SHARE, checkpoint
-    )
-    return Fit(chosen.models, chosen.network, history, losses)
+    history, _ = _train(chosen, chosen.checks, budget and budget * _TRAINING_SHARE, checkpoint)
+    if adds_shallow and all(map(len, chosen.folds)):
+        chosen.add_shallow(usual, rest)
+    warn_if_nothing_learned(chosen.held_out_gains())
+    return Fit(chosen.models, chosen.network, chosen.shallow, history, losses)
+
+
+def warn_if_nothing_learned(gains: Floats) -> None:
+    """Say so unless the held-out rows' mean gain over the prior is more than chance gives."""
+    if len(gains) >= _ENOUGH_TO_TELL and gains.mean() <= _ERRORS * gains.std() / math.sqrt(len(gains)):
+        warnings.warn(
+            f"On {len(gains):,} held-out rows the model predicts no better than the target's own "
+            "distribution: it has learned nothing beyond the prior.",
+            stacklevel=5,
+        )
 
 
 def _select(

@@ -1,161 +1,188 @@
 """The fitted distribution over samples, and their classes: what estimators and commands ask."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, final
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy.special import logsumexp, softmax
+from torch import Tensor
 
-from convac.aliases import Floats, Inputs, Mask
+from convac.aliases import Floats, Mask
 from convac.data.columns.column import NOT_KNOWN, Column
-from convac.data.encodings.encoding import Encoding, Samples
+from convac.data.encodings.encoding import Encoding, Readings
 from convac.estimators.bayes import BayesRule
-from convac.model.completion import most_probable
+from convac.estimators.conditional import Bells, Conditional
+from convac.estimators.shallow.members import GaussianMember, Shallow
 from convac.model.convac import ConvAC
 from convac.model.mixture import Mixture
-from convac.model.queries import MAX_SAMPLED_VALUES, log_probability, sample
-from convac.structure.checks import integer, one_of
+from convac.model.queries import log_probability
 from convac.structure.regions import Indices
 
-METHODS = ("mean", "median", "most-probable", "sample")
 _CHUNK_VALUES = 2**20
 
 
 @final
 @dataclass(frozen=True, eq=False)
 class Joint:
-    """p(x), or p(y) p(x | y), as an ensemble of networks over an encoding's inputs.
+    """p(x), or p(y) p(x | y), as an ensemble: deep networks over levels, and shallow members.
 
     Each question combines the members in the way that serves it best:
 
-    - a likelihood averages their densities, and so is a density itself;
-    - a gap's distribution averages theirs, since weighing members by how well they explain a row
-      would leave just one in a wide table;
-    - a class's score averages their logarithms, which `network` then calibrates.
+    - probabilities, samples and draws come from a mixture of their densities;
+    - a gap's mean and spread come from a weighted mean of their conditionals, since weighing
+      members by how well they explain a row would leave just one in a wide table;
+    - a class's score is a weighted sum of their logarithms, which `network` holds the weights of.
     """
 
     encoding: Encoding
     models: list[ConvAC]
     network: BayesRule | None = None
     classes: NDArray[Any] | None = None
-
-    @torch.no_grad()
-    def classify(self, X: Any, hidden: Mask | None = None) -> Floats:
-        """Return the log-probability of each class, as (samples, classes)."""
-        assert self.network
-        x = self.encoding.encode(X, hidden, NOT_KNOWN if self.network.gaps else np.nan)
-        chunks = torch.from_numpy(x).split(1 + _CHUNK_VALUES // math.prod(x.shape[1:]))
-        device = self.network.log_prior.device
-        return np.concatenate([self.network(chunk.to(device)).cpu().numpy() for chunk in chunks])
-
-    def log_likelihood(self, X: Any, hidden: Mask | None = None) -> Floats:
-        """Return log p of each sample's cells that are present and not hidden."""
-        levels, within = self.encoding.score(X, hidden)
-        return np.asarray(
-            log_probability(self.models, levels, prior=self._prior).cpu().numpy() + within
-        )
-
-    def impute(self, X: Any, method: str, random: np.random.Generator) -> Samples:
-        """Return a copy of `X` with its gaps filled by one of the `METHODS`."""
-        one_of("method", method, METHODS)
-        x = self._levels(X)
-        if method in ("mean", "median"):
-            values = self._summaries(x, lambda column, chances: column.estimate(chances, method))
-        elif method == "sample":
-            values = self._values(self._fillable(x, self._draw(x, random), random), random)
-        else:
-            best = most_probable(self.models, x, prior=self._prior).cpu().numpy()
-            values = self._values(self._fillable(x, best, None), None)
-        return self.encoding.fill(X, values)
-
-    def uncertainty(self, X: Any) -> Samples:
-        """Return each gap's standard deviation, or the chance that its category is wrong."""
-        figures = self._summaries(
-            self._levels(X), lambda column, chances: column.uncertainty(chances)
-        )
-        return self.encoding.over_gaps(X, figures)
-
-    def sample(self, count: int, random: np.random.Generator) -> tuple[Samples, Indices]:
-        """Draw new samples and their class numbers. A value that is not stored comes as a gap."""
-        self._require_levels()
-        size = math.prod(self.encoding.shape)
-        count = integer("n_samples", count, least=0, most=MAX_SAMPLED_VALUES // size)
-        prior = np.ones(1) if self._prior is None else self._prior
-        labels = random.choice(len(prior), count, p=prior)
-        levels = self._draw(np.full((count, size), np.nan, np.float32), random, labels)
-        return self.encoding.decode(self._values(levels, random)), labels
+    shallow: Shallow = field(default_factory=Shallow)
 
     @property
-    def _prior(self) -> Floats | None:
-        return self.network.log_prior.softmax(0).cpu().numpy() if self.network else None
+    def not_known(self) -> float:
+        """What marks an unusable input. Only a model with informative gaps tells it from a gap."""
+        return NOT_KNOWN if self.network and self.network.gaps else math.nan
 
-    def _require_levels(self) -> None:
+    @cached_property
+    def log_prior(self) -> Floats:
+        return self.network.log_prior.log_softmax(0).cpu().numpy() if self.network else np.zeros(1)
+
+    @cached_property
+    def columns(self) -> list[Column]:
+        """The column of each of the encoding's parts."""
         if not self.encoding.parts:
             raise ValueError(
                 "A classifier of images cannot impute, and cannot sample: it is trained only to "
                 "tell them apart. Fit a density model: ConvACDensity, or `fit` without labels."
             )
+        return [column for column, _ in self.encoding.parts]
 
-    def _levels(self, X: Any) -> Inputs:
-        self._require_levels()
-        return self.encoding.encode(X).reshape(-1, math.prod(self.encoding.shape))
+    def classify(self, X: Any, hidden: Mask | None = None) -> Floats:
+        """Return the log-probability of each class, as (samples, classes)."""
+        return self.log_classes(self.encoding.read(X, hidden, self.not_known))
 
-    def _summaries(self, x: Inputs, summarise: Callable[[Column, Floats], Floats]) -> Floats:
-        """Reduce each gap's distribution over its column's levels to one number; elsewhere NaN."""
-        result, incomplete = np.full(x.shape, np.nan), np.flatnonzero(np.isnan(x).any(1))
-        members = [Mixture(model, self._prior) for model in self.models]
-        for rows in (incomplete[chunk] for chunk in members[0].chunks(len(incomplete))):
-            patches = members[0].patches.cut(members[0].read(x[rows]))
-            total = sum(member.marginals(patches).flatten(1, 2).cpu().numpy() for member in members)
-            chances, gaps, part = np.asarray(total) / len(members), np.isnan(x[rows]), result[rows]
-            for column, cells in self.encoding.parts:
-                if (own := gaps[:, cells]).any() and column.fillable.any():
-                    over_levels = chances[:, cells, : column.levels][own].astype(float)
-                    part[:, cells][own] = summarise(column, over_levels)
-            result[rows] = part
+    @torch.no_grad()
+    def log_classes(self, readings: Readings) -> Floats:
+        assert self.network
+        device, parts = self.network.log_prior.device, []
+        for chunk in self.chunks(readings, _CHUNK_VALUES // math.prod(self.encoding.shape)):
+            others = [each.to(device) for each in self.shallow.class_scores(chunk, self.log_prior)]
+            parts.append(self.network(torch.from_numpy(chunk.inputs).to(device), others).cpu().numpy())
+        return np.concatenate(parts)
+
+    def log_likelihood(self, X: Any, hidden: Mask | None = None) -> Floats:
+        """Return log p of each sample's cells that are present and not hidden."""
+        readings, within = self.encoding.score(X, hidden)
+        return np.asarray(logsumexp(self.log_members(readings), 1) + within)
+
+    def log_members(self, readings: Readings) -> Floats:
+        """Return log p(kind of member, row) as (rows, kinds), less each value's density in its level."""
+        logs = np.full((len(readings.inputs), len(self.shallow.weights)), -np.inf)
+        logs[:, 0] = log_probability(self.models, readings.inputs, prior=np.exp(self.log_prior)).cpu()
+        for kind, member in enumerate(self.shallow.gaussians, 1):
+            if self.shallow.weights[kind]:
+                parts = self.chunks(readings, member.mixture.chunk)
+                own = torch.cat([self.log_components(member, part).logsumexp(1) for part in parts])
+                logs[:, kind] = own.numpy() + member.view.log_factors(self.columns, readings.values).sum(1)
+        return np.asarray(logs + self.shallow.weights.log().numpy())
+
+    def log_components(self, member: GaussianMember, readings: Readings) -> Tensor:
+        """Return log p(row, component) under a mixture of Gaussians, on its own scale."""
+        logs = member.mixture.log_joint(*member.view.inputs(readings))
+        return logs + torch.from_numpy(self.log_prior)[member.mixture.owners]
+
+    def summaries(self, readings: Readings, summarise: Callable[[Conditional], Floats]) -> Floats:
+        """Reduce what would fill each gap to one number, as (rows, values); elsewhere NaN."""
+        gaps = np.isnan(readings.inputs).reshape(-1, math.prod(self.encoding.shape))
+        result, weights = np.full(gaps.shape, np.nan), self.shallow.fill_weights.numpy()
+        for cells, rows, parts in self.member_conditionals(readings, gaps):
+            if parts[0].column.fillable.any():
+                shares, block = weights[(cells.start or 0) % len(weights)][None], result[rows, cells]
+                block[gaps[rows, cells]] = summarise(mixed(parts, shares))
+                result[rows, cells] = block
         return result
 
-    def _draw(
-        self, x: Inputs, random: np.random.Generator, labels: Indices | None = None
-    ) -> Inputs:
-        """Draw each row's gaps from a member chosen at random; with `labels`, whole new rows."""
-        generator = torch.Generator(self.models[0].weight.device)
-        generator.manual_seed(int(random.integers(2**63)))
-        drawn, incomplete = x.copy(), np.flatnonzero(np.isnan(x).any(1))
-        members = random.integers(len(self.models), size=len(x))
-        sources = members if labels is None else members + len(self.models) * labels
-        for source in np.unique(sources[incomplete]).tolist():
-            rows, (label, member) = (
-                incomplete[sources[incomplete] == source],
-                divmod(source, len(self.models)),
-            )
-            given, prior = (x[rows], self._prior) if labels is None else (len(rows), label)
-            found = sample(self.models[member], given, prior=prior, generator=generator)
-            drawn[rows] = found.flatten(1).cpu().numpy()
-        return drawn
+    def member_conditionals(
+        self, readings: Readings, wanted: Mask
+    ) -> Iterator[tuple[slice, Indices, list[Conditional]]]:
+        """Yield a column's place, some rows, and each kind of member's view of their wanted gaps."""
+        columns, prior = self.columns, np.exp(self.log_prior)
+        deep, gaussians = [Mixture(model, prior) for model in self.models], self.shallow.gaussians
+        asked, step = np.flatnonzero(wanted.any(1)), min([deep[0].chunk, *(g.mixture.chunk for g in gaussians)])
+        for rows in (asked[at : at + step] for at in range(0, len(asked), step)):
+            chunk = readings.take(rows)
+            patches = deep[0].patches.cut(deep[0].read(chunk.inputs))
+            total = sum(member.marginals(patches).flatten(1, 2).cpu().numpy() for member in deep)
+            chances, others = np.asarray(total) / len(deep), [self.posterior(g, chunk) for g in gaussians]
+            for leaf, (_, cells) in enumerate(self.encoding.parts):
+                if (own := wanted[rows, cells]).any():
+                    over_levels = chances[:, cells, : columns[leaf].levels][own].astype(float)
+                    parts = [conditional(leaf, own[:, 0]) for conditional, _ in others]
+                    yield cells, rows, [Conditional(columns[leaf], over_levels), *parts]
 
-    def _fillable(self, x: Inputs, levels: Inputs, random: np.random.Generator | None) -> Inputs:
-        """Choose again, given the rest of its row, each gap that came out as no real value."""
-        again = levels.copy()
-        for column, cells in self.encoding.parts:
-            usable = np.append(column.fillable, False)[levels[:, cells].astype(int)]
-            again[:, cells][np.isnan(x[:, cells]) & ~usable] = np.nan
+    def posterior(
+        self, member: GaussianMember, readings: Readings
+    ) -> tuple[Callable[[int, Mask], Conditional], Floats]:
+        """Return a mixture's conditional of a leaf in some rows, as a function; and each row's log p."""
+        logs, view = self.log_components(member, readings), member.view
+        shares, (means, variances) = logs.softmax(1), member.mixture.moments(view.inputs(readings)[0])
+        smooth, binned = ({leaf: at for at, leaf in enumerate(each.tolist())} for each in (view.smooth, view.binned))
 
-        def choose(column: Column, chances: Floats) -> Floats:
-            clocks = 1 if random is None else random.exponential(size=chances.shape)
-            return np.asarray((chances * column.fillable / clocks).argmax(1))
+        def conditional(leaf: int, rows: Mask) -> Conditional:
+            column, own = self.columns[leaf], torch.from_numpy(rows)
+            if leaf in binned:
+                table = member.mixture.tables[binned[leaf], : column.levels].exp()
+                return Conditional(column, (shares[own] @ table.T).numpy())
+            at = smooth[leaf]
+            bells = Bells(shares[own], means[own, at], variances[own, at].sqrt() + 1e-12, view.scale.column(at))
+            return Conditional(column, np.zeros((rows.sum(), column.levels)), [bells])
 
-        return np.where(np.isnan(again), np.nan_to_num(self._summaries(again, choose)), again)
+        return conditional, logs.logsumexp(1).numpy()
 
-    def _values(self, levels: Inputs, random: np.random.Generator | None) -> Floats:
-        """Return a value in each level, and NaN for "absent"."""
-        values, step = np.empty(levels.shape), 1 + _CHUNK_VALUES // levels.shape[1]
-        for rows in (slice(at, at + step) for at in range(0, len(levels), step)):
-            for column, cells in self.encoding.parts:
-                own = levels[rows, cells].astype(int)
-                found = column.values_in(own.clip(max=column.levels - 1), random)
-                values[rows, cells] = np.where(own < column.levels, found, np.nan)
-        return values
+    def exact_conditionals(self, readings: Readings, wanted: Mask) -> Iterator[tuple[slice, Indices, Conditional]]:
+        """Yield a column's place, some rows, and their wanted cells' distributions given the rest.
+
+        These are the conditionals of `log_likelihood`, whether or not the cell itself is present.
+        """
+        deep, weights = Mixture(self.models, np.exp(self.log_prior)), self.shallow.weights
+        gaussians = [each for each, weight in zip(self.shallow.gaussians, weights[1:], strict=True) if weight]
+        asked, step = np.flatnonzero(wanted.any(1)), min([4 * deep.chunk, *(g.mixture.chunk for g in gaussians)])
+        for rows in (asked[at : at + step] for at in range(0, len(asked), step)):
+            chunk = readings.take(rows)
+            chances, rest = deep.leave_one_out(deep.patches.cut(deep.read(chunk.inputs)))
+            factors = [each.view.log_factors(self.columns, chunk.values) for each in gaussians]
+            for leaf, (column, cells) in enumerate(self.encoding.parts):
+                if not (own := wanted[rows, cells]).any():
+                    continue
+                found = Conditional(column, chances.flatten(1, 2).cpu().numpy()[:, cells, : column.levels][own])
+                parts, logs = [found], [rest[:, leaf].cpu().numpy()]
+                for member, factor in zip(gaussians, factors, strict=True):
+                    conditional, own_logs = self.posterior(member, chunk.without(np.arange(factor.shape[1]) == leaf))
+                    parts.append(conditional(leaf, own[:, 0]))
+                    logs.append(own_logs + np.delete(factor, leaf, 1).sum(1))
+                shares = softmax(np.stack(logs, 1)[own[:, 0]] + weights[weights > 0].log().numpy(), 1)
+                yield cells, rows, mixed(parts, shares) if gaussians else found
+
+    @staticmethod
+    def chunks(readings: Readings, step: int) -> Iterator[Readings]:
+        return (readings.take(slice(at, at + step + 1)) for at in range(0, len(readings.inputs) or 1, step + 1))
+
+
+def mixed(parts: list[Conditional], shares: Floats) -> Conditional:
+    """Return the mixture of some conditionals, by (rows or 1, parts) shares."""
+    if len(parts) == 1:
+        return parts[0]
+    pairs = [(part, share[:, None]) for part, share in zip(parts, shares.T, strict=True) if share.any()]
+    bells = [
+        each._replace(weights=each.weights * torch.from_numpy(share))
+        for part, share in pairs
+        for each in part.bells
+    ]
+    return Conditional(parts[0].column, np.asarray(sum(part.chances * share for part, share in pairs)), bells)

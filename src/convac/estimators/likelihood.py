@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 
 from convac.estimators.fit import Objective
+from convac.estimators.shallow.densities import shallow_densities
+from convac.estimators.shallow.search import Search
 from convac.learning.em import EM
 from convac.learning.recipe import Recipe, in_range
 from convac.learning.rules import Rule
@@ -15,6 +17,8 @@ from convac.learning.starts import start_from_samples
 from convac.model.convac import ConvAC
 from convac.structure.regions import Indices
 
+_HELD_OUT_PART = 5
+"""The shallow members are compared on one row in so many."""
 _BANDWIDTH = 0.3
 """The blur over a number's levels, in quantiles. As for a kernel estimate, more rows need less."""
 
@@ -47,6 +51,10 @@ class Likelihood(Objective):
         if recipe.rate > 1:
             raise ValueError(f"learning_rate is a share, at most 1, not {recipe.rate!r}")
         return EM(self.models, self.settings.pseudocount / len(self.task.x), self.blur)
+
+    def add_shallow(self, first: "Likelihood", time_budget: float | None) -> None:
+        rows = min(len(self.task.x) // _HELD_OUT_PART, self.most_held_out)
+        self.shallow = shallow_densities(Search(self.task, time_budget), self.first_folds(rows), self.models)
 
     def validate(self) -> tuple[float, None]:
         pairs = zip(self.models, self.folds, strict=True)

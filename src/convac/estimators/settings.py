@@ -50,6 +50,9 @@ class Settings:
     patch: int = 1
     shift: int = 0
     flip: bool = False
+    shallow_members: bool = False
+    may_stop_early: bool = False
+    """Whether `steps` is a default, to be cut where the shallow members are far ahead."""
 
     def __post_init__(self) -> None:
         integer("members", self.members, most=MOST_MEMBERS)

@@ -28,6 +28,8 @@ class Task:
 
     encoding: Encoding
     x: Inputs
+    values: Floats
+    """As in `Readings`."""
     labels: Indices
     weights: Floats
     classes: int

@@ -20,7 +20,7 @@ def balanced_windows(
     windows: list[list[int]] = []
     first = 0
     while len(strengths) > 1 or not windows:
-        groups = _greedy_groups(strengths, window)
+        groups = greedy_groups(strengths, window)
         _exchange_members(strengths, groups, random)
         windows += [(first + np.sort(group[group != _EMPTY])).tolist() for group in groups]
         first += len(strengths)
@@ -68,7 +68,7 @@ def _spanning_tree(strengths: Strengths) -> list[set[int]]:
     return neighbours
 
 
-def _greedy_groups(strengths: Strengths, window: int) -> Indices:
+def greedy_groups(strengths: Strengths, window: int) -> Indices:
     """Return (groups, window) members. Sizes differ by one at most; a short group ends in -1."""
     count = len(strengths)
     sizes = [len(part) for part in np.array_split(np.arange(count), -(-count // window))]

@@ -25,6 +25,8 @@ Prior = int | Tensor | ArrayLike | None
 
 _CHUNK_ELEMENTS = 2**21
 _TILE = 64
+_LEAST_LOG = -40.0
+"""A feature of zero is taken as this small, so that its responsibility still holds its slope."""
 
 
 def require_density(model: ConvAC) -> Density:
@@ -103,26 +105,41 @@ class Mixture:
         parts = [self.log_joint(part).logsumexp(1) for part in patches.split(self.chunk)]
         return torch.cat(parts)
 
-    @torch.inference_mode(False)
-    @torch.no_grad()
     def responsibilities(self, patches: Tensor) -> list[Tensor]:
         """Return, for each network, the probability that it and each feature made each patch.
 
         Each is (batch, N, M); summed over networks and features they give one.
         """
-        logs = [each.log_features(patches).requires_grad_() for each in self.families]
+        return self._shares([each.log_features(patches) for each in self.families])[0]
+
+    @torch.inference_mode(False)
+    @torch.no_grad()
+    def _shares(self, features: list[Tensor]) -> tuple[list[Tensor], Tensor]:
+        """Return the responsibilities and log p, given each network's log-features."""
+        logs = [(each.clone() if each.is_inference() else each.detach()).requires_grad_() for each in features]
         with torch.enable_grad():
             total = self._log_joint([LogFeatures(part) for part in logs]).logsumexp(1)
             require_possible(total)
             by_leaf = torch.autograd.grad(total.sum(), logs)
         shares = [share[:, each.owners] for share, each in zip(by_leaf, self.families, strict=True)]
         # The fused kernels work in float32, and leave each sum a little off one.
-        total = torch.stack([share.sum(2, keepdim=True) for share in shares]).sum(0)
-        return [share / total for share in shares]
+        sums = torch.stack([share.sum(2, keepdim=True) for share in shares]).sum(0)
+        return [share / sums for share in shares], total.detach()
 
     def marginals(self, patches: Tensor) -> Tensor:
         """Return the posterior over each missing value's categories, as (batch, N, D, V)."""
         return average(self.responsibilities(patches), self.tables)
+
+    def leave_one_out(self, patches: Tensor) -> tuple[Tensor, Tensor]:
+        """Return each patch's (batch, N, D, V) posterior given the others, and their (batch, N) log p.
+
+        The density is linear in a leaf's features, so this is each responsibility over its feature.
+        """
+        logs = [each.log_features(patches).clamp(min=_LEAST_LOG) for each in self.families]
+        shares, total = self._shares(logs)
+        slopes = [share.double() * (-own.double()).exp() for share, own in zip(shares, logs, strict=True)]
+        mass = torch.stack([slope.sum(2) for slope in slopes]).sum(0)
+        return average(slopes, self.tables) / mass[..., None, None], total[:, None] + mass.log()
 
     def moments(self, patches: Tensor) -> tuple[Tensor, Tensor]:
         """Return what `Density.moments` does, for the features of all networks side by side."""

@@ -97,7 +97,7 @@ def _filled(model: Subject, X: Samples, share: float, seed: int) -> Iterator[_Ce
                 values = list(map(column.values, cells))
                 columns.append(("numbers", values, bool(column.unit), column.levels <= 2, stated))
             elif isinstance(column, Categories):
-                values = [column.score(each)[0] for each in cells]
+                values = [column.score(column.values(each))[0] for each in cells]
                 columns.append(("categories", values, True, False, stated))
     for kind, (truth, seen, filled), integer, binary, stated in columns:
         if (asked := np.isnan(seen) & ~np.isnan(truth)).any():

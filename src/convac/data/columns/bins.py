@@ -8,7 +8,7 @@ from convac.aliases import Floats, Mask
 from convac.data.columns.column import FEW_ROWS, MANY_VALUES
 from convac.structure.regions import Indices
 
-_FAR = 20
+FAR = 20
 """A jump of this many times the spread beside it sets values apart. Skew rarely makes one."""
 _MOST_OUTLYING = 2
 _LEAST_RUN = 8
@@ -59,7 +59,7 @@ def outlying(distinct: Floats, counts: Indices) -> Mask:
         chosen = loneliest[:count]
         rest = np.delete(distinct, chosen) / 2
         spread = rest[3 * len(rest) // 4] - rest[len(rest) // 4]
-        if isolation[chosen[-1]] / _FAR > max(spread, (rest[-1] - rest[0]) / _FAR):
+        if isolation[chosen[-1]] / FAR > max(spread, (rest[-1] - rest[0]) / FAR):
             found[chosen] |= 2 * counts[chosen].sum() < counts.sum()
     return np.asarray(found & (distinct != 0))
 
@@ -83,7 +83,7 @@ def _jumps(distinct: Floats, bins: int) -> Mask:
     spans = np.r_[np.full(run, np.inf), distinct[run:] / 2 - distinct[:-run] / 2, [np.inf] * run]
     count = len(distinct) - 1
     beside = np.minimum(spans[:count], spans[len(spans) - count :])
-    return np.asarray(np.diff(distinct / 2) / _FAR > beside)
+    return np.asarray(np.diff(distinct / 2) / FAR > beside)
 
 
 def _coarsened(levels: Floats, step: float) -> Floats:

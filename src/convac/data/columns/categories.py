@@ -73,25 +73,24 @@ class Categories(Column):
             levels[key] = NOT_KNOWN if key in levels else level
         return levels
 
-    def code(self, cell: Any) -> float:
+    def value(self, cell: Any) -> float:
         if (level := self._exact.get(_stripped(cell))) is not None:
             return level
         new = len(self.categories) if self.others else NOT_KNOWN
         return self._loose.get(category_key(cell), new)
 
-    def score(self, cells: Cells) -> tuple[Floats, Floats]:
-        levels = self.encode(cells)
-        is_unseen, is_other = levels == NOT_KNOWN, levels == len(self.categories)
+    def score(self, values: Floats) -> tuple[Floats, Floats]:
+        is_unseen, is_other = values == NOT_KNOWN, values == len(self.categories)
         within = LOG_UNSEEN * is_unseen - math.log(self.others or 1) * is_other
-        return np.where(is_unseen, np.nan, levels), within
+        return np.where(is_unseen, np.nan, values), within
 
     def decode(self, values: Floats, like: "Cells | None" = None) -> Cells:
         named, dtype = dict(enumerate(self.categories)), self.dtype
         if like is None and self.order:
-            named |= {int(self.code(each)): each for each in self.order if self.code(each) >= 0}
+            named |= {int(self.value(each)): each for each in self.order if self.value(each) >= 0}
         elif like is not None:  # its own objects, such as members of an enumeration, come first
             own = (each for each in like.dropna().unique().tolist() if not isinstance(each, str))
-            named, dtype = named | {int(self.code(each)): each for each in own}, type_name(like)
+            named, dtype = named | {int(self.value(each)): each for each in own}, type_name(like)
         table = pd.Series([*map(named.get, range(len(self.categories))), None], dtype=object)
         cells = table.take(np.nan_to_num(values, nan=-1).astype(int)).reset_index(drop=True)
         if like is None and self.order:

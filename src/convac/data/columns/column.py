@@ -42,8 +42,8 @@ class Column(ABC):
         """For each level, whether a gap may be filled from it."""
 
     @abstractmethod
-    def code(self, cell: Any) -> float:
-        """Return the level of one cell that is not NaN; or NaN, or `NOT_KNOWN`."""
+    def value(self, cell: Any) -> float:
+        """Return the value of one cell that is not NaN. A category's may be `NOT_KNOWN`."""
 
     @abstractmethod
     def decode(self, values: Floats, like: "Cells | None" = None) -> Cells:
@@ -53,14 +53,22 @@ class Column(ABC):
     def levels(self) -> int:
         return len(self.fillable)
 
-    def encode(self, cells: Cells) -> Floats:
-        """Return `code` of each cell, and NaN for a gap."""
+    def values(self, cells: Cells) -> Floats:
+        """Return `value` of each cell, and NaN for a gap."""
         index, distinct = pd.factorize(dense(cells))
-        return np.array([*map(self.code, distinct.tolist()), np.nan])[index]
+        return np.array([*map(self.value, distinct.tolist()), np.nan])[index]
 
-    def score(self, cells: Cells) -> tuple[Floats, Floats]:
-        """Return each cell's level or NaN, and log p(cell | that level)."""
-        return self.encode(cells), np.zeros(len(cells))
+    def level(self, value: float) -> float:
+        """Return the level of one value; or NaN, or `NOT_KNOWN`."""
+        return value
+
+    def levels_of(self, values: Floats) -> Floats:
+        """Return `level` of each value."""
+        return values
+
+    def score(self, values: Floats) -> tuple[Floats, Floats]:
+        """Return each value's level or NaN, and log p(value | that level)."""
+        return values, np.zeros(len(values))
 
     def estimate(self, probabilities: Floats, method: str) -> Floats:
         """Return the value to fill in, from (cells, levels) probabilities."""
@@ -120,13 +128,13 @@ class Unread(Column):
     def fillable(self) -> Mask:
         return np.zeros(1, bool)
 
-    def code(self, cell: Any) -> float:
+    def value(self, cell: Any) -> float:
         return 0 if self.reason == "identifier" and not self.is_blank(cell) else np.nan
 
-    def encode(self, cells: Cells) -> Floats:
+    def values(self, cells: Cells) -> Floats:
         if self.reason != "identifier":  # such cells may be anything, even lists
             return np.full(len(cells), np.nan)
-        return super().encode(cells)
+        return super().values(cells)
 
     def gaps(self, cells: Cells) -> Mask:
         return super().gaps(cells) if self.reason == "identifier" else cells.isna().to_numpy()

@@ -73,7 +73,7 @@ def infer_column(
     column_ = Categories.of(
         name, cells, counts or _counts(name, cells), most_levels, bool(declared)
     )
-    levels = column_.encode(cells) if column_.others and not declared else np.zeros(1)
+    levels = column_.values(cells) if column_.others and not declared else np.zeros(1)
     if np.mean(levels[levels >= 0] < len(column_.categories)) < _LEAST_NAMED:
         _logger.info("Column %r hardly repeats itself, so its values are not used.", name)
         return Unread(name, dtype, "identifier")

@@ -16,7 +16,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from convac.aliases import Floats, Mask
-from convac.data.columns.bins import cut
+from convac.data.columns.bins import FAR, cut
 from convac.data.columns.column import NOT_KNOWN, Cells, Column
 from convac.data.columns.dtypes import dense, type_name
 from convac.data.columns.notation import Notation, NumberNotation
@@ -26,6 +26,10 @@ from convac.structure.regions import Indices
 _TAIL, _TAIL_OF_ONE_VALUE = 1e-3, 1e-6
 _INVERSE_SQUARE = 1e8
 """From this distance on, the tail is an inverse square to the last digit."""
+_BESIDE = 3
+"""So many levels beside an empty stretch are the yardstick of its length."""
+_RULED_OUT = 0.03
+"""Smoothing leaves about this much on any group, which would move a mean far from its own."""
 _FENCE = 1.5
 """Tukey's fence, in interquartile ranges, but counted from the outermost training values."""
 
@@ -79,6 +83,12 @@ class Numbers(Column):
         return ~np.array(self.outlying)
 
     @cached_property
+    def bounds(self) -> tuple[float, float]:
+        """The range of what may be filled in."""
+        (starts, ends), half = self._even_part, self.unit / 2
+        return starts[self.fillable][0] + half, ends[self.fillable][-1] - half
+
+    @cached_property
     def cuts(self) -> tuple[float, ...]:
         """Where each level after the first begins."""
         pairs = zip(self.highs, self.lows[1:], strict=False)
@@ -109,15 +119,15 @@ class Numbers(Column):
                 )
         return values
 
-    def code(self, cell: Any) -> float:
+    def value(self, cell: Any) -> float:
         is_plain = type(cell) in (int, float) and isinstance(self.notation, NumberNotation)
-        if not (is_plain and math.isfinite(cell)):
-            return float(self.encode(pd.Series([cell]))[0])
-        level, (lower, upper) = bisect_right(self.cuts, cell), self.fences
-        return level if lower[level] <= cell <= upper[level] else NOT_KNOWN
+        return cell if is_plain and math.isfinite(cell) else self.values(pd.Series([cell])).item()
 
-    def encode(self, cells: Cells) -> Floats:
-        values = self.values(cells)
+    def level(self, value: float) -> float:
+        level, (lower, upper) = bisect_right(self.cuts, value), self.fences
+        return level if lower[level] <= value <= upper[level] else NOT_KNOWN + 0 * value
+
+    def levels_of(self, values: Floats) -> Floats:
         level = np.searchsorted(self.cuts, values, "right")
         lower, upper = np.array(self.fences)[:, level]
         is_far = (values < lower) | (values > upper)
@@ -131,10 +141,7 @@ class Numbers(Column):
     def is_blank(self, cell: Any) -> bool:
         return is_gap_word(cell)
 
-    def score(self, cells: Cells) -> tuple[Floats, Floats]:
-        return self.score_values(self.values(cells))
-
-    def score_values(self, values: NDArray[Any]) -> tuple[Floats, Floats]:
+    def score(self, values: NDArray[Any]) -> tuple[Floats, Floats]:
         """Return each value's nearest level, and log p(value | that level); for NaN, NaN and 0.
 
         That is a probability for multiples of `unit` or an exact level, and otherwise a density.
@@ -142,13 +149,7 @@ class Numbers(Column):
         gaps = np.isnan(values)
         values = np.where(gaps, self.lows[0], values.astype(np.float64))
         level = np.searchsorted(self.cuts, values, "right")
-        starts, ends = self._even_part
-        bounds, centres = np.r_[-np.inf, self._boundaries, np.inf], starts / 2 + ends / 2
-        typical = np.median(np.diff(self.means)) if self.levels > 1 else 1.0
-        scales = np.where(ends > starts, ends - starts, typical or 1.0)
-        mass = np.arctan((bounds[1:] - centres) / scales) - np.arctan(
-            (bounds[:-1] - centres) / scales
-        )
+        (starts, ends), (centres, scales, _, mass, share) = self._even_part, self._tails
         distance = (values - centres[level]) / scales[level]
         if self.unit:
             step, near = self.unit / scales[level], distance.clip(-_INVERSE_SQUARE, _INVERSE_SQUARE)
@@ -156,12 +157,28 @@ class Numbers(Column):
             tail -= 2 * np.log(np.maximum(np.abs(distance) / _INVERSE_SQUARE, 1))
         else:
             tail = -2 * np.log(np.hypot(1, distance)) - np.log(scales[level])
-        share = np.where(np.equal(self.lows, self.highs), _TAIL_OF_ONE_VALUE, _TAIL)
         tail += np.log(share / mass)[level]
         even = np.log((1 - share) / np.where(ends > starts, scales / (self.unit or 1), 1))[level]
         even = np.where((ends > starts)[level], np.logaddexp(even, tail), even)
         inside = (starts[level] <= values) & (values <= ends[level])
         return np.where(gaps, np.nan, level), np.where(gaps, 0.0, np.where(inside, even, tail))
+
+    def below(self, points: Floats) -> Floats:
+        """Return the share of each level that lies below each point, as (*points.shape, levels)."""
+        (starts, ends), (centres, scales, first, mass, share) = self._even_part, self._tails
+        points = points[..., None]
+        even = np.where(ends > starts, (points - starts) / scales, points > starts).clip(0, 1)
+        tail = ((np.arctan((points - centres) / scales) - first) / mass).clip(0, 1)
+        return np.asarray(even + share * (tail - even))
+
+    @cached_property
+    def groups(self) -> Indices:
+        """The group of each level. An empty stretch that dwarfs the levels beside it starts one."""
+        lows, highs, at = np.array(self.lows) / 2, np.array(self.highs) / 2, np.arange(1, self.levels)
+        below = highs[at - 1] - lows[np.maximum(at - _BESIDE, 0)]
+        above = highs[np.minimum(at + _BESIDE, self.levels) - 1] - lows[at]
+        beside = np.minimum(np.where(below, below, np.inf), np.where(above, above, np.inf))
+        return np.r_[0, ((lows[1:] - highs[:-1]) / FAR > beside).cumsum()].astype(np.int64)
 
     def estimate(self, probabilities: Floats, method: str) -> Floats:
         weights = self._fillable_shares(probabilities)
@@ -174,10 +191,10 @@ class Numbers(Column):
 
     def uncertainty(self, probabilities: Floats) -> Floats:
         """Return the standard deviation."""
-        weights, means = (
-            self._fillable_shares(probabilities),
-            np.where(self.fillable, self.means, 0),
-        )
+        return self._deviation(self._fillable_shares(probabilities))
+
+    def _deviation(self, weights: Floats) -> Floats:
+        means = np.where(self.fillable, self.means, 0)
         spreads = np.where(self.fillable, self.spreads, 0)
         unit = max(np.abs(means).max(), spreads.max()) or 1  # keeps squares finite
         distances = np.hypot(means - (weights @ means)[:, None], spreads) / unit
@@ -195,7 +212,8 @@ class Numbers(Column):
         """
         mass = counts[: self.levels].astype(np.float64) + 0.5
         mass /= mass.sum()
-        strides = np.diff(self.means) / (10 * self.uncertainty(mass[None]).item() or 1)
+        deviation = self._deviation(mass[None] * self.fillable / mass[self.fillable].sum()).item()
+        strides = np.diff(self.means) / (10 * deviation or 1)
         places = np.r_[0, np.maximum((mass[1:] + mass[:-1]) / 2, strides.clip(max=1)).cumsum()]
         near = np.exp(-np.square((places[:, None] - places) / bandwidth) / 2)
         scale, matrix = np.ones(self.levels), np.eye(len(counts))
@@ -206,7 +224,11 @@ class Numbers(Column):
         return matrix
 
     def _fillable_shares(self, probabilities: Floats) -> Floats:
+        """Leave out the outlying levels, and any far group that is all but ruled out."""
         weights = probabilities * self.fillable
+        if self.groups[-1]:
+            totals = np.add.reduceat(weights, np.flatnonzero(np.diff(self.groups, prepend=-1)), 1)
+            weights *= (totals >= _RULED_OUT * totals.max(1, keepdims=True))[:, self.groups]
         return np.asarray(weights / weights.sum(1, keepdims=True))
 
     @cached_property
@@ -227,6 +249,17 @@ class Numbers(Column):
         reach = highs - lows + unit / 2
         starts = np.maximum(lows - reach, np.r_[lows[0] - unit / 2, self._boundaries])
         return starts, np.minimum(highs + reach, np.r_[self._boundaries, highs[-1] + unit / 2])
+
+    @cached_property
+    def _tails(self) -> tuple[Floats, ...]:
+        """Each tail's centre and scale, the angle where it starts, its mass, and its share."""
+        starts, ends = self._even_part
+        typical = np.median(np.diff(self.means)) if self.levels > 1 else 1.0
+        centres, scales = starts / 2 + ends / 2, np.where(ends > starts, ends - starts, typical or 1.0)
+        bounds = np.r_[-np.inf, self._boundaries, np.inf]
+        first, last = (np.arctan((each - centres) / scales) for each in (bounds[:-1], bounds[1:]))
+        share = np.where(np.equal(self.lows, self.highs), _TAIL_OF_ONE_VALUE, _TAIL)
+        return centres, scales, first, last - first, share
 
     def _at_share(self, levels: Indices, share: Floats) -> Floats:
         """Return the value that lies a share of the way through each level's even part."""

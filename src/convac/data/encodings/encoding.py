@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,23 @@ from convac.data.columns.column import Column
 
 Samples = pd.DataFrame | NDArray[Any]
 """A table, or an array whose first axis counts the samples."""
+
+
+class Readings(NamedTuple):
+    """Samples as the members of a model read them."""
+
+    inputs: Inputs
+    """What the deep networks read: levels, or standardised pixels."""
+    values: Floats
+    """A table's (samples, leaves) values, with NaN where they are unusable. Images have none."""
+
+    def take(self, rows: Any) -> "Readings":
+        return Readings(self.inputs[rows], self.values[rows])
+
+    def without(self, hidden: Mask, not_known: float = np.nan) -> "Readings":
+        """Hide some inputs, by a mask that broadcasts to them."""
+        values = np.where(hidden, np.nan, self.values) if self.values.size else self.values
+        return Readings(np.where(hidden, np.float32(not_known), self.inputs), values)
 
 
 class Encoding(ABC):
@@ -50,12 +67,16 @@ class Encoding(ABC):
         """Check the samples, and return them as a table or as (n, height, width, channels)."""
 
     @abstractmethod
-    def encode(self, X: Any, hidden: Mask | None = None, not_known: float = np.nan) -> Inputs:
-        """Return the inputs: NaN for a gap, and `not_known` for any other cell that is unusable."""
+    def read(self, X: Any, hidden: Mask | None = None, not_known: float = np.nan) -> Readings:
+        """Read samples. An input is NaN for a gap, and `not_known` for any other unusable cell."""
+
+    def encode(self, X: Any) -> Inputs:
+        """Return the samples as the deep networks take them."""
+        return self.read(X).inputs
 
     @abstractmethod
-    def score(self, X: Any, hidden: Mask | None) -> tuple[Inputs, Floats]:
-        """Return the levels, and each sample's log-probability given its levels."""
+    def score(self, X: Any, hidden: Mask | None) -> tuple[Readings, Floats]:
+        """Read samples, far values too; and return each one's log-probability given its levels."""
 
     @abstractmethod
     def given(self, X: Any, given: Any) -> Mask:
@@ -70,8 +91,8 @@ class Encoding(ABC):
         """Return a copy of `X` with the values in its gaps."""
 
     @abstractmethod
-    def over_gaps(self, X: Any, figures: Floats) -> Samples:
-        """Lay figures out like `X`: 0 where a cell is present, NaN where it is not modelled."""
+    def laid_out(self, X: Any, figures: Floats, unmodelled: float = 0.0) -> Samples:
+        """Lay figures out like `X`, with 0 for NaN, and `unmodelled` in gaps that are never filled."""
 
 
 def records_of(X: Any) -> list[Mapping[Any, Any]] | None:

@@ -12,7 +12,7 @@ from convac.aliases import Floats, Inputs, Mask
 from convac.data.columns.column import Column
 from convac.data.columns.notation import NumberNotation
 from convac.data.columns.numbers import Numbers
-from convac.data.encodings.encoding import Encoding, Samples, as_samples
+from convac.data.encodings.encoding import Encoding, Readings, Samples, as_samples
 
 _SAMPLED_VALUES, _CHUNK_VALUES = 2**22, 2**20
 OTHER_SCALE = 8
@@ -105,25 +105,25 @@ class ImageEncoding(Encoding):
             self._check_scale(pixels)
         return pixels.reshape(len(pixels), *self.shape)
 
-    def encode(self, X: Any, hidden: Mask | None = None, not_known: float = np.nan) -> Inputs:
+    def read(self, X: Any, hidden: Mask | None = None, not_known: float = np.nan) -> Readings:
         pixels = _without(self.accept(X), hidden)
         inputs = np.empty(pixels.shape, np.float32)
         if not self.pixel:
             np.subtract(pixels, self.offset, out=inputs, dtype=np.result_type(pixels, np.float32))
-            return np.divide(inputs, self.scale, out=inputs)
+            return Readings(np.divide(inputs, self.scale, out=inputs), np.empty((len(inputs), 0)))
         for rows in _chunks(pixels):
             inputs[rows] = np.searchsorted(self.pixel.cuts, pixels[rows], "right")
         inputs[np.isnan(pixels)] = np.nan
-        return inputs
+        return Readings(inputs, np.empty((len(inputs), 0)))
 
-    def score(self, X: Any, hidden: Mask | None) -> tuple[Inputs, Floats]:
+    def score(self, X: Any, hidden: Mask | None) -> tuple[Readings, Floats]:
         assert self.pixel
         pixels = _without(self.accept(X), hidden)
         levels, within = np.empty(pixels.shape, np.float32), np.empty(len(pixels))
         for rows in _chunks(pixels):
-            levels[rows], logs = self.pixel.score_values(pixels[rows])
+            levels[rows], logs = self.pixel.score(pixels[rows])
             within[rows] = logs.sum((1, 2, 3))
-        return levels, within
+        return Readings(levels, np.empty((len(levels), 0))), within
 
     def given(self, X: Any, given: Any) -> Mask:
         mask = np.asarray(given)
@@ -142,8 +142,8 @@ class ImageEncoding(Encoding):
         result[gaps.reshape(result.shape)] = self._rounded(values[gaps.reshape(values.shape)])
         return result
 
-    def over_gaps(self, X: Any, figures: Floats) -> Samples:
-        return np.where(np.isnan(self.accept(X)).ravel(), figures.ravel(), 0).reshape(np.shape(X))
+    def laid_out(self, X: Any, figures: Floats, unmodelled: float = 0.0) -> Samples:
+        return np.where(np.isnan(figures), 0, figures).reshape(np.shape(X))
 
     def _rounded(self, values: Floats) -> Floats:
         return values.round() if self.integer else values

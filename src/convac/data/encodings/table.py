@@ -16,7 +16,7 @@ from convac.aliases import Floats, Inputs, Mask
 from convac.data.columns.column import NOT_KNOWN, Cells, Column, Unread
 from convac.data.columns.infer import TYPES, infer_column
 from convac.data.columns.number_text import Spelling
-from convac.data.encodings.encoding import Encoding, Samples, as_samples, records_of
+from convac.data.encodings.encoding import Encoding, Readings, Samples, as_samples, records_of
 from convac.data.names import find_columns, fold_name, listed
 from convac.structure.checks import integer, one_of
 
@@ -104,47 +104,46 @@ class TableEncoding(Encoding):
         self._places(samples)
         return samples
 
-    def encode(self, X: Any, hidden: Mask | None = None, not_known: float = np.nan) -> Inputs:
+    def read(self, X: Any, hidden: Mask | None = None, not_known: float = np.nan) -> Readings:
         samples = as_samples(X)
         places = self._places(samples)[list(self.leaves)]
         inputs = np.full((len(samples), len(places)), NOT_KNOWN, np.float32)
-        (leaves,) = np.nonzero(places >= 0)
+        values, (leaves,) = np.empty(inputs.shape), np.nonzero(places >= 0)
+        columns = [self.used[leaf] for leaf in leaves.tolist()]
         if len(samples) <= _FEW_ROWS:
-            cells, columns = (
-                _objects(samples)[:, places[leaves]],
-                [self.used[at] for at in leaves.tolist()],
-            )
-            for row, values, gaps in zip(
-                inputs, cells.tolist(), pd.isna(cells).tolist(), strict=True
-            ):
-                triples = zip(columns, values, gaps, strict=True)
-                row[leaves] = [
-                    np.nan if gap else column.code(cell) for column, cell, gap in triples
-                ]
+            cells = _objects(samples)[:, places[leaves]]
+            for row, (own, gaps) in enumerate(zip(cells.tolist(), pd.isna(cells).tolist(), strict=True)):
+                triples = zip(columns, own, gaps, strict=True)
+                found = [math.nan if gap else column.value(cell) for column, cell, gap in triples]
+                values[row, leaves] = found
+                inputs[row, leaves] = [each.level(at) for each, at in zip(columns, found, strict=True)]
         else:
             table = _as_frame(samples)
-            for leaf in leaves.tolist():
-                inputs[:, leaf] = self.used[leaf].encode(table.iloc[:, places[leaf]])
+            for leaf, column in zip(leaves.tolist(), columns, strict=True):
+                values[:, leaf] = own = column.values(table.iloc[:, places[leaf]])
+                inputs[:, leaf] = column.levels_of(own)
         unusable, records = inputs == NOT_KNOWN, records_of(X)
         if unusable.any():
             self._report(_as_frame(samples), places, unusable, is_complete=not records)
         if records and len(leaves):
             labels = _as_frame(samples).columns[places[leaves]]
             unusable[:, leaves] |= [[label not in row for label in labels] for row in records]
-        inputs[unusable if hidden is None else unusable | hidden[:, self.leaves]] = not_known
-        return inputs
+        if hidden is not None:
+            unusable |= hidden[:, self.leaves]
+        inputs[unusable], values[unusable] = not_known, np.nan
+        return Readings(inputs, values)
 
-    def score(self, X: Any, hidden: Mask | None) -> tuple[Inputs, Floats]:
+    def score(self, X: Any, hidden: Mask | None) -> tuple[Readings, Floats]:
         table = _as_frame(samples := as_samples(X))
-        places = self._places(samples)
-        levels = np.full((len(table), len(places)), np.nan, np.float32)
-        within = np.zeros(len(table))
+        places, within = self._places(samples), np.zeros(len(table))
+        levels, values = np.full((2, len(table), len(places)), np.nan)
         for at in np.flatnonzero(places >= 0).tolist():
-            levels[:, at], logs = self.columns[at].score(table.iloc[:, places[at]])
-            within += logs if hidden is None else np.where(hidden[:, at], 0, logs)
+            own = self.columns[at].values(table.iloc[:, places[at]])
+            own = own if hidden is None else np.where(hidden[:, at], np.nan, own)
+            levels[:, at], logs = self.columns[at].score(own)
+            values[:, at], within = np.where(np.isnan(levels[:, at]), np.nan, own), within + logs
         self._report(table, places[list(self.leaves)], None, is_complete=not records_of(X))
-        inputs = levels if hidden is None else np.where(hidden, np.float32("nan"), levels)
-        return inputs[:, self.leaves], within
+        return Readings(levels[:, self.leaves].astype(np.float32), values[:, self.leaves]), within
 
     def given(self, X: Any, given: Any) -> Mask:
         labels = _as_frame(samples := as_samples(X)).columns.tolist()
@@ -181,13 +180,13 @@ class TableEncoding(Encoding):
             )
         return _like(samples, pd.concat(parts, axis=1).set_axis(table.columns, axis=1))
 
-    def over_gaps(self, X: Any, figures: Floats) -> Samples:
+    def laid_out(self, X: Any, figures: Floats, unmodelled: float = 0.0) -> Samples:
         table = self._with_needed(samples := as_samples(X))
-        result = np.where(table.isna(), np.nan, 0.0)
-        for at, place, gaps in self._gaps(table):
-            is_modelled = not isinstance(self.columns[at], Unread)
-            own = figures[gaps, self._leaf[at]] if at in self._leaf else 0
-            result[gaps, place] = own if is_modelled else np.nan
+        result, places = np.where(table.isna(), unmodelled, 0.0), self._places(table)
+        for at in np.flatnonzero(places >= 0).tolist():
+            if not isinstance(self.columns[at], Unread):
+                own = figures[:, self._leaf[at]] if at in self._leaf else 0.0
+                result[:, places[at]] = np.where(np.isnan(own), 0, own)
         return _like(samples, pd.DataFrame(result, table.index, table.columns))
 
     def select(self, X: Any) -> Iterator[tuple[int, Cells]]:

@@ -1,0 +1,141 @@
+"""New values from a fitted distribution: fills for gaps, and whole samples."""
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.special import softmax
+
+from convac.aliases import Floats, Inputs
+from convac.data.columns.numbers import Numbers
+from convac.data.encodings.encoding import Readings, Samples
+from convac.estimators.conditional import Conditional
+from convac.estimators.joint import Joint
+from convac.estimators.shallow.members import GaussianMember, Shallow
+from convac.model.completion import most_probable
+from convac.model.queries import MAX_SAMPLED_VALUES, sample
+from convac.model.sampler import choose
+from convac.structure.checks import integer, one_of
+from convac.structure.regions import Indices
+
+METHODS = ("mean", "median", "most-probable", "sample")
+_CHUNK_VALUES = 2**20
+
+
+def impute(joint: Joint, X: Any, method: str, random: np.random.Generator) -> Samples:
+    """Return a copy of `X` with its gaps filled by one of the `METHODS`."""
+    one_of("method", method, METHODS)
+    readings = _read(joint, X)
+    if method in ("mean", "median"):
+        return joint.encoding.fill(X, joint.summaries(readings, lambda each: each.estimate(method)))
+    if method == "most-probable":
+        best = most_probable(joint.models, readings.inputs, prior=np.exp(joint.log_prior)).cpu().numpy()
+        return joint.encoding.fill(X, _values(joint, _fillable(joint, readings, best, None), None))
+    levels, numbers = _draw(_perturbed(joint, random), readings, random)
+    values = _values(joint, _fillable(joint, readings, levels, random), random)
+    return joint.encoding.fill(X, values if numbers is None else np.where(np.isnan(numbers), values, numbers))
+
+
+def uncertainty(joint: Joint, X: Any) -> Samples:
+    """Return each gap's standard deviation, or the chance that its category is wrong."""
+    figures = joint.summaries(_read(joint, X), Conditional.uncertainty)
+    return joint.encoding.laid_out(X, figures, unmodelled=math.nan)
+
+
+def new_values(joint: Joint, count: int, random: np.random.Generator) -> tuple[Floats, Indices]:
+    """Draw new samples' values, and their class numbers. A value that is not stored is NaN."""
+    size = len(joint.columns) and math.prod(joint.encoding.shape)
+    count = integer("n_samples", count, least=0, most=MAX_SAMPLED_VALUES // size)
+    labels = random.choice(len(joint.log_prior), count, p=np.exp(joint.log_prior))
+    blank = np.full((count, size), np.nan, np.float32)
+    readings = Readings(blank, blank.astype(float) if joint.shallow.gaussians else np.empty((count, 0)))
+    levels, numbers = _draw(joint, readings, random, labels)
+    values = _values(joint, levels, random)
+    return values if numbers is None else np.where(np.isnan(numbers), values, numbers), labels
+
+
+def _read(joint: Joint, X: Any) -> Readings:
+    inputs, values = joint.encoding.read(X)
+    return Readings(inputs.reshape(-1, len(joint.columns) and math.prod(joint.encoding.shape)), values)
+
+
+def _generator(random: np.random.Generator, device: Any = "cpu") -> torch.Generator:
+    return torch.Generator(device).manual_seed(int(random.integers(2**63)))
+
+
+def _perturbed(joint: Joint, random: np.random.Generator) -> Joint:
+    """Return the model with parameters that its training rows support about as well.
+
+    Each completed copy has its own, so that the copies differ by what is not known of the model:
+    one of the deep networks, and mixtures of Gaussians that are drawn from about their posterior.
+    """
+    shallow, generator = joint.shallow, _generator(random)
+    gaussians = tuple(
+        GaussianMember(each.view, each.mixture.perturbed(float(shallow.rows), generator)) if weight else each
+        for each, weight in zip(shallow.gaussians, shallow.weights[1:], strict=True)
+    )
+    models = [joint.models[random.integers(len(joint.models))]]
+    return dataclasses.replace(joint, models=models, shallow=dataclasses.replace(shallow, gaussians=gaussians))
+
+
+def _draw(
+    joint: Joint, readings: Readings, random: np.random.Generator, labels: Indices | None = None
+) -> tuple[Inputs, Floats | None]:
+    """Draw each row's gaps from one member; with `labels`, whole new rows of those classes.
+
+    Return the levels, and the numbers that Gaussians drew, if any did.
+    """
+    x, count, weights = readings.inputs, len(joint.models), joint.shallow.weights.numpy()
+    levels, numbers, kinds = x.copy(), None, np.zeros(len(x), int)
+    if weights[1:].any():
+        chances = softmax(joint.log_members(readings), 1) if labels is None else weights
+        kinds = (chances / random.exponential(size=(len(x), len(weights)))).argmax(1)
+        numbers, generator = np.full(x.shape, np.nan), _generator(random)
+        for kind, member in enumerate(joint.shallow.gaussians, 1):
+            own = np.flatnonzero(kinds == kind)
+            for rows in (own[at : at + 16 * member.mixture.chunk] for at in range(0, len(own), 16 * member.mixture.chunk)):
+                view, chunk = member.view, readings.take(rows)
+                components = choose(joint.log_components(member, chunk).softmax(1), generator)
+                z, codes = member.mixture.draw(*view.inputs(chunk), components, generator)
+                levels[np.ix_(rows, view.binned)] = codes.numpy()
+                for leaf, drawn in zip(view.smooth.tolist(), view.scale.inverse(z).numpy().T, strict=True):
+                    assert isinstance(column := joint.columns[leaf], Numbers)
+                    numbers[rows, leaf] = drawn = drawn.clip(*column.bounds)
+                    levels[rows, leaf] = np.searchsorted(column.cuts, drawn, "right")
+    generator = _generator(random, joint.models[0].weight.device)
+    sources = random.integers(count, size=len(x)) + count * (0 if labels is None else labels)
+    sources[(kinds > 0) | ~np.isnan(x).any(1)] = -1
+    for source in np.unique(sources[sources >= 0]).tolist():
+        rows, (label, member_number) = np.flatnonzero(sources == source), divmod(source, count)
+        given, prior = (x[rows], np.exp(joint.log_prior)) if labels is None else (len(rows), label)
+        found = sample(joint.models[member_number], given, prior=prior, generator=generator)
+        levels[rows] = found.flatten(1).cpu().numpy()
+    return levels, numbers
+
+
+def _fillable(joint: Joint, readings: Readings, levels: Inputs, random: np.random.Generator | None) -> Inputs:
+    """Choose again, given the rest of its row, each gap that came out as no real value."""
+    again = levels.copy()
+    for column, cells in joint.encoding.parts:
+        usable = np.append(column.fillable, False)[levels[:, cells].astype(int)]
+        again[:, cells][np.isnan(readings.inputs[:, cells]) & ~usable] = np.nan
+
+    def chosen(found: Conditional) -> Floats:
+        clocks = 1 if random is None else random.exponential(size=found.chances.shape)
+        return np.asarray((found.chances * found.column.fillable / clocks).argmax(1))
+
+    deep = dataclasses.replace(joint, shallow=Shallow())
+    return np.where(np.isnan(again), np.nan_to_num(deep.summaries(readings._replace(inputs=again), chosen)), again)
+
+
+def _values(joint: Joint, levels: Inputs, random: np.random.Generator | None) -> Floats:
+    """Return a value in each level, and NaN for "absent"."""
+    values, step = np.empty(levels.shape), 1 + _CHUNK_VALUES // levels.shape[1]
+    for rows in (slice(at, at + step) for at in range(0, len(levels), step)):
+        for column, cells in joint.encoding.parts:
+            own = levels[rows, cells].astype(int)
+            found = column.values_in(own.clip(max=column.levels - 1), random)
+            values[rows, cells] = np.where(own < column.levels, found, np.nan)
+    return values

@@ -1,0 +1,207 @@
+"""Choose a density's mixtures of Gaussians, and every member's weights, on held-out rows."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy.special import softmax
+
+from convac.aliases import Floats, Mask
+from convac.data.columns.numbers import Numbers
+from convac.data.encodings.encoding import Readings
+from convac.estimators.conditional import Conditional
+from convac.estimators.joint import Joint
+from convac.estimators.shallow.members import GaussianMember, Shallow, View
+from convac.estimators.shallow.scale import linear_knots, normal_knots
+from convac.estimators.shallow.search import Search, best_ridge
+from convac.learning.mixtures import MixtureCounts, MixtureRows, Shrinkage, clustered_counts, expected_counts
+from convac.model.convac import ConvAC
+from convac.model.gaussian_mixture import GaussianMixture
+from convac.structure.regions import Indices
+
+_COMPONENTS, _LEAST_ROWS = (1, 3, 8, 24, 64), 15
+"""The sizes to try, while each component has so many rows and the last size helped."""
+_WORK = 2e9
+"""About the most multiply-adds of one round of EM."""
+_POOLINGS = (0.15, 1.0, math.inf)
+_STAGES, _ROUNDS, _FINAL_ROUNDS = 6, 3, 4
+"""EM runs in stages of some rounds. After each, the held-out rows choose the regularisation."""
+_LEAST_GAIN = 3e-3
+"""In nats for each cell, by which a stage must lower the loss for another to follow."""
+_HIDDEN_SHARE, _HIDDEN_ROWS = 0.2, 600
+"""What is hidden to compare fills; a smaller fold is hidden several times over."""
+_FINE = 4
+"""Integers are smooth enough for a density if their standard deviation is so many units."""
+_LEAST_DEVIATION = 0.8
+"""In units. A narrower Gaussian's densities at the integers would not sum to one."""
+_COLUMN_CELLS = 100
+"""A column's own errors outweigh those of the whole table from so many hidden cells on."""
+_LEAST_WEIGHT, _MOST_MEMBERS = 0.02, 6
+
+
+class _Candidate(NamedTuple):
+    member: GaussianMember
+    shrinkage: Shrinkage
+    is_density: bool
+
+
+def shallow_densities(search: Search, folds: Sequence[Indices], models: Sequence[ConvAC]) -> Shallow:
+    """Return the mixtures that help the deep `models`, each of which left out one of the `folds`."""
+    task, held = search.task, np.concatenate(folds)
+    repeats = min(math.ceil(_HIDDEN_ROWS / len(held)), 8)
+    random = np.random.default_rng(task.seed)
+    rows = np.concatenate([np.tile(fold, repeats) for fold in folds])
+    truth = search.readings.take(rows)
+    hidden = (random.random(truth.values.shape) < _HIDDEN_SHARE) & ~np.isnan(truth.values)
+    candidates = list(_candidates(search, held, truth, hidden))
+    if not candidates:
+        return Shallow()
+
+    members = tuple(each.member for each in candidates)
+    errors: list[list[Floats]] = [[] for _ in search.columns]
+    likelihoods, start, kinds = [], 0, 1 + len(members)
+    for model, fold in zip(models, folds, strict=False):
+        own = slice(start, start := start + repeats * len(fold))
+        joint = Joint(task.encoding, [model], shallow=Shallow(members, (), torch.ones(kinds).double()))
+        likelihoods.append(joint.log_members(search.readings.take(fold)))
+        for cells, at, parts in joint.member_conditionals(truth.take(own).without(hidden[own]), hidden[own]):
+            errors[cells.start].append(_errors(parts, truth.values[own][at, cells][hidden[own][at, cells]]))
+    is_density = np.array([True, *(each.is_density for each in candidates)])
+    logs = np.where(is_density, np.concatenate(likelihoods), -np.inf)
+    weights, fills = _mixing_weights(logs, task.weights[held]), _stacking_weights(errors, kinds)
+
+    worth = np.maximum(weights, fills.mean(0))[1:]
+    kept = [at for at in np.argsort(-worth)[:_MOST_MEMBERS] if worth[at] > _LEAST_WEIGHT]
+    everything = search.rows_outside(held[:0])
+    members = tuple(_refitted(search, candidates[at], everything) for at in kept)
+    worth_rows = len(everything) * np.mean(~np.isnan(task.values)) ** 2  # a relation needs two cells
+    weights, fills = (torch.from_numpy(each[..., [0, *np.add(kept, 1)]]) for each in (weights, fills + 1e-6))
+    return Shallow(members, (), weights / weights.sum(), fills / fills.sum(1, keepdim=True), torch.tensor(worth_rows))
+
+
+def _views(search: Search) -> Iterator[tuple[View, list[int], bool]]:
+    """Yield views on both scales, and whether a mixture on each is a density of the table.
+
+    For that, a column with point masses must be seen by its levels. To fill gaps, it need not be.
+    """
+    columns = {at: each for at, each in enumerate(search.columns) if isinstance(each, Numbers)}
+    columns = {at: each for at, each in columns.items() if each.levels > 1 and not each.groups[-1]}
+    columns = {at: each for at, each in columns.items() if each.fillable.all()}
+    linear = {at: linear_knots(each, search.counts(at)) for at, each in columns.items()}
+    normal = {at: normal_knots(each, search.counts(at)) for at, each in columns.items()}
+    exact = [at for at, each in columns.items() if np.equal(each.lows, each.highs).any()]
+    fine = [at for at, each in columns.items() if np.ptp(linear[at][0]) >= _FINE * each.unit]
+    smooth = [at for at in fine if columns[at].unit or at not in exact]
+    if smooth:
+        yield *search.view({at: linear[at] for at in smooth}), True
+    if set(smooth) - set(exact):
+        yield *search.view({at: (linear if at in exact else normal)[at] for at in smooth}), True
+    if len(smooth) < len(columns):
+        yield *search.view(linear), False
+    if len(smooth) < len(columns) or exact:
+        yield *search.view(normal), False
+
+
+def _candidates(search: Search, held: Indices, truth: Readings, hidden: Mask) -> Iterator[_Candidate]:
+    rows = search.rows_outside(held)
+    for view, sizes, is_density in _views(search):
+        inputs, levels, checked = search.inputs(view, rows), search.levels(view), search.inputs(view, held)
+        z, asked = view.inputs(truth)[0], view.inputs(truth.without(hidden))
+        units = torch.tensor([getattr(search.columns[at], "unit", 0) for at in view.smooth.tolist()])
+        steepest = (view.scale.images.diff() / view.scale.knots.diff()).amax(1)
+        floor = (_LEAST_DEVIATION * units * steepest).square() * is_density
+
+        def loss(mixture: GaussianMixture) -> float:
+            """For each cell, in nats: the negative log-likelihood, or half the log of the error."""
+            if is_density:
+                logs = mixture.log_joint(checked.z, checked.codes).logsumexp(1)
+                return -float(logs @ checked.weights) / len(logs) / len(search.columns)
+            means = mixture.moments(asked[0])[0] @ mixture.log_joint(*asked).softmax(1)[..., None]
+            squares = (means[..., 0] - z).square().where(asked[0].isnan(), math.nan)
+            return float(squares.nanmean(0).sqrt().nanmean().log().nan_to_num())
+
+        gaps = float(inputs.z.isnan().any(1).double().mean())
+        work = len(rows) * sum(size**2 * (2 + gaps * size / 4) for size in sizes)
+        most = min(max(_WORK / work, 8), len(rows) / _LEAST_ROWS, search.most_components(view, sizes, 2**18))
+        least, shrinkage, filled = math.inf, Shrinkage(1.0, 3e-3), inputs
+        for count in _COMPONENTS:
+            if (count > 1 and count > most) or search.is_late():
+                break
+            counts = clustered_counts(filled, sizes, levels, [count], search.task.seed)
+            found, shrinkage, mixture = _converged(inputs, counts, levels, floor, shrinkage, loss)
+            if math.isfinite(found):
+                yield _Candidate(GaussianMember(view, mixture), shrinkage._replace(ridge=shrinkage.ridge + floor), is_density)
+            if count == 1 and gaps:  # the clusters start from rows that are already well filled
+                filled = inputs._replace(z=inputs.z.where(inputs.z == inputs.z, mixture.moments(inputs.z)[0][..., 0]))
+            if found > least and count > 3:
+                break
+            least = min(least, found)
+
+
+def _converged(
+    inputs: MixtureRows, counts: MixtureCounts, levels: torch.Tensor, floor: torch.Tensor, shrinkage: Shrinkage, loss: Callable[[GaussianMixture], float]
+) -> tuple[float, Shrinkage, GaussianMixture]:
+    """Run EM until the held-out loss stops falling. Return that loss, the shrinkage and the mixture."""
+    is_single = len(counts.mass) == 1
+
+    def regularised(pooling: float, ridge: float) -> GaussianMixture:
+        return counts.mixture(Shrinkage(pooling, ridge + floor), levels)
+
+    pooling, ridge = shrinkage.pooling, float(shrinkage.ridge)
+    best = math.inf, shrinkage, regularised(pooling, ridge)
+    for stage in range(_STAGES * (1 + is_single)):
+        for _ in range(0 if is_single and not inputs.z.isnan().any() else _ROUNDS):
+            counts = expected_counts(inputs, regularised(pooling, ridge))
+        if not is_single and stage < 2:
+            pooling = min(_POOLINGS, key=lambda each: loss(regularised(each, ridge)))
+        found, ridge = best_ridge(lambda each: loss(regularised(pooling, each)), ridge)
+        gain = best[0] - found
+        if gain > 0:
+            best = found, Shrinkage(pooling, ridge), regularised(pooling, ridge)
+        if not gain > _LEAST_GAIN:
+            break
+    return best
+
+
+def _refitted(search: Search, candidate: _Candidate, rows: Indices) -> GaussianMember:
+    view, mixture = candidate.member.view, candidate.member.mixture
+    inputs, levels = search.inputs(view, rows), search.levels(view)
+    for _ in range(_FINAL_ROUNDS):
+        mixture = expected_counts(inputs, mixture).mixture(candidate.shrinkage, levels)
+    return GaussianMember(view, mixture)
+
+
+def _errors(parts: list[Conditional], truth: Floats) -> Floats:
+    """Return each member's errors, as (members, cells): of its mean, or of its chances."""
+    if isinstance(column := parts[0].column, Numbers):
+        usable = column.fillable[column.score(truth)[0].astype(int)]
+        return np.stack([each.estimate("mean") - truth for each in parts])[:, usable]
+    marks = truth[:, None] == np.arange(column.levels)
+    return np.stack([(each.chances - marks).ravel() for each in parts])
+
+
+def _mixing_weights(logs: Floats, weights: Floats) -> Floats:
+    """Maximise the likelihood of (rows, members) log-densities by EM. The first keeps some weight."""
+    shares, first = np.full(logs.shape[1], 1.0), np.eye(logs.shape[1])[0]
+    for _ in range(200):
+        shares = weights / weights.mean() @ softmax(logs + np.log(shares + 1e-300), 1) + 0.2 * first
+    return np.asarray(shares / shares.sum())
+
+
+def _stacking_weights(errors: list[list[Floats]], kinds: int) -> Floats:
+    """Return (leaves, members) weights, not negative and of sum 1, with the least squared error."""
+    products, counts = np.zeros((len(errors), kinds, kinds)), np.zeros((len(errors), 1, 1))
+    for leaf, parts in enumerate(errors):
+        if parts and (own := np.concatenate(parts, 1)).any():
+            own /= np.abs(own).max()
+            products[leaf], counts[leaf] = own @ own.T / np.median(np.square(own).sum(1) + 1e-12), own.shape[1]
+    pooled = products.sum(0) / max((counts > 0).sum(), 1) + 1e-9 * np.eye(kinds)
+    products = (counts * products + _COLUMN_CELLS * pooled) / (counts + _COLUMN_CELLS)
+    logits = np.zeros((len(errors), kinds, 1))
+    for _ in range(300):  # exponentiated gradient, whose early stop leans to equal weights
+        weights = softmax(logits, 1)
+        slopes = products @ weights
+        logits -= (slopes / (weights * slopes).sum(1, keepdims=True)).clip(0, 3) * 0.5
+    return np.asarray(softmax(logits[..., 0], 1))

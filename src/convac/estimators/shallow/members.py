@@ -1,0 +1,92 @@
+"""The shallow members of a fitted model, and how they read a table. They run on the CPU."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import final
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from convac.aliases import Floats
+from convac.data.columns.column import Column
+from convac.data.columns.numbers import Numbers
+from convac.data.encodings.encoding import Readings
+from convac.estimators.shallow.scale import Scale
+from convac.model.forest import Forest
+from convac.model.gaussian_mixture import GaussianMixture
+
+SOFT_LIMIT = 4.0
+"""Beyond about so many nats, a class's distance from the best counts only by its logarithm: real
+data has heavier tails than a Gaussian."""
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class View:
+    """Which leaves a mixture sees as numbers, and on what scale; and which by their levels."""
+
+    smooth: Tensor
+    scale: Scale
+    binned: Tensor
+
+    def inputs(self, readings: Readings) -> tuple[Tensor, Tensor]:
+        """Return the mixture's `z` and `codes`."""
+        levels, values = map(torch.from_numpy, readings)
+        codes = levels[:, self.binned]
+        return self.scale(values[:, self.smooth]), codes.where(codes >= 0, math.nan)
+
+    def log_factors(self, columns: Sequence[Column], values: Floats) -> Floats:
+        """Return the (rows, leaves) logs that turn the mixture's density into one over levels.
+
+        So it compares with a deep network's: both then lack each value's density within its level.
+        """
+        logs, own = np.zeros(values.shape), torch.from_numpy(values)[:, self.smooth]
+        slopes = self.scale.slopes(own).log().where(own == own, 0).numpy()
+        for leaf, slope in zip(self.smooth.tolist(), slopes.T, strict=True):
+            assert isinstance(column := columns[leaf], Numbers)
+            unit = math.log(column.unit or 1) * ~np.isnan(values[:, leaf])
+            logs[:, leaf] = slope + unit - column.score(values[:, leaf])[1]
+        return logs
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class GaussianMember:
+    view: View
+    mixture: GaussianMixture
+
+    def class_scores(self, readings: Readings) -> Tensor:
+        """Return log p(row | class) less that of the best class, softened, as (rows, classes)."""
+        return softened(self.mixture.scores(*self.view.inputs(readings)))
+
+
+def softened(scores: Tensor) -> Tensor:
+    return -SOFT_LIMIT * ((scores.amax(1, keepdim=True) - scores) / SOFT_LIMIT).log1p()
+
+
+def forest_scores(forest: Forest, readings: Readings, log_prior: Floats) -> Tensor:
+    """Return the (rows, classes) log-likelihoods, but for a constant, that a forest's answer implies."""
+    chances = forest(torch.from_numpy(readings.values)).mean(1)
+    return softened(chances.clamp(min=1e-30).log() - torch.from_numpy(log_prior.clip(min=-60)))
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class Shallow:
+    """A model's shallow members. In the weights, the deep networks come first, as one."""
+
+    gaussians: tuple[GaussianMember, ...] = ()
+    forests: tuple[Forest, ...] = ()
+    weights: Tensor = field(default_factory=lambda: torch.ones(1, dtype=torch.float64))
+    """(1 + gaussians,) the shares of the density. A mixture that is no density of the table has 0."""
+    fill_weights: Tensor = field(default_factory=lambda: torch.ones(1, 1, dtype=torch.float64))
+    """(leaves or 1, 1 + gaussians) the shares in what fills each column's gaps."""
+
+    rows: Tensor = field(default_factory=lambda: torch.ones(()))
+    """About how many complete rows the training table was worth."""
+
+    def class_scores(self, readings: Readings, log_prior: Floats) -> list[Tensor]:
+        scores = [each.class_scores(readings) for each in self.gaussians]
+        return scores + [forest_scores(each, readings, log_prior) for each in self.forests]
