@@ -1,6 +1,7 @@
-"""Imputation error with 30% of cells hidden, beside scikit-learn's imputers.
+"""Imputation error with 30% of cells hidden, beside scikit-learn's imputers and miceforest.
 
 python benchmarks/imputation.py DATA_FOLDER
+python benchmarks/imputation.py --ordinary FOLDER_OF_CSV_FILES    # needs `pip install miceforest`
 
 A column's error is its RMSE over its standard deviation, or for categories the share that is
 wrong; a table's is the mean over its columns. The peers get standardised numbers and one-hot
@@ -15,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from ordinary import load_tables
 from sklearn import datasets
 from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer, KNNImputer, SimpleImputer
@@ -71,6 +73,24 @@ def on_codes(imputer, X):
     return filled
 
 
+def by_miceforest(X, seed):
+    import miceforest
+
+    named = X.set_axis([f"x{at}" for at in range(X.shape[1])], axis=1).reset_index(drop=True)
+    kernel = miceforest.ImputationKernel(named, mean_match_candidates=0, random_state=seed)
+    kernel.mice(3, n_jobs=1)  # without mean matching, which draws and so has a larger error
+    return kernel.complete_data().set_axis(X.columns, axis=1).set_axis(X.index)
+
+
+def ordinary_tables(folder, rows, seed):
+    """Return a sample of each table's rows, without its class and its constant columns."""
+    tables = {}
+    for name, (X, _) in load_tables(folder).items():
+        X = X.sample(min(rows, len(X)), random_state=seed)
+        tables[name] = X.loc[:, X.nunique() > 1]
+    return tables
+
+
 METHODS = {
     "convac": lambda X, seed: convac.ConvACImputer(random_state=seed).fit_transform(X),
     "IterativeImputer": lambda X, seed: by_peer(IterativeImputer(random_state=seed), X),
@@ -103,16 +123,24 @@ def measure(impute, table, seed):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="holds penguins.csv and the others")
+    parser.add_argument("--ordinary", action="store_true", help="use every CSV file in the folder")
+    parser.add_argument("--methods", nargs="*")
+    parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--masks", type=int, default=3)
-    parser.add_argument("--rows", type=int, default=3000, help="of adult; the peers are slow")
+    parser.add_argument("--rows", type=int, default=3000, help="of a large table; the peers are slow")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
-    for tables in mixed_tables(options.folder, options.rows), numeric_tables():
+    methods = METHODS | {"miceforest": by_miceforest} if options.ordinary else METHODS
+    if options.ordinary:
+        sets = [ordinary_tables(options.folder, options.rows, options.seed)]
+    else:
+        sets = [mixed_tables(options.folder, options.rows), numeric_tables()]
+    for tables in sets:
         results = pd.DataFrame(
-            {"table": name, "method": method} | measure(impute, table, seed)
+            {"table": name, "method": method} | measure(methods[method], table, seed)
             for name, table in tables.items()
-            for method, impute in METHODS.items()
-            for seed in range(options.masks)
+            for method in options.methods or methods
+            for seed in range(options.seed, options.seed + options.masks)
         )
         for groups in ["table", "method"], "method":
             means = results.groupby(groups, sort=False).mean(numeric_only=True)

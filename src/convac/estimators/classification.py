@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from convac.aliases import Floats
 from convac.estimators.bayes import BayesRule
 from convac.estimators.fit import Objective
 from convac.estimators.settings import Settings
-from convac.aliases import Floats
 from convac.estimators.shallow.classes import shallow_classifiers
 from convac.estimators.shallow.search import Search
 from convac.estimators.task import Task

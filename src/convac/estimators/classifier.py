@@ -14,10 +14,12 @@ from sklearn.utils.validation import column_or_1d
 
 from convac.aliases import Floats
 from convac.data.encodings.encoding import Samples, as_samples
-from convac.estimators.base import Estimator, checked_weights
+from convac.estimators.base import checked_weights
 from convac.estimators.bayes import BayesRule
 from convac.estimators.classification import Classification
+from convac.estimators.deep import DeepEstimator
 from convac.estimators.defaults import for_classifier
+from convac.estimators.explaining import Explaining
 from convac.estimators.filling import new_values
 from convac.estimators.settings import Settings
 from convac.estimators.task import Task
@@ -25,7 +27,7 @@ from convac.estimators.task import Task
 
 @final
 @dataclass(eq=False, repr=False, kw_only=True)
-class ConvACClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
+class ConvACClassifier(ClassifierMixin, Explaining, DeepEstimator):  # type: ignore[misc]
     """Classifies tables and images, and integrates out whatever is missing.
 
     `X` is a DataFrame, a dict or a list of dicts, or an array of shape (n, d), (n, h, w) or
@@ -41,7 +43,9 @@ class ConvACClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         features, widths, sharing, growth, skips, block_size, skip_pool, skip_merge: As in
             `Architecture`. Skips pooled by average or max make a network that takes no gaps.
         patch: The side of the square of pixels that one leaf covers.
-        members: How many models make the ensemble.
+        members: How many deep networks make the ensemble.
+        shallow_members: Whether a table's ensemble also gets mixtures of Gaussians with covariance,
+            and networks started from decision trees. By default yes, unless an architecture is given.
         steps, batch_size, learning_rate, weight_decay: Adam's settings.
         generative: The weight of log p(x | y) beside the cross-entropy.
         missing: The largest share of a training sample's values that is hidden at random.
@@ -103,7 +107,7 @@ class ConvACClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
 
     @property
     def network_(self) -> BayesRule:
-        """The whole classifier, as a module from `schema_.encode(X)` to log-probabilities."""
+        """The deep networks, as a module from `schema_.encode(X)` to log-probabilities."""
         assert self._joint.network
         return self._joint.network
 

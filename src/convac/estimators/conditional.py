@@ -1,5 +1,6 @@
 """One column's distribution in each of some rows, given what else is known of them."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from typing import NamedTuple, final
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from convac.aliases import Floats
 from convac.data.columns.column import Column
@@ -17,6 +19,7 @@ from convac.estimators.shallow.scale import Scale
 NODES, NODE_WEIGHTS = map(torch.from_numpy, np.polynomial.hermite_e.hermegauss(8))
 NODE_WEIGHTS /= NODE_WEIGHTS.sum()
 """Gauss and Hermite's rule for an expectation under a standard normal."""
+_MOST_OUTCOMES, _QUANTILES = 16, 8
 _HALVINGS = 32
 """Of the range, in the search for a quantile."""
 
@@ -28,6 +31,16 @@ class Bells(NamedTuple):
     means: Tensor
     deviations: Tensor
     scale: Scale
+
+    @classmethod
+    def stacked(cls, parts: Sequence["Bells"]) -> "Bells":
+        """Return the rows of all the parts. Where one has fewer components, the rest weigh nothing."""
+        most, fills = max(each.weights.shape[1] for each in parts), (0.0, 0.0, 1.0)
+        weights, means, deviations = (
+            torch.cat([functional.pad(each[at], (0, most - each.weights.shape[1]), value=fill) for each in parts])  # type: ignore[arg-type]
+            for at, fill in enumerate(fills)
+        )
+        return cls(weights, means, deviations, parts[0].scale)
 
     def at_nodes(self) -> Tensor:
         """Return (rows, components, nodes) values, over which `NODE_WEIGHTS` take expectations."""
@@ -51,21 +64,49 @@ class Conditional:
         """Return the "mean" or the "median" of a number, or the likeliest category."""
         if not self.bells:
             return self.column.estimate(self.chances, method)
-        return self._moments()[0] if method == "mean" else self.quantiles(np.array([0.5]))[:, 0]
+        return self.moments()[0] if method == "mean" else self.quantiles(np.array([0.5]))[:, 0]
 
     def uncertainty(self) -> Floats:
         """Return a number's standard deviation, or the chance that the likeliest category is wrong."""
-        return self._moments()[1] if self.bells else self.column.uncertainty(self.chances)
+        return self.moments()[1] if self.bells else self.column.uncertainty(self.chances)
 
     def below(self, points: Floats) -> Floats:
         """Return the chance that a number lies below each of (rows or 1, P) points."""
         assert isinstance(self.column, Numbers)
-        total = np.zeros((len(self.chances), points.shape[1]))
+        (low, high), total = self.column.bounds, np.zeros((len(self.chances), points.shape[1]))
         if self.chances.any():
             total += (self.column.below(points) @ self.chances[..., None])[..., 0]
         for each in self.bells:
             total += (torch.special.ndtr(each.standardised(points)) @ each.weights[..., None])[..., 0].numpy()
-        return np.asarray(total / self._mass[:, None])
+        # What lies beyond the training range counts at its ends, where samples have it too.
+        return np.where(points <= low, 0, np.where(points > high, 1, total / self._mass[:, None]))
+
+    def over_levels(self) -> Floats:
+        """Return the (rows, levels) chances of the column's levels."""
+        if not (self.bells and isinstance(self.column, Numbers)):
+            return np.asarray(self.chances / self._mass[:, None])
+        return np.diff(self.below(self.column.boundaries[None]), prepend=0, append=1)
+
+    def outcomes(self) -> tuple[Floats, Floats]:
+        """Return a few values that a measurement could give, and their chances, as (rows, outcomes).
+
+        They are the likeliest levels of a column that has few, and otherwise evenly spaced quantiles.
+        """
+        column, points = self.column, self.column.values_in(np.arange(self.column.levels), None)
+        if not isinstance(column, Numbers) or (np.array_equal(column.lows, column.highs) and column.levels <= _MOST_OUTCOMES):
+            chances = self.over_levels() * column.fillable
+            likeliest = np.argsort(-chances)[:, : min(_MOST_OUTCOMES, column.fillable.sum())]
+            chances = np.take_along_axis(chances, likeliest, 1) + 1e-300
+            return np.nan_to_num(points)[likeliest], chances / chances.sum(1, keepdims=True)
+        weights, values = [torch.from_numpy(self.chances * column.fillable)], [torch.tensor(points).expand(self.chances.shape)]
+        for each, side in itertools.product(self.bells, (-1.22, 0, 1.22)):  # a third of it at each
+            weights.append(each.weights / 3)
+            values.append(each.scale.inverse(each.means + side * each.deviations))
+        ordered, order = torch.cat(values, 1).sort(1)
+        below = torch.cat(weights, 1).gather(1, order).cumsum(1)
+        shares = (torch.arange(_QUANTILES) + 0.5) / _QUANTILES * below[:, -1:]
+        found = ordered.gather(1, torch.searchsorted(below, shares)).numpy().clip(*column.bounds)
+        return found, np.full(found.shape, 1 / _QUANTILES)
 
     def quantiles(self, shares: Floats) -> Floats:
         """Return (rows, shares) numbers, within the training range."""
@@ -92,8 +133,8 @@ class Conditional:
     def _mass(self) -> Floats:
         return np.asarray(self.chances.sum(1) + sum(each.weights.sum(1).numpy() for each in self.bells))
 
-    def _moments(self) -> tuple[Floats, Floats]:
-        """Return the mean, kept within the training range, and the standard deviation."""
+    def moments(self) -> tuple[Floats, Floats]:
+        """Return the mean, kept within its reach, and the standard deviation."""
         assert isinstance(column := self.column, Numbers)
         chances = self.chances + 1e-300
         shares = [(chances @ column.fillable)[:, None]]
@@ -106,4 +147,4 @@ class Conditional:
         mean, unit = np.einsum("rk,rk->r", weights, points), np.abs(column.bounds).max() or 1
         offsets = (points - mean[:, None]) / unit  # keeps squares finite
         variance = np.einsum("rk,rk,rk->r", weights, offsets, offsets) + weights[:, 0] * (spreads / unit) ** 2
-        return mean.clip(*column.bounds), unit * np.sqrt(variance)
+        return mean.clip(*column.reach), unit * np.sqrt(variance)

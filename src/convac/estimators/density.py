@@ -1,15 +1,19 @@
 """The density model for tables and images."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self, final
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import DensityMixin
 
 from convac.aliases import Floats
-from convac.data.encodings.encoding import as_samples
-from convac.estimators.base import Estimator, checked_weights
+from convac.data.encodings.encoding import Samples, as_samples
+from convac.estimators import anomalies, events
+from convac.estimators.base import checked_weights
+from convac.estimators.deep import DeepEstimator
 from convac.estimators.defaults import for_density
 from convac.estimators.filling import METHODS
 from convac.estimators.likelihood import Likelihood
@@ -19,7 +23,7 @@ from convac.structure.checks import one_of
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class DensityEstimator(Estimator):
+class DensityEstimator(DeepEstimator):
     """The options and the fit that `ConvACDensity` and `ConvACImputer` share."""
 
     objective = Likelihood
@@ -32,6 +36,40 @@ class DensityEstimator(Estimator):
         one_of("method", self.method, METHODS)
         count = len(samples := as_samples(X, least=1))
         return self._fit(samples, checked_weights(sample_weight, count), np.zeros(count, int), None)
+
+    def probability(self, event: Mapping[Any, Any], given: Mapping[Any, Any] | None = None) -> float:
+        """Return the exact probability of an event in a table's row, under some conditions.
+
+        Both map columns to a value, to a set or list of values, or to a `pandas.Interval`.
+        """
+        return events.probability(self._joint, event, given or {})
+
+    def distribution(self, X: Any, column: Any, edges: Any = None) -> pd.DataFrame:
+        """Return a column's exact distribution given the rest of each row, as rows that sum to 1.
+
+        There is a column for each category, for each of a few numbers, or for each interval:
+        between the `edges`, or by default those of the model's own bins.
+        """
+        return events.distribution(self._joint, X, column, edges)
+
+    def anomaly_score(self, X: Any) -> Floats:
+        """Return how odd each sample is, in standard deviations among samples with the same gaps."""
+        return anomalies.anomaly_scores(self._joint, X)
+
+    def surprise(self, X: Any) -> Samples:
+        """Return how unlikely each present cell is given the rest of its row, like `X`, in nats.
+
+        A category's is minus its log-probability. A number's density is measured against its
+        spread, so that z standard deviations give about z^2 / 2 in any unit. A gap gets 0.
+        """
+        return self.schema_.laid_out(X, anomalies.surprises(self._joint, X)[0])
+
+    def odd_cells(self, X: Any, least: float = anomalies.ODD) -> pd.DataFrame:
+        """List the cells of a table whose `surprise` is at least so much, the oddest first.
+
+        The columns are "row" (its position), "column", "value", "expected" and "surprise".
+        """
+        return anomalies.odd_cells(self._joint, X, least)
 
     def _candidates(self, task: Task, given: dict[str, Any]) -> list[Settings]:
         return for_density(task, given)
@@ -47,7 +85,9 @@ class ConvACDensity(DensityMixin, DensityEstimator):  # type: ignore[misc]
         geometry: "auto" is "chow-liu" up to 4,096 columns or pixels. Or "learned", a preset's name
             such as "square", or a `Geometry` over the columns or pixels.
         features, widths, growth, skips, block_size, skip_merge: As in `Architecture`.
-        members: How many networks are averaged.
+        members: How many deep networks are averaged.
+        shallow_members: Whether a table also gets mixtures of Gaussians with covariance. By default
+            yes, unless an architecture is given.
         steps, batch_size: The length of the run.
         learning_rate: The most that one batch moves EM's counts, as a share.
         pseudocount: The imagined samples added to each distribution.

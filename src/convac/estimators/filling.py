@@ -74,10 +74,10 @@ def _perturbed(joint: Joint, random: np.random.Generator) -> Joint:
     shallow, generator = joint.shallow, _generator(random)
     gaussians = tuple(
         GaussianMember(each.view, each.mixture.perturbed(float(shallow.rows), generator)) if weight else each
-        for each, weight in zip(shallow.gaussians, shallow.weights[1:], strict=True)
+        for each, weight in zip(shallow.gaussians, shallow.draw_weights[1:], strict=True)
     )
     models = [joint.models[random.integers(len(joint.models))]]
-    return dataclasses.replace(joint, models=models, shallow=dataclasses.replace(shallow, gaussians=gaussians))
+    return dataclasses.replace(joint, models=models, shallow=dataclasses.replace(shallow, gaussians=gaussians, weights=shallow.draw_weights))
 
 
 def _draw(

@@ -18,6 +18,7 @@ from convac.data.encodings.encoding import Encoding, Readings
 from convac.estimators.bayes import BayesRule
 from convac.estimators.conditional import Bells, Conditional
 from convac.estimators.shallow.members import GaussianMember, Shallow
+from convac.estimators.target import Target
 from convac.model.convac import ConvAC
 from convac.model.mixture import Mixture
 from convac.model.queries import log_probability
@@ -33,7 +34,7 @@ class Joint:
 
     Each question combines the members in the way that serves it best:
 
-    - probabilities, samples and draws come from a mixture of their densities;
+    - probabilities and samples come from a mixture of their densities, and draws from the best;
     - a gap's mean and spread come from a weighted mean of their conditionals, since weighing
       members by how well they explain a row would leave just one in a wide table;
     - a class's score is a weighted sum of their logarithms, which `network` holds the weights of.
@@ -44,6 +45,8 @@ class Joint:
     network: BayesRule | None = None
     classes: NDArray[Any] | None = None
     shallow: Shallow = field(default_factory=Shallow)
+    target: Target | None = None
+    """What a regressor predicts. Such a model has only shallow members."""
 
     @property
     def not_known(self) -> float:
@@ -77,6 +80,14 @@ class Joint:
             parts.append(self.network(torch.from_numpy(chunk.inputs).to(device), others).cpu().numpy())
         return np.concatenate(parts)
 
+    def predict(self, readings: Readings, summarise: Callable[[Conditional, slice], Floats]) -> Floats:
+        """Reduce a regressor's distribution of the target in each row, some rows at a time."""
+        assert self.target
+        step = 1 + min(each.mixture.chunk for each in self.shallow.gaussians) // 4
+        chunks = (slice(at, at + step) for at in range(0, len(readings.inputs) or 1, step))
+        found = (summarise(self.target.given(self.shallow, readings.take(at)), at) for at in chunks)
+        return np.concatenate([*found])
+
     def log_likelihood(self, X: Any, hidden: Mask | None = None) -> Floats:
         """Return log p of each sample's cells that are present and not hidden."""
         readings, within = self.encoding.score(X, hidden)
@@ -95,7 +106,7 @@ class Joint:
 
     def log_components(self, member: GaussianMember, readings: Readings) -> Tensor:
         """Return log p(row, component) under a mixture of Gaussians, on its own scale."""
-        logs = member.mixture.log_joint(*member.view.inputs(readings))
+        logs = member.mixture.log_joint(*member.inputs(readings))
         return logs + torch.from_numpy(self.log_prior)[member.mixture.owners]
 
     def summaries(self, readings: Readings, summarise: Callable[[Conditional], Floats]) -> Floats:
@@ -115,12 +126,14 @@ class Joint:
         """Yield a column's place, some rows, and each kind of member's view of their wanted gaps."""
         columns, prior = self.columns, np.exp(self.log_prior)
         deep, gaussians = [Mixture(model, prior) for model in self.models], self.shallow.gaussians
-        asked, step = np.flatnonzero(wanted.any(1)), min([deep[0].chunk, *(g.mixture.chunk for g in gaussians)])
+        asked, step = np.flatnonzero(wanted.any(1)), min(each.chunk for each in [*deep, *(g.mixture for g in gaussians)])
         for rows in (asked[at : at + step] for at in range(0, len(asked), step)):
             chunk = readings.take(rows)
-            patches = deep[0].patches.cut(deep[0].read(chunk.inputs))
-            total = sum(member.marginals(patches).flatten(1, 2).cpu().numpy() for member in deep)
-            chances, others = np.asarray(total) / len(deep), [self.posterior(g, chunk) for g in gaussians]
+            chances = np.zeros((len(rows), wanted.shape[1], 1 if deep else max(self.encoding.levels)), np.float32)
+            for each in deep:
+                found = each.marginals(each.patches.cut(each.read(chunk.inputs)))
+                chances = chances + found.flatten(1, 2).cpu().numpy() / len(deep)
+            others = [self.posterior(each, chunk) for each in gaussians]
             for leaf, (_, cells) in enumerate(self.encoding.parts):
                 if (own := wanted[rows, cells]).any():
                     over_levels = chances[:, cells, : columns[leaf].levels][own].astype(float)
@@ -132,7 +145,7 @@ class Joint:
     ) -> tuple[Callable[[int, Mask], Conditional], Floats]:
         """Return a mixture's conditional of a leaf in some rows, as a function; and each row's log p."""
         logs, view = self.log_components(member, readings), member.view
-        shares, (means, variances) = logs.softmax(1), member.mixture.moments(view.inputs(readings)[0])
+        shares, (means, variances) = logs.softmax(1), member.mixture.moments(member.inputs(readings)[0])
         smooth, binned = ({leaf: at for at, leaf in enumerate(each.tolist())} for each in (view.smooth, view.binned))
 
         def conditional(leaf: int, rows: Mask) -> Conditional:
@@ -140,7 +153,8 @@ class Joint:
             if leaf in binned:
                 table = member.mixture.tables[binned[leaf], : column.levels].exp()
                 return Conditional(column, (shares[own] @ table.T).numpy())
-            at = smooth[leaf]
+            if (at := smooth.get(leaf)) is None:  # a regressor's mixture passes over idle columns
+                return Conditional(column, np.full((rows.sum(), column.levels), 1 / column.levels))
             bells = Bells(shares[own], means[own, at], variances[own, at].sqrt() + 1e-12, view.scale.column(at))
             return Conditional(column, np.zeros((rows.sum(), column.levels)), [bells])
 

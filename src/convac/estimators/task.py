@@ -24,13 +24,14 @@ _LEAST_TO_HOLD_OUT = 5
 @final
 @dataclass(frozen=True)
 class Task:
-    """What to learn, and where. A density is the case of one class."""
+    """What to learn, and where. A density or a regressor is the case of one class."""
 
     encoding: Encoding
     x: Inputs
     values: Floats
     """As in `Readings`."""
-    labels: Indices
+    targets: Floats
+    """Each sample's class number, or the number to predict; zeros for a density."""
     weights: Floats
     classes: int
     gaps: Gaps | None
@@ -39,6 +40,10 @@ class Task:
     show_progress: bool
     learned: dict[tuple[str, int, int], Geometry] = field(default_factory=dict)
     """Geometries by name, patch and member, so that a fit reuses those of the model selection."""
+
+    @cached_property
+    def labels(self) -> Indices:
+        return self.targets.astype(np.int64) if self.classes > 1 else np.zeros(len(self.x), np.int64)
 
     @cached_property
     def log_prior(self) -> Floats:

@@ -11,7 +11,7 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from convac.aliases import Floats, Mask
 from convac.model.forest import Forest, levels_in
 
-_TREES, _MOST_BOXES, _LEAST_ROWS = 12, 384, 3
+_TREES, _MOST_BOXES, _LEAST_ROWS = 12, 1024, 3
 _MOST_ENTRIES = 2**22
 """Of all tables together, which bounds the file at 16 MB and the time of a prediction."""
 _COLUMN_SHARE = 0.5

@@ -12,12 +12,13 @@ from torch.nn import functional
 from convac.engine.covariance import Normals
 from convac.model.gaussian_mixture import GaussianMixture
 
-_LLOYD_ROUNDS = 6
+_LLOYD_ROUNDS, _SEEDS = 6, 8
+"""The rounds of k-means, and how many rows are looked at for each of its first centres."""
 _CATEGORY_DISTANCE = 2.0
 """To k-means, two categories lie this many times the square root of 2 standard deviations apart."""
 _MOST_CLUSTERED_LEVELS = 16
-_TABLE_ROWS, _MEAN_ROWS = 4.0, 0.1
-"""The imagined rows of the whole table in each component's categories, and in its mean."""
+_TABLE_ROWS, _MEAN_ROWS = 0.5, 0.1
+"""The imagined rows of the whole table in a component's categories, for each; and in its mean."""
 
 
 class MixtureRows(NamedTuple):
@@ -63,7 +64,7 @@ class MixtureCounts:
             patches.append(Normals(mean[None], (covariance + ridge.diag()[..., None])[None]))
         exists = torch.arange(self.tables.shape[1], device=levels.device) < levels[:, None]
         pooled = (self.tables.sum(2) + 1) * exists
-        tables = self.tables + _TABLE_ROWS * (pooled / pooled.sum(1, keepdim=True))[..., None]
+        tables = self.tables + (_TABLE_ROWS * levels[:, None] * pooled / pooled.sum(1, keepdim=True))[..., None]
         mass = self.mass + 0.5
         totals = mass.new_zeros(len(mass)).index_add(0, self.owners, mass)[self.owners]
         tables = (tables / tables.sum(1, keepdim=True)).log()
@@ -71,17 +72,20 @@ class MixtureCounts:
 
 
 def clustered_counts(
-    rows: MixtureRows, sizes: Sequence[int], levels: Tensor, components: Sequence[int], seed: int
+    rows: MixtureRows, sizes: Sequence[int], levels: Tensor, components: Sequence[int], seed: int, emphasis: Tensor | float = 1.0
 ) -> MixtureCounts:
-    """Split each class into its number of `components` by k-means, and count each cluster."""
+    """Split each class into its number of `components` by k-means, and count each cluster.
+
+    `emphasis` stretches each number for the split.
+    """
     generator, parts = torch.Generator().manual_seed(seed), []
     most = int(levels.max()) if len(levels) else 1
     for label, count in enumerate(components):
         own = rows.take(rows.labels == label)
-        centres, nearest = _k_means(own, count, generator)
+        centres, nearest = _k_means(own._replace(z=own.z * emphasis), count, generator)
         patches = tuple(
             Normals(mean[None], torch.eye(len(mean)).to(mean)[None, ..., None])
-            for mean in centres.T.split(list(sizes))
+            for mean in (centres / emphasis).T.split(list(sizes))
         )
         parts.append(_counts(own, patches, functional.one_hot(nearest, count).double(), most, label))
     return _joined(parts)
@@ -136,7 +140,12 @@ def _k_means(rows: MixtureRows, count: int, generator: torch.Generator) -> tuple
     centres = (points.sum(0) / present.sum(0).clamp(min=1)).repeat(count, 1)
     nearest = torch.zeros_like(rows.labels)
     if count > 1:
-        chosen = torch.randperm(len(points), generator=generator)[:count]
+        chosen = torch.randperm(len(points), generator=generator)[: _SEEDS * count]
+        if marks.any():  # the first seeds differ in their categories, as far as they can
+            seeds = points[chosen, rows.z.shape[1] :]
+            repeats = (torch.cdist(seeds, seeds) == 0).tril(-1).sum(1) + count * ~known[chosen].all(1)
+            chosen = chosen[repeats.argsort(stable=True)]
+        chosen = chosen[:count]
         centres = points[chosen].where(present[chosen] > 0, centres)
     for _ in range(_LLOYD_ROUNDS if count > 1 else 0):
         nearest = torch.addmm(present @ centres.square().T, points, centres.T, alpha=-2).argmin(1)

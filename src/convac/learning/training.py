@@ -203,7 +203,7 @@ class Trainer:
     def _check(self) -> None:
         loss = float(torch.stack(self.losses).mean())
         # A logit of -inf is a weight of zero; any other value that is not finite is a fault.
-        if not math.isfinite(loss) or not all(each.max() < math.inf for each in self.parameters):
+        if not math.isfinite(loss) or not all((each < math.inf).all() for each in self.parameters):
             self._diverged()
         self.losses.clear()
         self.history.step.append(self.step)

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, final
 
 import numpy as np
@@ -17,6 +18,7 @@ from convac.engine.parameters import KINDS, Parameters
 from convac.engine.scaled import Scaled
 from convac.model.features import exponentials, modules, waves
 from convac.model.features.categorical import Categorical
+from convac.model.features.covariance import Covariance
 from convac.model.features.family import Density, FeatureLayout, Representation
 from convac.model.features.gaussian import Gaussian
 from convac.model.features.mixed import Mixed, parts_of
@@ -30,6 +32,8 @@ from convac.theory.snapshot import Snapshot
 
 REPRESENTATIONS: dict[str, Callable[[FeatureLayout, torch.Generator | None], Representation]] = {
     "gaussian": Gaussian,
+    "covariance": Covariance,
+    "shared-covariance": partial(Covariance, shared=True),
     "categorical": Categorical,
     "one-hot": OneHot,
     "exponential": exponentials.Exponential,

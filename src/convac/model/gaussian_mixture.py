@@ -5,8 +5,8 @@ leaf's feature k. So it is evaluated as a plain sum of logarithms; `as_convac` g
 """
 
 import dataclasses
+import itertools
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import final
@@ -16,6 +16,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from convac.engine.covariance import Normals
+from convac.model.convac import ConvAC
+from convac.model.features.covariance import Covariance
+from convac.model.features.mixed import Mixed
+from convac.structure.architecture import Architecture
+from convac.structure.geometry import Geometry
 
 _CHUNK_ELEMENTS = 2**21
 
@@ -87,10 +92,31 @@ class GaussianMixture:
         patches = tuple(patch.select(0, own) for patch in self.patches)
         return GaussianMixture(patches, self.tables[..., own], self.log_weights[own], self.owners[own])
 
-    def map(self, change: Callable[[Tensor], Tensor]) -> "GaussianMixture":
-        """Return the mixture with each of its tensors changed, as to another device."""
-        patches = tuple(Normals(change(each.mean), change(each.covariance)) for each in self.patches)
-        return GaussianMixture(patches, *map(change, (self.tables, self.log_weights, self.owners)))
+    def as_convac(self) -> ConvAC:
+        """Return the same density as a module, whose flat input is `z` and then `codes`."""
+        count, (columns, _, _) = len(self.owners), self.tables.shape
+        edges = list(itertools.accumulate([0, *self.sizes, *[1] * columns]))
+        levels = self.tables[..., 0].isfinite().sum(1).tolist()
+        leaves, sharing = len(edges) - 1, "full" if len(edges) > 2 else "none"
+        model = ConvAC(
+            Architecture(Geometry.shallow(leaves), count, count, self._classes, sharing=sharing),
+            ["covariance"] * len(self.patches) + ["categorical"] * columns,
+            patch=[list(range(*pair)) for pair in itertools.pairwise(edges)],
+            levels=[None] * len(self.patches) + levels,
+            share_representation=False,
+            generator=torch.Generator(),
+        )
+        output = self.log_weights.exp() * (self.owners == torch.arange(self._classes)[:, None])
+        model.set_weights(torch.cat([torch.eye(count).flatten(), output.flatten()]))
+        assert isinstance(features := model.representation, Mixed)
+        for family, own in zip(features.families, features.leaves, strict=True):
+            if isinstance(family, Covariance):
+                patches = [self.patches[leaf] for leaf in own]
+                covariances = [each.covariance.expand(-1, -1, -1, count) for each in patches]
+                family.set(Normals(torch.cat([each.mean for each in patches]), torch.cat(covariances)))
+            else:
+                family.logits.data.copy_(self.tables[:, None].clamp(min=-1e30))
+        return model
 
     def perturbed(self, rows: float, generator: torch.Generator) -> "GaussianMixture":
         """Draw the parameters from about their posterior, had they been fitted to so many rows."""

@@ -141,6 +141,12 @@ class Mixture:
         mass = torch.stack([slope.sum(2) for slope in slopes]).sum(0)
         return average(slopes, self.tables) / mass[..., None, None], total[:, None] + mass.log()
 
+    @torch.no_grad()
+    def log_expectation(self, weights: Tensor) -> float:
+        """Return the log of the mean of a product of (N, V) weights, one for each patch's category."""
+        logs = [torch.einsum("nv,vndm->nm", weights.to(each), each)[None].log() for each in self.tables]
+        return float(self._log_joint([LogFeatures(each) for each in logs]).logsumexp(1))
+
     def moments(self, patches: Tensor) -> tuple[Tensor, Tensor]:
         """Return what `Density.moments` does, for the features of all networks side by side."""
         means, variances = zip(*(each.moments(patches) for each in self.families), strict=True)

@@ -89,6 +89,17 @@ class Numbers(Column):
         return starts[self.fillable][0] + half, ends[self.fillable][-1] - half
 
     @cached_property
+    def reach(self) -> tuple[float, float]:
+        """How far a mean may go: a level's width past `bounds`, but past no power of ten, nor 0."""
+        widths, ends = (np.array(self.highs) - self.lows)[self.fillable], list(self.bounds)
+        for side, sign in (0, -1), (-1, 1):
+            if ends[side]:
+                outward, size = sign * ends[side] > 0, abs(ends[side])
+                room = 10.0 ** math.ceil(math.log10(size)) - size if outward else size
+                ends[side] += sign * min(widths[side], room)
+        return ends[0], ends[1]
+
+    @cached_property
     def cuts(self) -> tuple[float, ...]:
         """Where each level after the first begins."""
         pairs = zip(self.highs, self.lows[1:], strict=False)
@@ -232,7 +243,7 @@ class Numbers(Column):
         return np.asarray(weights / weights.sum(1, keepdims=True))
 
     @cached_property
-    def _boundaries(self) -> Floats:
+    def boundaries(self) -> Floats:
         """The cuts; with a unit, moved to half way between two of its multiples."""
         cuts = np.array(self.cuts)
         return (np.ceil(cuts / self.unit) - 0.5) * self.unit if self.unit else cuts
@@ -247,8 +258,8 @@ class Numbers(Column):
         if unit:
             lows, highs = np.ceil(lows / unit) * unit, np.floor(highs / unit) * unit
         reach = highs - lows + unit / 2
-        starts = np.maximum(lows - reach, np.r_[lows[0] - unit / 2, self._boundaries])
-        return starts, np.minimum(highs + reach, np.r_[self._boundaries, highs[-1] + unit / 2])
+        starts = np.maximum(lows - reach, np.r_[lows[0] - unit / 2, self.boundaries])
+        return starts, np.minimum(highs + reach, np.r_[self.boundaries, highs[-1] + unit / 2])
 
     @cached_property
     def _tails(self) -> tuple[Floats, ...]:
@@ -256,7 +267,7 @@ class Numbers(Column):
         starts, ends = self._even_part
         typical = np.median(np.diff(self.means)) if self.levels > 1 else 1.0
         centres, scales = starts / 2 + ends / 2, np.where(ends > starts, ends - starts, typical or 1.0)
-        bounds = np.r_[-np.inf, self._boundaries, np.inf]
+        bounds = np.r_[-np.inf, self.boundaries, np.inf]
         first, last = (np.arctan((each - centres) / scales) for each in (bounds[:-1], bounds[1:]))
         share = np.where(np.equal(self.lows, self.highs), _TAIL_OF_ONE_VALUE, _TAIL)
         return centres, scales, first, last - first, share

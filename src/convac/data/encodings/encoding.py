@@ -79,6 +79,10 @@ class Encoding(ABC):
         """Read samples, far values too; and return each one's log-probability given its levels."""
 
     @abstractmethod
+    def cells(self, X: Any) -> tuple[Readings, Floats]:
+        """Read samples as `score` does, and return every value, even one that is not known."""
+
+    @abstractmethod
     def given(self, X: Any, given: Any) -> Mask:
         """Return a mask of one sample's cells, from the user's way to name them."""
 

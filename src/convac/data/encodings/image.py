@@ -8,7 +8,7 @@ from typing import Any, final
 import numpy as np
 from numpy.typing import NDArray
 
-from convac.aliases import Floats, Inputs, Mask
+from convac.aliases import Floats, Mask
 from convac.data.columns.column import Column
 from convac.data.columns.notation import NumberNotation
 from convac.data.columns.numbers import Numbers
@@ -124,6 +124,9 @@ class ImageEncoding(Encoding):
             levels[rows], logs = self.pixel.score(pixels[rows])
             within[rows] = logs.sum((1, 2, 3))
         return Readings(levels, np.empty((len(levels), 0))), within
+
+    def cells(self, X: Any) -> tuple[Readings, Floats]:
+        return self.read(X), self.accept(X).reshape(-1, math.prod(self.shape)).astype(np.float64)
 
     def given(self, X: Any, given: Any) -> Mask:
         mask = np.asarray(given)

@@ -22,7 +22,7 @@ def infer_encoding(
     types: Mapping[Any, str] | None = None,
     *,
     in_order: bool = False,
-    as_images: bool = False,
+    as_images: bool | None = None,
     bin_pixels: bool = False,
 ) -> Encoding:
     """Return the encoding of a table, or of (n, h, w) or (n, h, w, channels) images.
@@ -33,7 +33,7 @@ def infer_encoding(
         types: What some columns are, by name or position; see `infer_column`.
         in_order: Make the leaves follow the columns. By default they are sorted by name, so that a
             fit does not depend on the order of the columns.
-        as_images: Whether the user has said that the array holds images.
+        as_images: Whether an array of more than two axes holds images; None to go by its values.
         bin_pixels: Cut pixels into levels too, rather than standardise them.
 
     >>> import pandas as pd
@@ -45,7 +45,9 @@ def infer_encoding(
         raise ValueError(
             f"expected samples of shape (n, d), (n, h, w) or (n, h, w, c), not {X.shape}"
         )
-    if X.ndim == 2 or (not as_images and _has_own_scales(as_pixels(np.asarray(X)))):
+    if X.ndim > 2 and as_images is None:
+        as_images = not _has_own_scales(as_pixels(np.asarray(X)))
+    if X.ndim == 2 or not as_images:
         return TableEncoding.of(X, bins, types or {}, in_order)
     if types:
         raise ValueError(f"types= is for the columns of a table, not for images: {types!r:.80}")

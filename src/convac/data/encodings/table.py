@@ -12,7 +12,7 @@ from typing import Any, final
 import numpy as np
 import pandas as pd
 
-from convac.aliases import Floats, Inputs, Mask
+from convac.aliases import Floats, Mask
 from convac.data.columns.column import NOT_KNOWN, Cells, Column, Unread
 from convac.data.columns.infer import TYPES, infer_column
 from convac.data.columns.number_text import Spelling
@@ -145,6 +145,14 @@ class TableEncoding(Encoding):
         self._report(table, places[list(self.leaves)], None, is_complete=not records_of(X))
         return Readings(levels[:, self.leaves].astype(np.float32), values[:, self.leaves]), within
 
+    def cells(self, X: Any) -> tuple[Readings, Floats]:
+        readings = self.score(X, None)[0]
+        values = readings.values.copy()
+        for at, cells in self.select(X):
+            if at in self.leaf_of and self.columns[at].kind == "category":
+                values[:, self.leaf_of[at]] = self.columns[at].values(cells)
+        return readings, values
+
     def given(self, X: Any, given: Any) -> Mask:
         labels = _as_frame(samples := as_samples(X)).columns.tolist()
         chosen = list(np.ravel(given) if isinstance(given, np.ndarray | str | int) else given)
@@ -185,9 +193,16 @@ class TableEncoding(Encoding):
         result, places = np.where(table.isna(), unmodelled, 0.0), self._places(table)
         for at in np.flatnonzero(places >= 0).tolist():
             if not isinstance(self.columns[at], Unread):
-                own = figures[:, self._leaf[at]] if at in self._leaf else 0.0
+                own = figures[:, self.leaf_of[at]] if at in self.leaf_of else 0.0
                 result[:, places[at]] = np.where(np.isnan(own), 0, own)
         return _like(samples, pd.DataFrame(result, table.index, table.columns))
+
+    def position(self, label: Any) -> int:
+        """Return where a column that the user names stood in training."""
+        (at,) = find_columns([str(label)], self.names)
+        if at < 0:
+            raise ValueError(f"{label!r:.60} is not a column. The model has {listed(self.names)}")
+        return at
 
     def select(self, X: Any) -> Iterator[tuple[int, Cells]]:
         """Yield the position of each fitted column that `X` has, with its cells."""
@@ -202,13 +217,13 @@ class TableEncoding(Encoding):
         return f"TableEncoding({len(self.columns)} columns: {shown})"
 
     @cached_property
-    def _leaf(self) -> dict[int, int]:
+    def leaf_of(self) -> dict[int, int]:
         return {at: leaf for leaf, at in enumerate(self.leaves)}
 
     def _column_of(self, values: Floats, at: int) -> Floats:
         """Return one column's values. A column that is not a leaf has only one."""
-        if at in self._leaf:
-            return values[:, self._leaf[at]]
+        if at in self.leaf_of:
+            return values[:, self.leaf_of[at]]
         return self.columns[at].values_in(np.zeros(len(values), np.int64), None)
 
     def _places(self, X: Samples) -> np.ndarray:

@@ -16,6 +16,8 @@ class LaneGaussians:
 
     def __init__(self, mean: Tensor, covariance: Tensor) -> None:
         self.leaves, self.size, self.features = mean.shape
+        if covariance.shape not in ((*mean.shape[:2], self.size, count) for count in (1, self.features)):
+            raise ValueError(f"covariances of shape {tuple(covariance.shape)} do not fit their means")
         self.vectors = -(-self.features // DOUBLES)
         lanes = np.minimum(np.arange(self.vectors * DOUBLES), self.features - 1)
         self.mean = _by_vector(mean, lanes)

@@ -23,8 +23,6 @@ _WHILE_FITTING, _ROUNDS = Shrinkage(0.5, 0.05), 2
 _SHARPNESSES = torch.tensor([0.15, 0.3, 0.55, 1.0, 1.7], dtype=torch.float64)
 _WORSE = 1.05
 """After components have raised the loss by this factor, more of them are not tried."""
-_MOST_FOREST_CELLS = 2**16
-"""Columns times levels. Past this, a forest could afford only stumps."""
 
 
 class _Candidate(NamedTuple):
@@ -60,7 +58,7 @@ def shallow_classifiers(
         gaussians.append(GaussianMember(view, refitted[id(counts)].mixture(shrinkage, levels)))
         members = (GaussianMember(view, each.mixture(shrinkage, levels)) for each in counts)
         scores.append(torch.cat([each.class_scores(x) for each, x in zip(members, held_out, strict=True)]))
-    if len(search.columns) * max(task.levels) <= _MOST_FOREST_CELLS and not search.is_late():
+    if search.affords_a_forest():
         *others, forest = (
             search.forest(rows, np.eye(task.classes)[task.labels[rows]], classifies=True)
             for rows in [*map(search.rows_outside, folds), everything]
@@ -71,7 +69,7 @@ def shallow_classifiers(
     rows, kinds = sum(len(each.inputs) for each in held_out), 1 + len(gaussians)
     stacked = torch.stack(scores, 1) if scores else torch.zeros(rows, 0, task.classes).double()
     weights = torch.eye(kinds, dtype=torch.float64)
-    members = Shallow(tuple(gaussians), tuple(forests), weights[0], weights[:2].mean(0)[None])
+    members = Shallow(tuple(gaussians), tuple(forests), weights[0], weights[:2].mean(0)[None], weights[0])
     return members, stacked
 
 

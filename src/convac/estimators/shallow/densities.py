@@ -11,31 +11,45 @@ from scipy.special import softmax
 from convac.aliases import Floats, Mask
 from convac.data.columns.numbers import Numbers
 from convac.data.encodings.encoding import Readings
+from convac.engine.cpu.doubles import DOUBLES
 from convac.estimators.conditional import Conditional
 from convac.estimators.joint import Joint
 from convac.estimators.shallow.members import GaussianMember, Shallow, View
 from convac.estimators.shallow.scale import linear_knots, normal_knots
 from convac.estimators.shallow.search import Search, best_ridge
-from convac.learning.mixtures import MixtureCounts, MixtureRows, Shrinkage, clustered_counts, expected_counts
+from convac.learning.mixtures import (
+    MixtureCounts,
+    MixtureRows,
+    Shrinkage,
+    clustered_counts,
+    expected_counts,
+)
 from convac.model.convac import ConvAC
 from convac.model.gaussian_mixture import GaussianMixture
 from convac.structure.regions import Indices
 
-_COMPONENTS, _LEAST_ROWS = (1, 3, 8, 24, 64), 15
+_COMPONENTS, _LEAST_ROWS = (1, 2, 4, 8, 24, 64), 15
 """The sizes to try, while each component has so many rows and the last size helped."""
-_WORK = 2e9
-"""About the most multiply-adds of one round of EM."""
+_WORK = 6e9
+"""About the most vector multiply-adds of the whole search, which take some five seconds."""
 _POOLINGS = (0.15, 1.0, math.inf)
-_STAGES, _ROUNDS, _FINAL_ROUNDS = 6, 3, 4
+_STAGES, _ROUNDS = 6, 3
 """EM runs in stages of some rounds. After each, the held-out rows choose the regularisation."""
 _LEAST_GAIN = 3e-3
 """In nats for each cell, by which a stage must lower the loss for another to follow."""
+_CLEAR_GAIN = 0.005
+"""In nats for each cell. Regularising weakens relations, so more of it must gain this much."""
+_NORMAL_SCORES, _DEEP = 0.05, 0.02
+"""Likewise, what draws must gain from normal scores or deep networks, which bend or blur lines."""
 _HIDDEN_SHARE, _HIDDEN_ROWS = 0.2, 600
 """What is hidden to compare fills; a smaller fold is hidden several times over."""
 _FINE = 4
 """Integers are smooth enough for a density if their standard deviation is so many units."""
 _LEAST_DEVIATION = 0.8
 """In units. A narrower Gaussian's densities at the integers would not sum to one."""
+_WORST_ROW, _ESCAPE = 20, 1e-3
+"""A row counts at most so many nats against a member: the deep networks, with this share, take over
+the draws for rows that it cannot explain."""
 _COLUMN_CELLS = 100
 """A column's own errors outweigh those of the whole table from so many hidden cells on."""
 _LEAST_WEIGHT, _MOST_MEMBERS = 0.02, 6
@@ -45,6 +59,8 @@ class _Candidate(NamedTuple):
     member: GaussianMember
     shrinkage: Shrinkage
     is_density: bool
+    rounds: int
+    """How many more rounds of EM it can afford, on all rows."""
 
 
 def shallow_densities(search: Search, folds: Sequence[Indices], models: Sequence[ConvAC]) -> Shallow:
@@ -73,12 +89,20 @@ def shallow_densities(search: Search, folds: Sequence[Indices], models: Sequence
     weights, fills = _mixing_weights(logs, task.weights[held]), _stacking_weights(errors, kinds)
 
     worth = np.maximum(weights, fills.mean(0))[1:]
+    handicaps = [_DEEP, *(_NORMAL_SCORES * (each.view.scale.knots.shape[1] > 2) for each in members)]
+    handicaps += _CLEAR_GAIN / 2 * np.array([0, *(len(each.mixture.owners) > 1 for each in members)])
+    by_cell = np.average(logs.clip(min=logs.max(1, keepdims=True) - _WORST_ROW), 0, task.weights[held]) / len(search.columns)
+    drawer = np.eye(kinds)[np.argmax(np.where(is_density, by_cell - handicaps, -np.inf))]
+    worth = np.maximum(worth, drawer[1:])
     kept = [at for at in np.argsort(-worth)[:_MOST_MEMBERS] if worth[at] > _LEAST_WEIGHT]
     everything = search.rows_outside(held[:0])
     members = tuple(_refitted(search, candidates[at], everything) for at in kept)
     worth_rows = len(everything) * np.mean(~np.isnan(task.values)) ** 2  # a relation needs two cells
-    weights, fills = (torch.from_numpy(each[..., [0, *np.add(kept, 1)]]) for each in (weights, fills + 1e-6))
-    return Shallow(members, (), weights / weights.sum(), fills / fills.sum(1, keepdim=True), torch.tensor(worth_rows))
+    places = [0, *(at + 1 for at in kept)]
+    drawer[0] += _ESCAPE
+    weights, fills, draws = (torch.from_numpy(each[..., places]) for each in (weights, fills + 1e-9, drawer))
+    weights, fills, draws = (each / each.sum(-1, keepdim=True) for each in (weights, fills, draws))
+    return Shallow(members, (), weights, fills, draws, torch.tensor(worth_rows))
 
 
 def _views(search: Search) -> Iterator[tuple[View, list[int], bool]]:
@@ -106,7 +130,9 @@ def _views(search: Search) -> Iterator[tuple[View, list[int], bool]]:
 
 def _candidates(search: Search, held: Indices, truth: Readings, hidden: Mask) -> Iterator[_Candidate]:
     rows = search.rows_outside(held)
-    for view, sizes, is_density in _views(search):
+    views = list(_views(search))
+    allowance = 0.0
+    for view, sizes, is_density in views:
         inputs, levels, checked = search.inputs(view, rows), search.levels(view), search.inputs(view, held)
         z, asked = view.inputs(truth)[0], view.inputs(truth.without(hidden))
         units = torch.tensor([getattr(search.columns[at], "unit", 0) for at in view.smooth.tolist()])
@@ -124,26 +150,31 @@ def _candidates(search: Search, held: Indices, truth: Readings, hidden: Mask) ->
 
         gaps = float(inputs.z.isnan().any(1).double().mean())
         work = len(rows) * sum(size**2 * (2 + gaps * size / 4) for size in sizes)
-        most = min(max(_WORK / work, 8), len(rows) / _LEAST_ROWS, search.most_components(view, sizes, 2**18))
+        most = min(len(rows) / _LEAST_ROWS, search.most_components(view, sizes, 2**18))
+        allowance += _WORK / len(views)
         least, shrinkage, filled = math.inf, Shrinkage(1.0, 3e-3), inputs
         for count in _COMPONENTS:
-            if (count > 1 and count > most) or search.is_late():
+            stage = _ROUNDS * work * math.ceil(count / DOUBLES)
+            if (count > 1 and (count > most or allowance < 2 * stage)) or search.is_late():
                 break
             counts = clustered_counts(filled, sizes, levels, [count], search.task.seed)
-            found, shrinkage, mixture = _converged(inputs, counts, levels, floor, shrinkage, loss)
+            stages = int(np.clip(allowance / stage, 2, _STAGES * (1 + 3 * (count == 1))))
+            (found, shrinkage, mixture), used = _converged(inputs, counts, levels, floor, shrinkage, loss, stages)
+            allowance -= used * stage * (count > 1 or gaps > 0)
+            rounds = int(np.clip(_WORK / _MOST_MEMBERS / stage, 2, 4 * _ROUNDS))
             if math.isfinite(found):
-                yield _Candidate(GaussianMember(view, mixture), shrinkage._replace(ridge=shrinkage.ridge + floor), is_density)
+                yield _Candidate(GaussianMember(view, mixture), shrinkage._replace(ridge=shrinkage.ridge + floor), is_density, rounds)
             if count == 1 and gaps:  # the clusters start from rows that are already well filled
                 filled = inputs._replace(z=inputs.z.where(inputs.z == inputs.z, mixture.moments(inputs.z)[0][..., 0]))
-            if found > least and count > 3:
+            if found > least and count > 2:
                 break
             least = min(least, found)
 
 
 def _converged(
-    inputs: MixtureRows, counts: MixtureCounts, levels: torch.Tensor, floor: torch.Tensor, shrinkage: Shrinkage, loss: Callable[[GaussianMixture], float]
-) -> tuple[float, Shrinkage, GaussianMixture]:
-    """Run EM until the held-out loss stops falling. Return that loss, the shrinkage and the mixture."""
+    inputs: MixtureRows, counts: MixtureCounts, levels: torch.Tensor, floor: torch.Tensor, shrinkage: Shrinkage, loss: Callable[[GaussianMixture], float], stages: int
+) -> tuple[tuple[float, Shrinkage, GaussianMixture], int]:
+    """Run EM until the held-out loss stops falling. Return the best fit, and the stages run."""
     is_single = len(counts.mass) == 1
 
     def regularised(pooling: float, ridge: float) -> GaussianMixture:
@@ -151,24 +182,25 @@ def _converged(
 
     pooling, ridge = shrinkage.pooling, float(shrinkage.ridge)
     best = math.inf, shrinkage, regularised(pooling, ridge)
-    for stage in range(_STAGES * (1 + is_single)):
+    for stage in range(stages):
         for _ in range(0 if is_single and not inputs.z.isnan().any() else _ROUNDS):
             counts = expected_counts(inputs, regularised(pooling, ridge))
         if not is_single and stage < 2:
-            pooling = min(_POOLINGS, key=lambda each: loss(regularised(each, ridge)))
-        found, ridge = best_ridge(lambda each: loss(regularised(pooling, each)), ridge)
+            losses = [loss(regularised(each, ridge)) + at * _CLEAR_GAIN for at, each in enumerate(_POOLINGS)]
+            pooling = _POOLINGS[np.argmin(losses)]
+        found, ridge = best_ridge(lambda each: loss(regularised(pooling, each)), ridge, _CLEAR_GAIN)
         gain = best[0] - found
         if gain > 0:
             best = found, Shrinkage(pooling, ridge), regularised(pooling, ridge)
         if not gain > _LEAST_GAIN:
             break
-    return best
+    return best, stage + 1
 
 
 def _refitted(search: Search, candidate: _Candidate, rows: Indices) -> GaussianMember:
     view, mixture = candidate.member.view, candidate.member.mixture
     inputs, levels = search.inputs(view, rows), search.levels(view)
-    for _ in range(_FINAL_ROUNDS):
+    for _ in range(candidate.rounds):
         mixture = expected_counts(inputs, mixture).mixture(candidate.shrinkage, levels)
     return GaussianMember(view, mixture)
 

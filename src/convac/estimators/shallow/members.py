@@ -8,6 +8,7 @@ from typing import final
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from convac.aliases import Floats
 from convac.data.columns.column import Column
@@ -56,6 +57,12 @@ class View:
 class GaussianMember:
     view: View
     mixture: GaussianMixture
+    """A regressor's has one number more than its view, the last: the target."""
+
+    def inputs(self, readings: Readings) -> tuple[Tensor, Tensor]:
+        z, codes = self.view.inputs(readings)
+        target = sum(self.mixture.sizes) - z.shape[1]
+        return functional.pad(z, (0, target), value=math.nan) if target else z, codes
 
     def class_scores(self, readings: Readings) -> Tensor:
         """Return log p(row | class) less that of the best class, softened, as (rows, classes)."""
@@ -84,6 +91,8 @@ class Shallow:
     fill_weights: Tensor = field(default_factory=lambda: torch.ones(1, 1, dtype=torch.float64))
     """(leaves or 1, 1 + gaussians) the shares in what fills each column's gaps."""
 
+    draw_weights: Tensor = field(default_factory=lambda: torch.ones(1, dtype=torch.float64))
+    """(1 + gaussians,) the shares in draws of gaps: all but wholly the one that is best for them."""
     rows: Tensor = field(default_factory=lambda: torch.ones(()))
     """About how many complete rows the training table was worth."""
 

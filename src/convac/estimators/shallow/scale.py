@@ -17,6 +17,7 @@ _RANGE = 8
 """A linear scale's unit is the standard deviation, or the range over this if that is more. Else a
 column that is almost always the same would make its few other values outliers."""
 _FARTHEST = 1e6
+_ROOT = 4
 
 Knots = tuple[Floats, Floats]
 """Rising values, and what they map to."""
@@ -87,3 +88,13 @@ def normal_knots(column: Numbers, counts: Floats) -> Knots:
     images = np.r_[scores[kept], min(ends[0], scores[0] - 0.5), max(ends[1], scores[-1] + 0.5)]
     knots, first = np.unique(knots, return_index=True)
     return (knots, np.sort(images[first])) if len(knots) > 2 else linear_knots(column, counts)
+
+
+def root_knots(column: Numbers, counts: Floats) -> Knots:
+    """Map a column to a root of its distance from its least value: a smooth scale for a long tail."""
+    (low, high), roots = column.bounds, np.linspace(0.1, 1, 3 * _MOST_KNOTS)
+    knots = low + (high - low) * (roots**_ROOT - roots[0] ** _ROOT)
+    at_levels = np.interp(np.nan_to_num(column.means), knots, roots)
+    mean = np.average(at_levels, weights=counts)
+    spread = np.sqrt(np.average((at_levels - mean) ** 2, weights=counts))
+    return (knots, (roots - mean) / spread) if spread > 0 and np.diff(knots).all() else linear_knots(column, counts)

@@ -23,12 +23,16 @@ from convac.structure.regions import Indices
 
 RIDGES = (1e-8, 1e-6, 1e-4, 3e-3, 0.05, 0.3, 1.5)
 """What may be added to variances of about 1: from nearly equal columns to far too many of them."""
-_LARGEST_PATCH, _PATCH_WORK = 160, 2**24
-"""A row with gaps costs about its columns times the square of a patch's size."""
-_MOST_ROWS, _MOST_VALUES = 20_000, 2**21
+_SMALLEST_PATCH, _LARGEST_PATCH = 12, 160
+_PATCH_WORK, _FIT_WORK = 2**22, 2**30
+"""A row with gaps costs about its columns times the square of a patch's size. These limit that
+for one row, and for all the rows of a round of EM."""
+_ENOUGH_ROWS, _MOST_ROWS, _MOST_VALUES = 3000, 20_000, 2**21
 """More rows or values than these hardly improve a shallow member."""
 _CORRELATED_ROWS, _MOST_CORRELATED = 2000, 4096
 _MOST_TABLE_ENTRIES = 2**20
+_MOST_FOREST_CELLS = 2**15
+"""Columns times levels. Past this, a forest could afford only stumps."""
 
 
 @final
@@ -40,6 +44,9 @@ class Search:
         self.readings = Readings(np.where(np.isnan(task.values), np.float32("nan"), task.x), task.values)
         self.numbers = [at for at, column in enumerate(self.columns) if isinstance(column, Numbers)]
         self.deadline = time.monotonic() + (math.inf if time_budget is None else time_budget)
+        self.share_with_gaps = float(np.isnan(task.values[:, self.numbers]).any(1).mean())
+        self.most_rows = min(_MOST_ROWS, max(_MOST_VALUES // len(self.columns), 500))
+        self.least_rows = min(len(task.x), self.most_rows, _ENOUGH_ROWS)
         self.order = np.random.default_rng(task.seed).permutation(len(task.x))
 
     def is_late(self) -> bool:
@@ -48,7 +55,8 @@ class Search:
     def rows_outside(self, fold: Indices) -> Indices:
         """Return the rows to learn from: at most as many as help, and some of every class."""
         rows = self.order[~np.isin(self.order, fold)]
-        most = min(_MOST_ROWS, max(_MOST_VALUES // len(self.columns), 500))
+        with_gaps = _FIT_WORK / (1 + self.share_with_gaps * len(self.numbers) ** 3)
+        most = int(np.clip(with_gaps, self.least_rows, self.most_rows))
         return np.union1d(rows[:most], rows[np.unique(self.task.labels[rows], return_index=True)[1]])
 
     def counts(self, leaf: int) -> Floats:
@@ -61,7 +69,8 @@ class Search:
         Too many for one patch are grouped by their correlation.
         """
         smooth, binned = np.array([*knots]), [at for at in range(len(self.columns)) if at not in knots]
-        size = int(np.clip(math.sqrt(_PATCH_WORK / len(smooth)), 8, _LARGEST_PATCH))
+        work = min(_PATCH_WORK, _FIT_WORK / (1 + self.share_with_gaps * self.least_rows))
+        size = int(np.clip(math.sqrt(work / len(smooth)), _SMALLEST_PATCH, _LARGEST_PATCH))
         groups = np.array_split(np.arange(len(smooth)), math.ceil(len(smooth) / size))
         if size < len(smooth) <= _MOST_CORRELATED:
             some = torch.from_numpy(self.readings.values[self.order[:_CORRELATED_ROWS]][:, smooth])
@@ -93,13 +102,19 @@ class Search:
         values, seed = self.readings.values[rows], self.task.seed
         return fit_forest(values, cuts, ordered, targets, weights / weights.mean(), seed, classifies)
 
+    def affords_a_forest(self) -> bool:
+        return len(self.columns) * max(self.task.levels) <= _MOST_FOREST_CELLS and not self.is_late()
 
-def best_ridge(loss: Callable[[float], float], start: float) -> tuple[float, float]:
-    """Walk along `RIDGES` while the loss falls. Return the least loss, and its ridge."""
+
+def best_ridge(loss: Callable[[float], float], start: float, margin: float = 0.0) -> tuple[float, float]:
+    """Walk along `RIDGES` to the least loss; a larger ridge must win by a `margin`.
+
+    Return that loss, and its ridge.
+    """
     at = RIDGES.index(start)
     least = loss(start)
     for step in 1, -1:
-        while 0 <= at + step < len(RIDGES) and (found := loss(RIDGES[at + step])) < least - 1e-5:
+        while 0 <= at + step < len(RIDGES) and (found := loss(RIDGES[at + step])) < least - step * margin:
             at, least = at + step, found
         if RIDGES[at] != start:
             break

@@ -119,7 +119,7 @@ class Density(Representation):
         """Return EM's counts, as shares of one sample, from which the present parameters follow."""
         if list(self.parameters()):
             raise ValueError(
-                "EM needs 'gaussian', 'categorical' or 'one-hot' features, "
+                "EM needs 'gaussian', 'covariance', 'categorical' or 'one-hot' features, "
                 f"not {type(self).__name__.lower()!r}; `train` takes any"
             )
         return []

@@ -1,0 +1,92 @@
+"""What the classifier and the densities share: deep networks, their fit, and filling gaps."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, fields
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from convac.aliases import Floats
+from convac.data.encodings.encoding import Samples
+from convac.estimators.base import Estimator
+from convac.estimators.filling import impute, new_values, uncertainty
+from convac.estimators.fit import Objective, fit
+from convac.estimators.joint import Joint
+from convac.estimators.settings import LEARNED, Settings
+from convac.estimators.task import Task
+from convac.structure.checks import integer
+from convac.structure.geometry import Geometry
+from convac.structure.regions import Indices
+
+
+@dataclass(eq=False, repr=False)
+class DeepEstimator(Estimator):
+    """An estimator with deep networks, whose architecture the user may describe."""
+
+    objective: ClassVar[type[Objective]]
+    method = "mean"
+    geometry: str | Geometry = "auto"
+    _: KW_ONLY
+    features: int | None = None
+    widths: int | Sequence[int] | None = None
+    growth: int = 0
+    skips: Sequence[tuple[int, int]] = ()
+    block_size: int = 1
+    skip_merge: str = "concat"
+    shallow_members: bool | None = None
+
+    def impute(self, X: Any, method: str | None = None, random_state: Any = None) -> Samples:
+        """Return a copy of `X` with its gaps filled. Observed cells and column types are kept.
+
+        `method` is "mean", "median", "most-probable" or "sample". It and `random_state` are the
+        estimator's own by default. A column that the model reads and `X` lacks is added.
+        """
+        return impute(self._joint,
+            X, self.method if method is None else method, self._random(random_state)
+        )
+
+    def draws(self, X: Any, count: int = 5, random_state: Any = None) -> list[Samples]:
+        """Return `count` copies of `X`, each row's gaps drawn together: multiple imputation."""
+        random = self._random(random_state)
+        return [impute(self._joint, X, "sample", random) for _ in range(integer("count", count))]
+
+    def uncertainty(self, X: Any) -> Samples:
+        """Return how unsure each gap is, in the shape of `X`, with 0 for an observed cell.
+
+        For a number that is its standard deviation (for a date, in seconds), and for a category
+        the probability that the likeliest one is wrong.
+        """
+        return uncertainty(self._joint, X)
+
+    def sample(self, n_samples: int = 1, random_state: Any = None) -> Any:
+        """Draw new samples, of the kind and in the column types that were fitted.
+
+        A value that the model does not store, such as a rare category, comes as a gap. To fix
+        some values and draw the rest, use `draws`.
+        """
+        return self.schema_.decode(new_values(self._joint, n_samples, self._random(random_state))[0])
+
+    @abstractmethod
+    def _candidates(self, task: Task, given: dict[str, Any]) -> list[Settings]:
+        """Return the settings worth comparing, with the options that the user has `given`."""
+
+    def _fit(self, X: Samples, weights: Floats, labels: Indices, classes: NDArray[Any] | None) -> Self:
+        """Fit a classifier, or without `classes` a density."""
+        names = {each.name for each in fields(Settings)}
+        given = {name: each for name, each in self._given().items() if name in names}
+        task = self._task(
+            X,
+            labels.astype(np.float64),
+            weights,
+            1 if classes is None else len(classes),
+            in_order=self.geometry not in ("auto", "random", "shallow", *LEARNED),
+            as_images=given.get("patch", 1) != 1 or any(map(given.get, ("shift", "flip"))) or None,
+            bin_pixels=classes is None,
+        )
+        candidates = self._candidates(task, given)
+        found = fit(task, self.objective, candidates, self.time_budget, self.checkpoint)
+        self.joint_ = Joint(task.encoding, found.models, found.network, classes, found.shallow)
+        self.history_, self.race_, self.source_ = found.history, found.losses, {}
+        return self
