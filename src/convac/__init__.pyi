@@ -7,9 +7,9 @@ from .estimators.density import ConvACDensity as ConvACDensity
 from .estimators.imputer import ConvACImputer as ConvACImputer
 from .learning.blends import train_blend as train_blend
 from .learning.em import train_em as train_em
+from .learning.geometry import learn_geometry as learn_geometry
 from .learning.recipe import Recipe as Recipe
 from .learning.training import train as train
-from .learning.geometry import learn_geometry as learn_geometry
 from .model.completion import most_probable as most_probable
 from .model.convac import ConvAC as ConvAC
 from .model.grid_tensor import grid_tensor as grid_tensor

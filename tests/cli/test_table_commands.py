@@ -193,7 +193,7 @@ def test_impute_keeps_the_types_of_parquet_and_writes_string_cells(run, files, t
         assert run("impute", *arguments, "--uncertainty").code == 0
     filled = pd.read_parquet(tmp_path / "out.parquet")
     assert filled.notna().all(axis=None)
-    assert filled.dtypes.astype(str)[["height", "year"]].tolist() == ["float32", "int16"]
+    assert filled.dtypes.astype(str)[["height", "year"]].tolist() == ["float32", "Int16"]
     assert (filled["uncertainty(height)"] > 0).tolist() == [0, 0, 1, 0, 0, 0]
     sheet = openpyxl.load_workbook(tmp_path / "out.xlsx").active
     assert [(c.value, c.data_type) for c in (sheet["A2"], sheet["E6"])] == [
@@ -262,7 +262,7 @@ def test_options_reach_the_estimator(run, files, tmp_path):
 
 
 def test_bad_outputs_are_refused_before_any_work(run, files, tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "Delimited", None)  # reading would now crash
+    monkeypatch.setattr(tables, "kind_of", None)  # reading would now crash
     before = files.data.read_bytes(), files.model.read_bytes()
     for arguments, words in [
         (("fit", files.data, "-o", files.data), "also an input"),

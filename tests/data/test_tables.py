@@ -325,7 +325,8 @@ def test_workbook_cells_read_as_they_are_shown(read):
     with zipfile.ZipFile(calculated, "w") as archive:
         for name in source.namelist():
             archive.writestr(name, re.sub(rb"<v ?/>|<v></v>", b"<v>3</v>", source.read(name)))
-    assert read(calculated.getvalue(), "t.xlsx").iloc[0].tolist() == ["00123", "2020-01-02", 3]
+    row = read(calculated.getvalue(), "t.xlsx").iloc[0].tolist()
+    assert row == ["00123", pd.Timestamp("2020-01-02"), 3]
 
 
 PIECES = [*",;\t \n\r\"'#{}%\\?-.e0129xé\0", "1,5", "@data\n", "@attribute a {", "sep=", "NA"]

@@ -3,6 +3,7 @@
 import atexit
 import gc
 import importlib
+import io
 import logging
 import pkgutil
 import signal
@@ -54,6 +55,8 @@ class _Messages(logging.Handler):
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+        sys.stdout.reconfigure(encoding="utf-8")  # a file or a pipe, whatever the locale
     logger = logging.getLogger("convac")
     logger.setLevel(logging.INFO)
     logger.handlers = [_Messages()]

@@ -16,7 +16,8 @@ DataArgument = Annotated[
     Path,
     typer.Argument(
         metavar="DATA",
-        help="A table (CSV, TSV, Parquet, ARFF, xlsx), arrays (IDX, NPY, NPZ), or pictures.",
+        help="A table (CSV, TSV, xlsx, Parquet, JSON Lines, ARFF, Stata, SPSS, SAS), arrays "
+        "(IDX, NPY, NPZ), or pictures.",
     ),
 ]
 OutputOption = Annotated[
@@ -48,6 +49,7 @@ _READING = {
         typer.Option("--header/--no-header", help="Whether the table has one.", show_default=False),
     ),
     "skip_rows": (int | None, option("--skip-rows", "COUNT", "Rows above the table.")),
+    "skip_footer": (int | None, option("--skip-footer", "COUNT", "Rows of notes below it.")),
     "encoding": (_Text, option("--encoding", "NAME", "If not UTF-8: cp1252, utf-16 ...")),
     "decimal": (_Text, option("--decimal", "MARK", "The decimal mark: . or ,")),
     "gap": (_Texts, option("--gap", "TEXT", "A further mark of a gap, such as -999. Repeatable.")),

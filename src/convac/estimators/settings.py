@@ -7,8 +7,7 @@ from typing import final
 from convac.learning.recipe import in_range
 from convac.structure.architecture import Architecture
 from convac.structure.checks import integer, one_of
-from convac.structure.geometry import GEOMETRY_NAMES
-from convac.structure.geometry import Geometry
+from convac.structure.geometry import GEOMETRY_NAMES, Geometry
 
 LEARNED = {"learned": "balanced", "chow-liu": "chow-liu"}
 """The geometries that are learned from the data, and their methods in `learn_geometry`."""

@@ -1,30 +1,33 @@
 """A copy of a file with its gaps filled."""
 
+import itertools
 import logging
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from convac.aliases import Mask
+from convac.cli.jobs.cells import with_fills
 from convac.cli.jobs.fitted import input_for, seeds
 from convac.cli.jobs.tracking import tracked
+from convac.data.atomic import replacing
 from convac.data.columns.column import Cells, Column
-from convac.data.columns.number_text import ArrowColumn
 from convac.data.encodings.encoding import Samples
 from convac.data.encodings.table import TableEncoding
 from convac.data.files.array_output import black_and_white, check_array_output, write_arrays
 from convac.data.files.model_inputs import Batch, Input, Request
-from convac.data.files.opening import PICTURE_ENDINGS
-from convac.data.files.table_output import as_text, new_cells, write_table
-from convac.data.files.tables.table import Table
-from convac.data.files.tables.tidy import is_text
-from convac.data.names import listed
+from convac.data.files.opening import PICTURE_ENDINGS, ending, kind_of
+from convac.data.files.table_output import as_text, write_table
+from convac.data.files.tables.table import Chunk, Table
+from convac.data.names import category_key, listed
 from convac.estimators.base import Estimator
 
+_TEXT_KINDS = ("text", "arff", "jsonl")
 _LOSSLESS = {".png", ".tif", ".tiff"}
 
 _log = logging.getLogger(__name__)
@@ -47,9 +50,7 @@ def impute_file(
             for batch, state in zip(opened.batches, seeds(seed), strict=False)
         )
         if table := opened.table:
-            rows = _completed_rows(model, opened, table, filled, uncertainty)
-            separator = table.separator if table.separator in ";|" else ","
-            write_table(output, rows, table.header is not None, separator)
+            _write_rows(model, opened, table, filled, output, uncertainty)
             return
         if uncertainty:
             raise ValueError("--uncertainty adds columns to a table. For arrays, use Python.")
@@ -60,67 +61,109 @@ def impute_file(
         # Bytes cannot hold a gap, so one folder may give batches of bytes and batches of floats.
         arrays = (np.asarray(values, np.float32 if opened.names else None) for _, values in filled)
         scale = (0, 255) if opened.names else black_and_white(model.schema_)
-        write_arrays(output, arrays, count, scale, opened.names, opened.array)
+        write_arrays(output, arrays, count, scale, opened.names, opened.array, opened.unscaled)
 
 
-def _completed_rows(
+def _write_rows(
+    model: Estimator,
+    opened: Input,
+    table: Table,
+    filled: Iterator[tuple[Batch, Samples]],
+    output: Path | None,
+    uncertainty: bool,
+) -> None:
+    """Edit a copy of the file if `output` has its format; otherwise write only its table."""
+    kind, suffix = kind_of(table.path), ending(output) if output else ""
+    is_alike = suffix and suffix == (
+        f".{kind}" if kind in ("xlsx", "parquet") else ending(table.path)
+    )
+    edits = bool(output and is_alike and (kind in _TEXT_KINDS or output.suffix.lower() == suffix))
+    # Parquet needs one type for a column, and in these formats only all its cells tell which.
+    table.at_once = suffix == ".parquet" and kind in ("xlsx", "statistics")
+    added = [name for name, found in opened.columns.items() if found is None]
+    added += [f"uncertainty({name})" for name in opened.columns if uncertainty]
+    chunks = _completed(model, opened, table, filled, uncertainty, edits)
+    if output and edits:
+        first = next(chunks)
+        new = pa.table(first.columns[len(table.names) :], added).schema
+        with replacing(output) as scratch:
+            table.edit(scratch, new, itertools.chain([first], chunks))
+        return
+    rows = (pa.table(chunk.columns, [*(table.header or table.names), *added]) for chunk in chunks)
+    separator = table.separator if table.separator in (";", "|") else ","
+    write_table(output, rows, table.header is not None, str(separator), typed=kind != "text")
+
+
+def _completed(
     model: Estimator,
     opened: Input,
     table: Table,
     filled: Iterator[tuple[Batch, Samples]],
     uncertainty: bool,
-) -> Iterator[pa.Table]:
+    keeps_codes: bool,
+) -> Iterator[Chunk]:
+    """Yield the file's rows with their fills, then any columns that it lacks or is to gain.
+
+    Unless it `keeps_codes`, a column that the model knows by its value labels is given as those.
+    """
+
     def as_frame(X: Samples) -> pd.DataFrame:
-        is_frame = isinstance(X, pd.DataFrame)
-        frame = (
-            X if is_frame else pd.DataFrame(np.reshape(X, (len(X), -1)), columns=[*opened.columns])
-        )
-        return pd.DataFrame(frame).rename(columns=str).reindex(columns=[*opened.columns])
+        if not isinstance(X, pd.DataFrame):
+            X = pd.DataFrame(np.reshape(X, (len(X), -1)), columns=[*opened.columns])
+        return X.rename(columns=str).reindex(columns=[*opened.columns])
 
     fitted = model.schema_.columns if isinstance(model.schema_, TableEncoding) else ()
-    known, decimal = (
-        {column.name: column for column in fitted},
-        table.tidier.spelling.decimal or ".",
-    )
-    done, left = 0, pd.Series(0, list(opened.columns))
+    known, decimal = {column.name: column for column in fitted}, table.tidier.decimal or "."
+    done, left = 0, Counter[str]()
     for batch, values in filled:
         assert batch.chunk is not None
-        names, columns = list(table.header or table.names), list(batch.chunk.columns)
-        complete = as_frame(values)
-        closed = (as_frame(batch.X).isna() & complete.notna()).to_numpy().T
-        done, left = done + closed.sum(), left + complete.isna().sum()
-        for (name, found), places in zip(opened.columns.items(), closed, strict=True):
+        columns, changed = list(batch.chunk.columns), {}
+        before, after = as_frame(batch.X), as_frame(values)
+        for name, found in opened.columns.items():
+            at, column = table.places[found] if found else len(columns), known.get(name)
             if found is None:
-                names.append(name)
-                columns.append(pa.nulls(len(places), pa.large_string()))
+                columns.append(pa.nulls(len(after), pa.large_string() if table.separator else None))
+            gaps, remaining = _gaps(before[name], column), _gaps(after[name], column)
+            places, left[name] = gaps & ~remaining, left[name] + remaining.sum()
+            cells = after[name][places]
+            if found in table.value_labels and isinstance(cells.dtype, pd.CategoricalDtype):
+                if keeps_codes:
+                    cells = _as_codes(cells, table.value_labels[found], name)
+                else:
+                    columns[at] = as_text(table.values(batch.chunk, found, False))
             if places.any():
-                at = -1 if found is None else table.places[found]
-                columns[at] = _with_fills(
-                    columns[at], places, complete[name][places], known.get(name), decimal
-                )
-        for label, spread in as_frame(model.uncertainty(batch.X)).items() if uncertainty else ():
-            names.append(f"uncertainty({label})")
+                columns[at] = with_fills(columns[at], places, cells, column, decimal)
+                changed[at], done = places, done + places.sum()
+            if found is None:
+                changed[at] = np.ones(len(after), bool)
+        for _, spread in as_frame(model.uncertainty(batch.X)).items() if uncertainty else ():
             sizes = pa.array(spread.to_numpy(np.float32), from_pandas=True)
-            columns.append(
-                pc.replace_substring(as_text(sizes), ".", ",") if decimal == "," else sizes
-            )
-        yield pa.table(columns, names=names)
+            if table.separator and decimal == ",":
+                sizes = pc.replace_substring(as_text(sizes), ".", ",")
+            changed[len(columns)] = np.ones(len(after), bool)
+            columns.append(sizes)
+        yield Chunk(columns, batch.chunk.rows, changed)
     _log.info(f"Gaps filled: {done:,}.")
-    if left.any():
-        names = left.index[left > 0].tolist()
-        _log.info(f"Gaps left in {listed(names)}, whose values are not modelled: {left.sum():,}.")
+    if left.total():
+        _log.info(
+            f"Gaps left in {listed([*+left])}, whose values are not modelled: {left.total():,}."
+        )
 
 
-def _with_fills(
-    typed: ArrowColumn, places: Mask, cells: Cells, column: Column | None, decimal: str
-) -> ArrowColumn:
-    """Put new cells into a file's column, spelled as its other cells are."""
-    if pa.types.is_null(typed.type):
-        typed = typed.cast(pa.large_string())
-    if is_text(typed):
-        like = pc.unique(typed[:1000]).to_pandas()
-        fills = as_text(new_cells(cells, column, like, decimal))
-    else:
-        is_fraction = cells.dtype.kind == "f" and pa.types.is_integer(typed.type)
-        fills = new_cells(cells.round() if is_fraction else cells)
-    return pc.replace_with_mask(typed, pa.array(places), fills.cast(typed.type))
+def _gaps(cells: Cells, column: Column | None) -> Any:
+    return column.gaps(cells) if column else cells.isna().to_numpy()
+
+
+def _as_codes(cells: Cells, labels: dict[Any, str], name: str) -> Cells:
+    """Return the code of each value label. A number without a label is its own."""
+    codes = {category_key(label): code for code, label in labels.items()}
+    codes |= {label: code for code, label in labels.items()}
+    found = cells.astype("str").map(
+        lambda cell: codes.get(cell, codes.get(category_key(cell), cell))
+    )
+    if all(isinstance(code, str) for code in labels):
+        return found
+    try:
+        return pd.to_numeric(found)
+    except ValueError as error:
+        raise ValueError(f"Column {name!r} has no code for a fill: {error}. Write .csv.") from None

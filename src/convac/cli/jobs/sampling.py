@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from convac.cli.jobs.cells import new_cells
 from convac.cli.jobs.fitted import seeds
 from convac.cli.jobs.tracking import has_room_for_a_bar
 from convac.data.columns.column import Unread
@@ -15,7 +16,7 @@ from convac.data.encodings.table import TableEncoding
 from convac.data.files.array_output import black_and_white, check_array_output, write_arrays
 from convac.data.files.arrays import CHUNK_VALUES
 from convac.data.files.opening import ending
-from convac.data.files.table_output import new_cells, write_table
+from convac.data.files.table_output import write_table
 from convac.data.names import listed
 from convac.estimators.base import Estimator
 from convac.progress import progress

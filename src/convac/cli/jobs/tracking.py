@@ -2,11 +2,13 @@
 
 import dataclasses
 import sys
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from convac.data.files.model_inputs import Batch, Input
-from convac.data.files.tables.table import approximate_rows
+from convac.data.files.opening import kind_of, open_bytes
 from convac.progress import progress
 
 
@@ -29,6 +31,17 @@ def tracked(opened: Input, description: str, printing: bool = False) -> Iterator
             done += len(batch.X)
             advance(done)
 
-    total = approximate_rows(opened.table.path) if opened.table else opened.count or 0
+    total = opened.count or (_approximate_rows(opened.table.path) if opened.table else 0)
     with progress(description, total) as advance:
         yield dataclasses.replace(opened, batches=batches())
+
+
+def _approximate_rows(path: Path) -> int:
+    """Count a table's rows without parsing it, well enough for a bar."""
+    with open_bytes(path) as stream:
+        mark = b"\n"
+        if kind_of(path) == "xlsx":
+            book, mark = zipfile.ZipFile(stream), b"</row>"
+            sheets = (part for part in book.infolist() if "worksheets/" in part.filename)
+            stream = book.open(max(sheets, key=lambda part: part.file_size))
+        return sum(block.count(mark) for block in iter(lambda: stream.read(2**20), b""))

@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+from convac.data.encodings.table import TableEncoding
 from convac.data.files.training_files import TrainingData
 from convac.data.names import listed
 from convac.estimators.base import Estimator
@@ -43,11 +44,12 @@ def fit_and_save(samples: TrainingData, options: dict[str, Any], output: Path) -
         _log.info(started)
         start = time.perf_counter()
         try:
-            model.fit(samples.X, samples.y)
+            model.fit(samples.X, samples.y, samples.weights)
         except (KeyboardInterrupt, SystemExit):
             if model.checkpoint and Path(model.checkpoint).exists():
                 _log.info(f"Stopped. The same command resumes from '{model.checkpoint}'.")
             raise
+        _refuse_model_of_nothing(model)
         model.source_ = dataclasses.asdict(samples.source)
         if distributed.is_leader():
             save(model, output)
@@ -55,6 +57,20 @@ def fit_and_save(samples: TrainingData, options: dict[str, Any], output: Path) -
             digest = "[0-9a-f]" * _DIGITS
             for abandoned in output.parent.glob(f"{glob.escape(output.name)}.{digest}.checkpoint"):
                 abandoned.unlink(missing_ok=True)
+
+
+def _refuse_model_of_nothing(model: Estimator) -> None:
+    encoding, network = model.schema_, model.joint_.network
+    if (
+        isinstance(encoding, TableEncoding)
+        and max(encoding.levels) < 2
+        and not (network and network.gaps)
+    ):
+        raise ValueError(
+            f"There is nothing to learn from {listed(encoding.names, 4)}: each is constant, empty "
+            "or hardly repeats itself.\nIf the file was misread, give --separator; if a column "
+            "holds categories, give it to --categorical."
+        )
 
 
 def _described(samples: TrainingData) -> str:
@@ -77,5 +93,5 @@ def _digest(samples: TrainingData, options: dict[str, Any]) -> str:
     X = samples.X
     values = pd.util.hash_pandas_object(X).to_numpy() if isinstance(X, pd.DataFrame) else X
     labels = None if samples.y is None else pd.util.hash_array(samples.y)
-    parts = values, labels, samples.source, samples.types, options, __version__
+    parts = values, labels, samples.weights, samples.source, samples.types, options, __version__
     return fingerprint(*parts)[:_DIGITS]

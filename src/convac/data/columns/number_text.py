@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import string
 import unicodedata
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -14,10 +15,13 @@ from convac.data.names import fold
 
 ArrowColumn = Any
 """An Arrow array or chunked array."""
+Refusal = Callable[[str, str], ValueError]
+"""Makes the error for a cell, given what is wrong with it."""
 GAPS = frozenset(
     {"", "?", "NA", "na", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "null", "Null", "NULL"}
 )
-_GAP_WORDS = {*map(fold, GAPS), "unknown", "missing"}
+_GAP_WORDS = {*map(fold, GAPS), "unknown", "missing", ".", ".."}
+_GAP_WORDS |= {f".{letter}" for letter in string.ascii_lowercase}  # as Stata and SAS write gaps
 _MEASURED = 10
 """With more distinct numbers than this, a column holds measurements; with more words, names."""
 _CODE = r"^0[0-9]+$|^[+-]?[0-9]{16,}$"  # as a number it would lose its zeros or its last digits
@@ -36,6 +40,7 @@ _TYPOGRAPHY = str.maketrans("\N{MINUS SIGN}\N{RIGHT SINGLE QUOTATION MARK}", "-'
 _LEADING_ZERO = re.compile(r"0(?<![0-9.,]0)(?=[.,])")
 _ONES = str.maketrans("023456789", "1" * 9)
 _LONGEST_NUMBER = 100
+_FIRST = 1000
 
 
 def is_gap_word(cell: object) -> bool:
@@ -101,6 +106,30 @@ class Spelling:
         """Whether a point is always a decimal point."""
         return self.decimal == "." or (self.decimal is None and self.point_assumed)
 
+    def after(self, trained: str | None, is_alike: bool) -> "Spelling":
+        """Return the spelling for a model whose training file had the decimal mark `trained`.
+
+        That mark holds for a file that `is_alike`; if its numbers contradict it, none does.
+        """
+        if trained and is_alike:
+            return Spelling(trained if self.decimal in (None, trained) else None, False)
+        return Spelling(self.decimal, self.point_assumed and trained != ",")
+
+    def read(self, text: ArrowColumn, refusal: Refusal) -> ArrowColumn:
+        """Return trimmed text as floats; if some cell is no number, with its numbers made plain."""
+        if self.reads_points or not pc.any(pc.match_substring(text, ".")).as_py():
+            plain = pc.replace_substring(text, ",", ".") if self.decimal == "," else text
+            if (numbers := cast_text(plain, pa.float64())) is not None:
+                return numbers
+        distinct, spelled = pc.unique(text).drop_null(), []
+        for cell in distinct.to_pylist():
+            options, word = readings(cell), None if is_gap_word(cell) else cell
+            spelled.append(self.choose(options, cell) if options else word)
+            if options and spelled[-1] is None:
+                raise refusal(cell, f"may mean {options['.']} or {options[',']}")
+        plain = pa.array(spelled, text.type)
+        return (cast_text(plain, pa.float64()) or plain).take(pc.index_in(text, distinct))
+
     def choose(self, options: dict[str, str], cell: str) -> str | None:
         """Return the right one of a cell's `readings`, or None if that cannot be told."""
         if len(set(options.values())) == 1:
@@ -119,7 +148,21 @@ def cast_text(text: ArrowColumn, kind: pa.DataType) -> ArrowColumn | None:
         return None
 
 
-def holds_numbers(text: ArrowColumn, refusal: Callable[[str, str], ValueError]) -> bool:
+def plain_measurements(text: ArrowColumn) -> ArrowColumn | None:
+    """Return many different numbers, plainly spelled, in one pass. None decides nothing."""
+    first = cast_text(text[:_FIRST], pa.float64())
+    if first is None or pc.count_distinct(first).as_py() <= _MEASURED:
+        return None
+    if pc.any(pc.greater(first, pc.floor(first))).as_py():
+        return cast_text(text, pa.float64())
+    odd = pc.or_(pc.starts_with(text, "0"), pc.greater(pc.binary_length(text), 15))
+    if pc.any(pc.match_substring_regex(text.filter(odd), f"{_CODE}|[xX]")).as_py():
+        return None
+    integers = None if text.null_count else cast_text(text, pa.int64())
+    return integers or cast_text(text, pa.float64())
+
+
+def holds_numbers(text: ArrowColumn, refusal: Refusal | None = None) -> bool:
     """Whether trimmed text is a column of numbers, rather than of words or codes.
 
     Measurements must not become categories by a slip: `refusal(cell, fault)` is raised for those
@@ -135,7 +178,7 @@ def holds_numbers(text: ArrowColumn, refusal: Callable[[str, str], ValueError]) 
         words, few = distinct.filter(pc.invert(spelled)), max(_MEASURED, len(distinct) // 20)
         if len(words) > _MEASURED:
             units = pc.unique(pc.replace_substring_regex(words[:1000], _WITH_UNIT, r"\1"))
-            if len(units) == 1:
+            if refusal and len(units) == 1:
                 raise refusal(words[0].as_py(), "has a unit, so it is no number")
         limits = words.filter(pc.match_substring_regex(words, _LIMIT))
         if len(words) - len(limits) > few or len(words) == len(distinct):
@@ -145,7 +188,9 @@ def holds_numbers(text: ArrowColumn, refusal: Callable[[str, str], ValueError]) 
         odd += itertools.islice((cell for cell in others if not readings(cell)), few + 1)
         odd = sorted(cell for cell in odd if not is_gap_word(cell))
         strays = len(odd) - len(limits)
-        if odd and strays <= few and len(distinct) - len(odd) > max(_MEASURED, strays):
+        # A mark such as "-" may be a gap even among the few numbers of a rating.
+        least = _MEASURED if any(map(str.isalnum, "".join(odd))) else 2
+        if refusal and odd and strays <= few and len(distinct) - len(odd) > max(least, strays):
             raise refusal(odd[0], "is not a number, as the others there are")
         if odd:
             return False

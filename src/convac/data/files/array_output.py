@@ -5,7 +5,7 @@ import math
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -17,9 +17,9 @@ from convac.data.atomic import replacing
 from convac.data.encodings.encoding import Encoding
 from convac.data.encodings.image import ImageEncoding
 from convac.data.files.arrays import Array, StoredArray
-from convac.data.files.opening import PICTURE_ENDINGS, STEPS_OF_16_BITS, open_bytes
+from convac.data.files.opening import PICTURE_ENDINGS, open_bytes
 from convac.data.files.table_output import check_table_output, write_table
-from convac.data.files.tables.layout import positional_name
+from convac.data.files.tables.table import positional_name
 
 MAX_SHEET_PIXELS = 2**26
 
@@ -59,18 +59,21 @@ def write_arrays(
     scale: tuple[float, float] = (0, 255),
     names: Sequence[str] | None = None,
     replaced: StoredArray | None = None,
+    unscaled: Collection[str] = (),
 ) -> None:
     """Write `count` samples in the format that `path` ends in.
 
     A picture shows them in a grid, with `scale` from black to white. A name without an ending is a
     folder of pictures, called by their `names` if they have any. A table has a row per sample.
-    An NPZ file is a copy of the one, if any, that holds the array `replaced`.
+    An NPZ file is a copy of the one, if any, that holds the array `replaced`. Pictures that
+    were `unscaled` are written as floats.
     """
     if path is not None and _is_folder(path):
-        _write_folder(path, _pictures(chunks, scale), count, names)
+        _write_folder(path, _pictures(chunks, scale), count, names, unscaled)
     elif path is not None and path.suffix.lower() in PICTURE_ENDINGS:
         with replacing(path) as scratch:
-            _save(scratch, _grid(np.stack(list(_pictures(chunks, scale)))), exact=bool(names))
+            grid = _grid(np.stack(list(_pictures(chunks, scale))))
+            _save(scratch, grid, bool(names), bool(unscaled))
     elif path is not None and path.suffix.lower() == ".npy":
         with replacing(path) as scratch, scratch.open("wb") as file:
             _write_npy(file, chunks, count)
@@ -119,8 +122,7 @@ def _pictures(chunks: Iterable[Array], scale: tuple[float, float]) -> Iterator[A
     black, white = scale
     for chunk in chunks:
         levels = (chunk.astype(np.float32) - black) * (255 / (white - black or 1))
-        shown = levels.clip(0, 255)
-        yield from shown[..., 0] if shown.shape[3:] == (1,) else shown
+        yield from levels[..., 0] if levels.shape[3:] == (1,) else levels
 
 
 def _grid(images: Array) -> Array:
@@ -134,27 +136,42 @@ def _grid(images: Array) -> Array:
     return rows.reshape(down * (height + 1), across * (width + 1), *colour)[:-1, :-1]
 
 
-def _save(path: Path, image: Array, exact: bool) -> None:
+def _save(path: Path, image: Array, exact: bool, unscaled: bool) -> None:
     """Save values of 0 to 255. With `exact`, grey ones keep their fractions, in 16 bits."""
     from PIL import Image
 
-    if exact and image.ndim == 2 and (image % 1).any():
-        Image.fromarray((image * STEPS_OF_16_BITS).round().astype(np.uint16)).save(path)
+    if unscaled and (path.suffix.lower() not in (".tif", ".tiff") or image.ndim > 2):
+        raise ValueError("Only a grey TIFF can hold these pixels' values. Write .tif or .npy.")
+    image = image if unscaled else image.clip(0, 255)
+    if unscaled:
+        Image.fromarray(image).save(path)
+    elif exact and image.ndim == 2 and (image % 1).any():
+        Image.fromarray((image * (65535 / 255)).round().astype(np.uint16)).save(path)
     else:
         Image.fromarray(image.round().astype(np.uint8)).save(path)
 
 
 def _write_folder(
-    path: Path, images: Iterable[Array], count: int, names: Sequence[str] | None
+    path: Path,
+    images: Iterable[Array],
+    count: int,
+    names: Sequence[str] | None,
+    unscaled: Collection[str],
 ) -> None:
     scratch = Path(tempfile.mkdtemp(prefix=".partial-", dir=path.resolve().parent))
     try:
         for number, image in enumerate(images):
             name = names[number] if names else f"{number:0{len(str(count - 1))}d}"
             # The old ending stays in the name, so that a.jpg and a.png do not collide.
-            file = scratch / "pictures" / (name if name.lower().endswith(".png") else f"{name}.png")
+            file = (
+                scratch
+                / "pictures"
+                / (name if name in unscaled or name.lower().endswith(".png") else f"{name}.png")
+            )
             file.parent.mkdir(parents=True, exist_ok=True)
-            _save(file, image, exact=bool(names))
+            _save(file, image, bool(names), name in unscaled)
+        if path.is_dir():
+            path.resolve().rmdir()  # it is empty, but Windows renames onto no folder
         (scratch / "pictures").replace(path.resolve())
     finally:
         shutil.rmtree(scratch)

@@ -5,14 +5,12 @@ import logging
 from pathlib import Path, PurePosixPath
 
 import pandas as pd
-import pyarrow as pa
 
 from convac.data.files.arrays import Archive, StoredArray
 from convac.data.files.labels import Labels, labels_in, targets
-from convac.data.files.opening import TABLE_KINDS, Reading, kind_of
-from convac.data.files.tables.layout import Clues, positional_name
-from convac.data.files.tables.table import Table, open_table
-from convac.data.names import listed
+from convac.data.files.opening import TABLE_KINDS, Clues, Reading, kind_of
+from convac.data.files.tables.table import Chunk, Table, open_table, positional_name
+from convac.data.names import category_key, listed
 
 _log = logging.getLogger(__name__)
 
@@ -57,8 +55,11 @@ def read_labels(
         columns = columns.drop(columns=positional_name(0), errors="ignore")  # pandas' index
     if pictures and len(columns.columns) > 1:
         columns = _by_picture(columns, spellings, path)
-    elif table and table.header and own.header and len(columns.columns) > 1:
-        columns = _by_id(columns, wanted or [], table, reading, path)
+    elif table and len(columns.columns) > 1:
+        keys = [key for key in columns.columns if key not in (wanted or ())]
+        columns = _by_id(
+            columns, [k for k in keys if not own.header or k != positional_name(0)], table, own
+        )
     if not wanted and len(columns.columns) > 1:
         raise ValueError(
             f"'{path}' has the columns {listed(list(columns))}. Name the labels' with --target."
@@ -94,27 +95,36 @@ def _by_picture(columns: pd.DataFrame, spellings: list[list[str]], path: Path) -
     raise ValueError(f"No column of '{path}' names each picture once, such as {spellings[0][0]!r}.")
 
 
-def _by_id(
-    columns: pd.DataFrame, wanted: list[str], table: Table, reading: Reading, path: Path
-) -> pd.DataFrame:
-    """Put rows in the order of the table, if both have a named column that never repeats."""
-    for key, column in columns.items():
-        name = table.match(str(key))
-        if not name or key in (*wanted, positional_name(0)) or not column.is_unique:
-            continue
-        again = open_table(
-            table.path, dataclasses.replace(reading, header=True), Clues(table.names)
-        )
-        ids = pa.chunked_array(
-            [again.values(chunk, name, False).cast(pa.large_string()) for chunk in again.chunks]
-        )
-        if (ordered := _ordered(columns, str(key), ids.to_pylist())) is None:
+def _by_id(columns: pd.DataFrame, keys: list[str], table: Table, own: Table) -> pd.DataFrame:
+    """Put rows in the order of the table, by a column of IDs that has one name in both files.
+
+    Any other column that they share, by its name or by its values, must agree row by row.
+    """
+
+    def spelled(chunk: Chunk, name: str) -> list[str]:
+        return [*map(category_key, table.values(chunk, name, False).to_pylist())]
+
+    start, files = next(table.chunks), f"'{own.path}' and '{table.path}'"
+    for key in sorted(keys, key=lambda key: not columns[key].is_unique):
+        ids = [*map(category_key, columns[key])]
+        if table.header and own.header and (name := table.match(key)):
+            theirs = [each for chunk in table.chunks for each in spelled(chunk, name)]
+            if (
+                theirs == ids
+                or (ordered := _ordered(columns.assign(**{key: ids}), key, theirs)) is not None
+            ):
+                _log.info(f"Labels are matched to rows by {name!r}.")
+                return columns.drop(columns=key) if theirs == ids else ordered
             raise ValueError(
-                f"'{path}' and '{table.path}' have other values in {name!r}. "
-                "Give the labels that belong to it."
+                f"{files} have other values in {name!r}, or it repeats. Give each ID one label."
             )
-        _log.info(f"Labels are matched to rows by {name!r}.")
-        return ordered
+        for name in table.names if 2 * len(known := set(ids)) > len(ids) else ():
+            theirs = spelled(start, name)
+            if 2 * len(known.intersection(theirs)) > len(theirs) and theirs != ids[: len(theirs)]:
+                raise ValueError(
+                    f"{files} have the same IDs in another order, as {key!r} and {name!r}. "
+                    "To match the labels by them, give both columns one name."
+                )
     return columns
 
 

@@ -2,22 +2,24 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import final
 
 import numpy as np
 
+from convac.data.columns.categories import Categories
+from convac.data.columns.dtypes import is_textual
+from convac.data.columns.number_text import GAPS
 from convac.data.encodings.encoding import Encoding, Samples
 from convac.data.encodings.image import ImageEncoding
 from convac.data.encodings.table import TableEncoding
 from convac.data.files.arrays import Archive, StoredArray, open_array
 from convac.data.files.label_files import read_labels
 from convac.data.files.labels import Labels, labels_in, targets
-from convac.data.files.opening import TABLE_KINDS, Reading, kind_of
-from convac.data.files.tables.layout import Clues, positional_name
-from convac.data.files.tables.table import Chunk, Table, frame_of, open_table
+from convac.data.files.opening import TABLE_KINDS, Clues, Reading, kind_of
+from convac.data.files.tables.table import Chunk, Table, frame_of, open_table, positional_name
 from convac.data.files.training_files import Source, check_label_count, is_another
 from convac.data.names import find_columns, listed
 
@@ -57,6 +59,8 @@ class Input:
     count: int | None = None
     names: list[str] | None = None
     """The file of each picture."""
+    unscaled: Collection[str] = ()
+    """Those read so far whose values have no fixed range."""
     array: StoredArray | None = None
     table: Table | None = None
     columns: dict[str, str | None] = dataclasses.field(default_factory=dict)
@@ -125,7 +129,7 @@ def _picture_input(request: Request, encoding: Encoding, source: Source, labelle
     batches = _with_labels(
         map(Batch, pictures.chunks(encoding.cell_shape, encoding.shape[2])), labels, request
     )
-    return Input(batches, labels is not None, len(names), names)
+    return Input(batches, labels is not None, len(names), names, pictures.unscaled)
 
 
 def _with_labels(
@@ -145,26 +149,26 @@ def _with_labels(
 def _table_input(
     request: Request, encoding: Encoding, source: Source, labelled: bool, every_column: bool
 ) -> Input:
+    fitted = encoding.columns if isinstance(encoding, TableEncoding) else ()
     named = isinstance(encoding, TableEncoding) and bool(encoding.labels)
-    left_out = {*source.target, *source.ignored}
-    known = [name for name in source.columns if name not in left_out]
-    needed, numbers = known, set(source.numbers)
+    known = needed = [n for n in source.columns if n not in (*source.target, *source.ignored)]
     if isinstance(encoding, TableEncoding) and named:
         known, needed = encoding.names, encoding.needed
-        numbers |= {column.name for column in encoding.columns if column.kind == "number"}
-    table = _opened(request, source, known)
+    categories = {each for c in fitted if isinstance(c, Categories) for each in c.categories}
+    table = _opened(request, source, known, GAPS & categories)
     elsewhere = is_another(request.labels, request.path)
     target = _target(table, request, source) if labelled and not elsewhere else []
     if known:
         columns = _matched(table, known if every_column else needed, needed, known, request)
     else:
         columns = _by_position(table, encoding, {*target, *map(table.find, request.carried)})
-        kinds = (
-            [column.kind for column in encoding.columns]
-            if isinstance(encoding, TableEncoding)
-            else []
-        )
-        numbers = {name for at, name in enumerate(columns) if not kinds or kinds[at] == "number"}
+    # A model reads the strings of a typed file itself, if it was trained on such text.
+    pairs = zip(known or columns, fitted, strict=False)
+    numbers = {*source.numbers, *(() if fitted else columns)} | {
+        name
+        for name, c in pairs
+        if c.kind == "number" and (table.separator or not is_textual(c.dtype))
+    }
 
     def batch(chunk: Chunk) -> Batch:
         supplied = ((name, found) for name, found in columns.items() if found)
@@ -175,28 +179,33 @@ def _table_input(
             labels = labels_in(cells, f"'{table.path}'")
         if named:
             return Batch(X, labels, chunk)
-        return Batch(
-            X.reindex(columns=[*columns]).to_numpy().reshape(len(X), *encoding.sample_shape),
-            labels,
-            chunk,
-        )
+        kind = float if len(numbers & columns.keys()) == len(columns) else None
+        values = X.reindex(columns=[*columns]).to_numpy(kind, na_value=np.nan)
+        return Batch(values.reshape(len(X), *encoding.sample_shape), labels, chunk)
 
     labels = None
     if labelled and request.labels and elsewhere:
         labels = read_labels(request.labels, request.target, request.reading, table=table)
     batches = _with_labels(map(batch, table.chunks), labels, request)
-    return Input(batches, bool(target) or labels is not None, table=table, columns=columns)
+    return Input(
+        batches, bool(target) or labels is not None, table.count, table=table, columns=columns
+    )
 
 
-def _opened(request: Request, source: Source, known: list[str]) -> Table:
-    """Open the table. One without a header takes the names of the training table's columns."""
+def _opened(request: Request, source: Source, known: list[str], values: Collection[str]) -> Table:
+    """Open the table as the training file was. The model's `values` are no marks of a gap."""
     reading = dataclasses.replace(
         request.reading,
         gap=[*source.gap, *request.reading.gap],
-        not_gap=[*source.not_gap, *request.reading.not_gap],
+        not_gap=[
+            *{*source.not_gap, *values}.difference(request.reading.gap),
+            *request.reading.not_gap,
+        ],
     )
     trained = source.columns or known
-    table = open_table(request.path, reading, Clues(trained))
+    table = open_table(
+        request.path, reading, Clues(trained, source.separator, source.decimal, source.sheet)
+    )
     if table.header is not None or not known:
         return table
     if reading.header is None and trained != list(map(positional_name, range(len(trained)))):

@@ -1,10 +1,12 @@
 """Opening a user's file: the options that say how to read it, and what kind of file it is."""
 
+import codecs
 import gzip
+import io
 import math
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,14 +17,14 @@ from convac.structure.checks import integer, one_of
 PICTURE_ENDINGS = frozenset(
     {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm", ".pbm"}
 )
-STEPS_OF_16_BITS = 257
-"""How many levels of a 16-bit picture make one of 0 to 255."""
 MAX_SAMPLE_VALUES = 2**26
-TABLE_KINDS = ("text", "arff", "xlsx", "parquet")
+KIND_BY_ENDING = {".arff": "arff", ".jsonl": "jsonl", ".ndjson": "jsonl"}
+KIND_BY_ENDING |= dict.fromkeys((".dta", ".sav", ".zsav", ".sas7bdat", ".xpt"), "statistics")
+TABLE_KINDS = {"text", "xlsx", "parquet", *KIND_BY_ENDING.values()}
 
 _DAMAGE = (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile, NotImplementedError)
 _KIND_BY_START = {b"\x93NUMPY": "npy", b"PAR1": "parquet", b"\0\0": "idx"}
-_FOREIGN_ENDINGS = {".xls", ".ods", ".json", ".jsonl", ".html", ".xml", ".pkl", ".pt", ".h5"}
+_FOREIGN_ENDINGS = {".xls", ".ods", ".json", ".html", ".xml", ".pkl", ".pt", ".h5"}
 _FOREIGN_ENDINGS |= {".mat", ".feather", ".safetensors", ".bz2", ".xz", ".zst", ".tar", ".tgz"}
 
 
@@ -34,6 +36,7 @@ class Reading:
     separator: str | None = None
     header: bool | None = None
     skip_rows: int | None = None
+    skip_footer: int | None = None
     encoding: str = "utf-8"
     decimal: str | None = None
     gap: Sequence[str] = ()
@@ -46,8 +49,8 @@ class Reading:
     def __post_init__(self) -> None:
         if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
             raise ValueError(f"the separator must be one character, not {self.separator!r}")
-        if self.skip_rows is not None:
-            integer("skip_rows", self.skip_rows, least=0)
+        integer("skip_rows", self.skip_rows or 0, least=0)
+        integer("skip_footer", self.skip_footer or 0, least=0)
         if self.decimal is not None:
             one_of("decimal", self.decimal, (".", ","))
         if self.resize is not None and (len(self.resize) != 2 or min(self.resize) < 1):
@@ -57,18 +60,52 @@ class Reading:
             one_of("transparent", self.transparent, ("missing", "white", "black"))
 
 
+@final
+@dataclass(frozen=True)
+class Clues:
+    """What is known of a table before it is opened: mostly, how a model's own was read."""
+
+    columns: Collection[str] = ()
+    separator: str | None = None
+    decimal: str | None = None
+    sheet: str | None = None
+    mentioned: Collection[str] = ()
+    """Names by which the user has referred to columns."""
+
+
 @contextmanager
 def open_bytes(path: Path) -> Iterator[IO[bytes]]:
     """Open a file, gzipped or not. Damage found while reading it becomes a ValueError."""
     with path.open("rb") as raw:
         try:
-            yield (
-                cast(IO[bytes], gzip.GzipFile(fileobj=raw))
-                if raw.peek(2)[:2] == b"\x1f\x8b"
-                else raw
-            )
+            is_gzip = raw.peek(2)[:2] == b"\x1f\x8b"
+            yield cast(IO[bytes], gzip.GzipFile(fileobj=raw)) if is_gzip else raw
         except _DAMAGE as error:
             raise damaged(path, error) from None
+
+
+@contextmanager
+def open_text(path: Path, encoding: str, keep_mark: bool = False) -> Iterator[IO[str]]:
+    """Open a text file, gzipped or not, past any byte-order mark."""
+    try:
+        has_mark = codecs.lookup(encoding).name == "utf-8" and not keep_mark
+    except LookupError:
+        raise ValueError(f"There is no encoding {encoding!r}. Try cp1252 or utf-16.") from None
+    with open_bytes(path) as stream:
+        try:
+            yield io.TextIOWrapper(stream, "utf-8-sig" if has_mark else encoding, newline="")
+        except UnicodeError as error:
+            raise (
+                error if isinstance(error, UnicodeEncodeError) else not_text(path, encoding)
+            ) from None
+
+
+def not_text(path: Path, encoding: str) -> ValueError:
+    """Return the error for a file in another encoding."""
+    return ValueError(
+        f"'{path}' is not {encoding} text. Name its encoding, such as --encoding cp1252 (Excel's "
+        "CSV) or --encoding utf-16 (Excel's Unicode text)."
+    )
 
 
 def damaged(path: Path, cause: object) -> ValueError:
@@ -85,6 +122,10 @@ def kind_of(path: Path) -> str:
     """Return "pictures", "idx", "npy", "npz", or one of `TABLE_KINDS`."""
     if not path.exists():
         raise FileNotFoundError(f"There is no file or folder '{path}'.")
+    if path.is_dir() and not any(
+        file.suffix.lower() in PICTURE_ENDINGS for file in path.rglob("*")
+    ):
+        return "parquet" if any(path.rglob("*.parquet")) else "pictures"
     if path.is_dir() or path.suffix.lower() in PICTURE_ENDINGS:
         return "pictures"
     if not path.is_file():
@@ -100,12 +141,12 @@ def kind_of(path: Path) -> str:
         return "npz"
     if members is not None or ending(path) in _FOREIGN_ENDINGS:
         raise ValueError(
-            f"'{path}' is not in a format that convac reads. Unpack or convert it to CSV, TSV, "
-            "Parquet, ARFF, xlsx, IDX, NPY, NPZ or a folder of pictures."
+            f"'{path}' is not in a format that convac reads. Unpack or convert it to CSV, "
+            "Parquet, xlsx, JSON Lines (.jsonl), NPY, NPZ or a folder of pictures."
         )
     for magic, kind in _KIND_BY_START.items():
-        if start.startswith(magic) and ending(path) not in (".csv", ".tsv"):
+        if start.startswith(magic) and ending(path) not in (".csv", ".tsv", *KIND_BY_ENDING):
             return kind
     if ending(path) in (".npy", ".npz", ".xlsx", ".parquet"):
         raise damaged(path, f"it does not start as a {ending(path)} file does")
-    return "arff" if ending(path) == ".arff" else "text"
+    return KIND_BY_ENDING.get(ending(path), "text")

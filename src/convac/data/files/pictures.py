@@ -4,23 +4,20 @@ import logging
 import re
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import final
+from typing import Any, final
 
 import numpy as np
 from PIL import Image, ImageOps
+from PIL.TiffImagePlugin import BITSPERSAMPLE, PHOTOMETRIC_INTERPRETATION, SAMPLEFORMAT
 
 from convac.data.files.arrays import CHUNK_VALUES, SPLITS, Array, choose_split
-from convac.data.files.opening import (
-    MAX_SAMPLE_VALUES,
-    PICTURE_ENDINGS,
-    STEPS_OF_16_BITS,
-    Reading,
-)
+from convac.data.files.opening import MAX_SAMPLE_VALUES, PICTURE_ENDINGS, Reading
 from convac.data.names import listed
 
 _BACKGROUNDS = {"white": 255, "black": 0}
+_SIGNED = (2,)
 
 _log = logging.getLogger(__name__)
 
@@ -33,13 +30,14 @@ class Pictures:
     root: Path
     files: list[Path]
     reading: Reading
-    split: str | None
+    unscaled: set[str] = field(default_factory=set)
+    """The names of those read so far that hold floats, signed or 32-bit numbers, which stay."""
 
     @classmethod
     def open(cls, path: Path, reading: Reading, usual: str) -> "Pictures":
         """List the pictures at `path`, or in its `usual` split if it has train and test folders."""
         if not path.is_dir():
-            return cls(path.parent, [path], reading, None)
+            return cls(path.parent, [path], reading)
         folders = [entry for entry in _visible(path) if entry.is_dir()]
         splits = {SPLITS.get(folder.name.lower(), ""): folder for folder in folders}
         present = [name for name in splits if name]
@@ -56,7 +54,7 @@ class Pictures:
             raise ValueError(f"The folder '{root}' holds no pictures.{advice}")
         if others:
             _log.info(f"Skipped in '{root}', as they are not pictures: {listed(others, most=3)}.")
-        return cls(root, files, reading, split)
+        return cls(root, files, reading)
 
     @property
     def names(self) -> list[str]:
@@ -109,21 +107,24 @@ class Pictures:
     def _image(self, file: Path) -> Array:
         """Return (h, w) for a picture without colour, however it is stored, or else (h, w, 3)."""
         try:
-            with Image.open(file) as picture:
+            # Given a path, Pillow maps an uncompressed TIFF into memory and scrambles a turned one.
+            with file.open("rb") as stream, Image.open(stream) as picture:
                 if picture.width * picture.height > MAX_SAMPLE_VALUES:
                     raise ValueError(f"it is past the limit of {MAX_SAMPLE_VALUES:,} pixels")
                 if getattr(picture, "is_animated", False) and picture.format != "MPO":
                     raise ValueError("it has several frames; save each as a file")
+                _scale_transparency(picture)
                 ImageOps.exif_transpose(picture, in_place=True)
-                image = self._pixels(picture)
+                image = self._pixels(picture, file)
         except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
             raise ValueError(f"Cannot read the picture '{file}': {error}.") from None
         grey = image.ndim == 3 and not (np.ptp(image, axis=2) > 0).any()
         return image[..., 0] if grey else image
 
-    def _pixels(self, picture: Image.Image) -> Array:
-        if picture.mode.startswith(("I", "F")):
-            picture = Image.fromarray(self._deep_grey(picture))
+    def _pixels(self, picture: Image.Image, file: Path) -> Array:
+        tags = getattr(picture, "tag_v2", {})
+        if picture.mode.startswith(("I", "F")) or tags.get(SAMPLEFORMAT) == _SIGNED:
+            picture = Image.fromarray(self._deep_grey(picture, tags, file).astype(np.float32))
         elif picture.has_transparency_data:
             picture = picture.convert("RGBA")
         elif picture.mode not in ("L", "RGB"):
@@ -141,13 +142,28 @@ class Pictures:
         painted = cover * colours + (1 - cover) * _BACKGROUNDS[self.reading.transparent]
         return np.asarray(painted.round(), np.uint8)
 
-    def _deep_grey(self, picture: Image.Image) -> Array:
-        """Scale 16 bits to 0 to 255. A TIFF's signed or 32-bit numbers have no range, and stay."""
-        stored = np.asarray(picture.convert("F"))
-        unscaled = picture.mode == "F" or (picture.mode == "I" and picture.format == "TIFF")
-        clear = np.float32(_BACKGROUNDS.get(self.reading.transparent or "", np.nan))
-        values = stored if unscaled else stored / np.float32(STEPS_OF_16_BITS)
+    def _deep_grey(self, picture: Image.Image, tags: Any, file: Path) -> Array:
+        """Scale 12 or 16 bits to 0 to 255. Pillow leaves a TIFF's sign and sense of white to us."""
+        stored, bits = np.asarray(picture), tags.get(BITSPERSAMPLE, (16,))[0]
+        if picture.mode == "F" or tags.get(SAMPLEFORMAT) == _SIGNED or bits == 32:
+            self.unscaled.add(file.relative_to(self.root).as_posix())
+            kind = "f" if picture.mode == "F" else "i" if tags.get(SAMPLEFORMAT) == _SIGNED else "u"
+            return stored.view(f"{kind}{stored.itemsize}")
+        values = stored / ((2**bits - 1) / 255)
+        values = 255 - values if tags.get(PHOTOMETRIC_INTERPRETATION) == 0 else values
+        clear = _BACKGROUNDS.get(self.reading.transparent or "", np.nan)
         return np.where(stored == picture.info.get("transparency", np.nan), clear, values)
+
+
+def _scale_transparency(picture: Any) -> None:
+    """Pillow brings a PNG's pixels to 8 bits, but not the colour that stands for transparent."""
+    if picture.format == "PNG" and "transparency" in picture.info:
+        if (stored := picture.tile[0].args) == "RGB;16B":
+            raise ValueError(
+                "it has a transparent colour of 16 bits; save it with an alpha channel"
+            )
+        if stored in ("L;2", "L;4"):
+            picture.info["transparency"] *= 255 // (2 ** int(stored[2]) - 1)
 
 
 def _visible(folder: Path) -> list[Path]:

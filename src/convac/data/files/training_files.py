@@ -17,9 +17,8 @@ from convac.data.encodings.encoding import Samples
 from convac.data.files.arrays import Archive, Array, open_array
 from convac.data.files.label_files import read_labels
 from convac.data.files.labels import Labels, classes_of, labels_in, targets
-from convac.data.files.opening import TABLE_KINDS, Reading, kind_of
-from convac.data.files.tables.layout import Clues, positional_name
-from convac.data.files.tables.table import open_table
+from convac.data.files.opening import TABLE_KINDS, Clues, Reading, kind_of
+from convac.data.files.tables.table import open_table, positional_name
 from convac.data.names import listed
 
 _FEWEST_FOR_AN_INDEX = 20
@@ -41,6 +40,9 @@ class Source:
     ignored: list[str] = field(default_factory=list)
     gap: list[str] = field(default_factory=list)
     not_gap: list[str] = field(default_factory=list)
+    separator: str | None = None
+    decimal: str | None = None
+    sheet: str | None = None
     transparent: str | None = None
     resized: bool = False
 
@@ -76,6 +78,7 @@ class TrainingData:
     source: Source
     types: dict[str, str] = field(default_factory=dict)
     """What the user or the file has settled about some columns, as an estimator takes it."""
+    weights: Array | None = None
 
 
 def read_training(path: Path, selection: Selection, reading: Reading) -> TrainingData:
@@ -100,6 +103,8 @@ def read_training(path: Path, selection: Selection, reading: Reading) -> Trainin
     if not labelled.all():
         _log.info(f"Rows without a label, left out: {len(y) - labelled.sum():,} of {len(y):,}.")
         X, y = X[labelled], y[labelled]
+        if samples.weights is not None:
+            samples = dataclasses.replace(samples, weights=samples.weights[labelled])
     typed = kind_of(where) in TABLE_KINDS
     declared = selection.target in selection.categorical
     return dataclasses.replace(samples, X=X, y=classes_of(y, f"'{where}'", typed, declared))
@@ -131,7 +136,8 @@ def _table(path: Path, selection: Selection, reading: Reading) -> TrainingData:
     if inside and target != [selection.target]:
         _log.info(f"The labels are in {listed(target, most=2)}.")
     names = [name for name in table.names if name in target or name not in ignored]
-    frame = table.read(names, categorical.union(target), keep_units=selection.shape is None)
+    frame = table.read(names, categorical.union(target), keep_spelling=selection.shape is None)
+    weights = np.array(table.weights) if set(table.weights) - {1} else None
     X = frame.drop(columns=target, errors="ignore")
     if (first := positional_name(0)) in X and _names_rows(X[first], table.header is not None):
         _log.info("The unnamed first column only numbers or names the rows, and is left out.")
@@ -141,21 +147,23 @@ def _table(path: Path, selection: Selection, reading: Reading) -> TrainingData:
     y = labels_in(frame.reindex(columns=target), f"'{path}'") if inside else None
     if selection.labels is not None and not inside:
         y = read_labels(selection.labels, selection.target, reading, table=table)
-    numbers = list(X.select_dtypes("number").columns)
-    gaps = list(reading.gap), list(reading.not_gap)
-    mark = next(
-        name
-        for name, each in DECIMAL_MARKS.items()
-        if each == (table.tidier.spelling.decimal or ".")
+    numbers, read, decimal = (
+        list(X.select_dtypes("number")),
+        table.tidier.reading,
+        table.tidier.decimal,
     )
-    kinds = dict.fromkeys(table.with_units, mark) | dict.fromkeys(categorical, "category")
-    declared = {name: kinds[name] for name in X.columns if name in kinds}
-    return TrainingData(X, y, Source(table.names, target, numbers, ignored, *gaps), declared)
+    remembered = [*read.gap], [*read.not_gap], table.separator, decimal, read.sheet
+    mark = next(name for name, each in DECIMAL_MARKS.items() if each == (decimal or "."))
+    kinds = dict.fromkeys(table.spelled, mark) | dict.fromkeys(categorical, "category")
+    source = Source(table.names, target, [*map(str, numbers)], ignored, *remembered)
+    return TrainingData(
+        X, y, source, {name: kinds[name] for name in X.columns if name in kinds}, weights
+    )
 
 
 def _names_rows(column: "pd.Series[Any]", under_header: bool) -> bool:
     """Whether a column is an index, as pandas and R write. In a sorted file it tells the class."""
-    if column.dtype.kind == "f" or len(column) < _FEWEST_FOR_AN_INDEX:
+    if column.dtype.kind == "f" or column.hasnans or len(column) < _FEWEST_FOR_AN_INDEX:
         return False
     if under_header:
         return column.is_unique
@@ -205,4 +213,6 @@ def _as_images(X: Samples, shape: tuple[int, ...], path: Path) -> Array:
             f"--shape {'x'.join(map(str, shape))} needs {math.prod(shape):,} values a row, and "
             f"'{path}' has {values:,}."
         )
+    if isinstance(X, pd.DataFrame) and X.isna().any(axis=None):
+        X = X.astype(float)
     return np.asarray(X).reshape(len(X), *shape)

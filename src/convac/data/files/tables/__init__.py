@@ -1,6 +1,4 @@
-"""From a file to a table.
+"""Tables in files. Each format's module has an `open_table`, which `table.open_table` calls.
 
-A format (`delimited`, `arff`, `workbook`, `parquet`) gives rows as they were typed, `layout` finds
-the header, `records` keeps the rows of data, and `tidy` turns cells into values.
-`table` joins these steps.
+Text and workbooks leave their shape open: `layout` finds the header, and `records` the data.
 """

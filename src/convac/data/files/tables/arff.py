@@ -1,98 +1,174 @@
-"""Rows of a Weka ARFF file, dense or sparse."""
+"""Weka's ARFF, dense or sparse."""
 
+import itertools
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import final
+from typing import Any
 
-from convac.data.files.tables.delimited import open_text
+import numpy as np
+import pandas as pd
+import pyarrow as pa
 
-_QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
-_ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]++)\s*(\S.*)", re.IGNORECASE)
-_CELL = re.compile(rf"\s*+({_QUOTED}|(?!['\"])[^,]*+)\s*+,")
-_SPARSE_CELL = re.compile(rf"\s*+([0-9]{{1,9}})\s++({_QUOTED}|(?!['\"])[^,]*+)\s*+,")
-_BEFORE_COMMENT = re.compile(rf"((?:{_QUOTED}|[^'\"%]|(?<=\S)%)*+)%")
+from convac.data.columns.number_text import ArrowColumn
+from convac.data.files.opening import Clues, Reading, open_text
+from convac.data.files.table_output import text_output
+from convac.data.files.tables.editing import Changes, with_changes
+from convac.data.files.tables.table import Chunk, Table, names_of
+from convac.data.files.tables.tidy import Tidier
+
+# Commas and white space part tokens alike. The last choice is a quote that is never closed.
+_TOKEN = re.compile(r"""%.*|'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[{}]|[^\s,{}'"][^\s,{}]*|['"]""")
+_NUMERIC = ("numeric", "real", "integer")
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
+_JAVA_DATES = {"yyyy": "%Y", "yy": "%y", "MMMM": "%B", "MMM": "%b", "M": "%m", "d": "%d", "H": "%H"}
+_JAVA_DATES |= {
+    "h": "%I",
+    "m": "%M",
+    "s": "%S",
+    "S": "%f",
+    "a": "%p",
+    "Z": "%z",
+    "X": "%z",
+    "E": "%a",
+}
 
 
-@final
-@dataclass(frozen=True)
-class Arff:
-    """An ARFF file and what its header declares."""
-
-    path: Path
-    encoding: str
-    names: list[str]
-    nominal: frozenset[str]
-    defaults: list[str]
-    """What a sparse row means by leaving a cell out: zero, or the first declared category."""
-    start: int
-
-    @classmethod
-    def open(cls, path: Path, encoding: str) -> "Arff":
-        """Read the header."""
-        names: list[str] = []
-        defaults: list[str] = []
-        nominal: set[str] = set()
-        with open_text(path, encoding) as text:
-            for number, line in enumerate(map(_uncommented, text), 1):
-                if line.lower().startswith("@data") and names:
-                    return cls(path, encoding, names, frozenset(nominal), defaults, number)
-                if not line or line.lower().startswith("@relation"):
-                    continue
-                attribute = _ATTRIBUTE.fullmatch(line)
-                if not attribute or attribute[2].lower().startswith("relational"):
-                    raise _unreadable(path, number, line)
-                names.append(_unquoted(attribute[1]))
-                defaults.append("0")
-                if attribute[2].startswith("{"):
-                    nominal.add(names[-1].strip())
-                    first = _CELL.match(attribute[2][1:].rpartition("}")[0] + ",")
-                    defaults[-1] = _unquoted(first[1]) if first else "?"
+def open_table(path: Path, reading: Reading, clues: Clues) -> Table:
+    """Read the declarations."""
+    names: list[str] = []
+    kinds: list[Any] = []  # "numeric", "string", a layout of dates, or a list of categories
+    lines = _lines(path, reading)
+    for start, tokens in lines:
+        keyword, name, kind, *rest = [*tokens, "", ""]
+        if keyword.lower() == "@data" and names:
+            break
+        if keyword.lower() == "@attribute" and kind.lower() in (*_NUMERIC, "string", "date", "{"):
+            values = [*map(_unquoted, rest[:-2])]
+            names.append(_unquoted(name))
+            kinds.append(
+                {"{": values[:-1], "date": _layout(*values[:1])}.get(kind.lower(), kind.lower())
+            )
+        elif keyword.lower() != "@relation":
+            raise _unreadable(path, start, " ".join(tokens))
+    else:
         raise ValueError(f"'{path}' has no @data line, so it is not a whole ARFF file.")
+    # What a sparse row means by leaving a cell out.
+    zeros = [
+        _quoted(k[0]) if k and isinstance(k, list) else "0" if k in _NUMERIC else "?" for k in kinds
+    ]
+    weights: list[float] = []
 
-    def rows(self) -> Iterator[list[str]]:
-        """Yield the cells of each line; header lines and comments have none."""
-        with open_text(self.path, self.encoding) as text:
-            for number, line in enumerate(map(_uncommented, text), 1):
-                if number <= self.start or not line:
-                    yield []
-                elif line.startswith("{") and line.endswith("}"):
-                    yield self._sparse_row(line[1:-1].strip(), number)
-                elif "'" in line or '"' in line:
-                    yield [_unquoted(cell[1]) for cell in self._split(_CELL, line, number)]
-                else:
-                    yield [cell.strip() for cell in line.split(",")]
+    def row(number: int, tokens: list[str]) -> list[str]:
+        try:
+            is_weighted = len(tokens) > 3 and tokens[-3::2] == ["{", "}"]
+            weights.append(float(tokens[-2]) if is_weighted else 1.0)
+            cells = tokens = tokens[:-3] if is_weighted else tokens
+            if (tokens[0], tokens[-1]) == ("{", "}"):
+                cells = zeros.copy()
+                for place, cell in zip(tokens[1:-1:2], tokens[2:-1:2], strict=True):
+                    cells[int(place)] = cell
+            if len(cells) == len(names):
+                return cells
+        except (ValueError, IndexError):
+            pass
+        raise _unreadable(path, number, " ".join(tokens))
 
-    def _sparse_row(self, line: str, number: int) -> list[str]:
-        row = self.defaults.copy()
-        for cell in self._split(_SPARSE_CELL, line, number) if line else ():
-            if int(cell[1]) >= len(row):
-                raise _unreadable(self.path, number, line)
-            row[int(cell[1])] = _unquoted(cell[2])
-        return row
+    def split(size: int) -> Iterator[Chunk]:
+        found = ((n, row(n, tokens)) for n, tokens in _lines(path, reading) if n > start)
+        while batch := list(itertools.islice(found, size)):
+            numbers, rows = zip(*batch, strict=True)
+            pairs = zip(zip(*rows, strict=True), kinds, strict=True)
+            yield Chunk([_column(*pair, numbers, path) for pair in pairs], np.array(numbers))
 
-    def _split(self, pattern: re.Pattern[str], line: str, number: int) -> Iterator[re.Match[str]]:
-        closed, position = line + ",", 0
-        while position < len(closed):
-            if not (cell := pattern.match(closed, position)):
-                raise _unreadable(self.path, number, line)
-            position = cell.end()
-            yield cell
+    def edit(output: Path, added: pa.Schema, chunks: Iterator[Chunk]) -> None:
+        new = [
+            "numeric" if f.type in (pa.float32(), pa.float64(), pa.int64()) else "string"
+            for f in added
+        ]
+        with (
+            open_text(path, reading.encoding) as text,
+            text_output(output, reading.encoding) as copy,
+        ):
+            for number, (line, changes) in enumerate(with_changes(enumerate(text, 1), chunks), 1):
+                for name, kind in zip(added.names, new, strict=True) if number == start else ():
+                    copy.write(f"@attribute {_quoted(name)} {kind}\n")
+                copy.write(_edited(line, changes, [*kinds, *new]) if changes else line)
+
+    count = None if next(lines, None) else 0
+    return Table(path, names, names_of(names), split, edit, Tidier(reading), count, weights=weights)
 
 
-def _uncommented(line: str) -> str:
-    before = _BEFORE_COMMENT.match(line) if "%" in line else None
-    return (before[1] if before else line).strip()
+def _lines(path: Path, reading: Reading) -> Iterator[tuple[int, list[str]]]:
+    """Yield the number and the tokens of each line that has more than a comment."""
+    with open_text(path, reading.encoding) as text:
+        for number, tokens in enumerate(map(_TOKEN.findall, text), 1):
+            if "'" in tokens or '"' in tokens:
+                raise _unreadable(path, number, " ".join(tokens))
+            if tokens := tokens[:-1] if tokens and tokens[-1][0] == "%" else tokens:
+                yield number, tokens
 
 
-def _unquoted(cell: str) -> str:
-    if not cell.startswith(("'", '"')):
-        return cell.strip()
-    if "\\" not in cell:
-        return cell[1:-1]
-    return re.sub(r"\\(.)", lambda escape: _ESCAPES.get(escape[1], escape[1]), cell[1:-1])
+def _column(tokens: Sequence[str], kind: Any, rows: Sequence[int], path: Path) -> ArrowColumn:
+    index, distinct = pd.factorize(np.array(tokens, object))
+    cells = pd.Series([None if each == "?" else _unquoted(each) for each in distinct], dtype="str")
+    values: Any = cells
+    if isinstance(kind, list):
+        values = cells.where(cells.isin(kind)).astype(pd.CategoricalDtype([*dict.fromkeys(kind)]))
+    elif kind in _NUMERIC:
+        values = cells.where(pd.to_numeric(cells, errors="coerce").notna()).astype(float)
+    elif kind != "string":
+        values = pd.to_datetime(cells, format=kind, errors="coerce", utc="%z" in kind)
+    if (wrong := (values.isna() & cells.notna() & (cells != "NaN")).to_numpy()[index]).any():
+        raise _unreadable(
+            path, rows[wrong.argmax()], f"{tokens[wrong.argmax()]} is not as declared"
+        )
+    return pa.array(values).take(index)
+
+
+def _edited(line: str, changes: Changes, kinds: list[Any]) -> str:
+    tokens = [token for token in _TOKEN.finditer(line) if token[0][0] != "%"]
+    if len(tokens) > 3 and tokens[-3][0] == "{":
+        tokens = tokens[:-3]  # a weight
+    cells, end = dict(enumerate(tokens)), tokens[-1].end()
+    if is_sparse := tokens[0][0] == "{":
+        cells = {int(at[0]): cell for at, cell in zip(tokens[1:-1:2], tokens[2::2], strict=True)}
+        end = tokens[-2].end()
+    for place, value in sorted(changes.items(), reverse=True):
+        if isinstance(kind := kinds[place], list) and value not in kind:
+            raise ValueError(
+                f"The ARFF file declares no category {value!r}. Add it, or write .csv."
+            )
+        if "%" in kind and hasattr(value, "strftime"):
+            value = value.strftime(kind.replace("%f", f"{value.microsecond // 1000:03d}"))
+        new = "?" if value is None else _quoted(str(value).removesuffix(".0" * (kind in _NUMERIC)))
+        if place in cells:
+            line = line[: cells[place].start()] + new + line[cells[place].end() :]
+        else:
+            comma = "," * bool(cells or place > min(changes))
+            line = line[:end] + comma + f"{place} " * is_sparse + new + line[end:]
+    return line
+
+
+def _layout(java: str = "yyyy-MM-dd'T'HH:mm:ss") -> str:
+    """Translate a layout of dates for `strptime`."""
+
+    def code(part: re.Match[str]) -> str:
+        return part[1] or _JAVA_DATES.get(part[0]) or _JAVA_DATES.get(part[2], part[0])
+
+    return re.sub(r"'([^']+)'|([a-zA-Z])\2*", code, java)
+
+
+def _unquoted(token: str) -> str:
+    if token[:1] not in "'\"":
+        return token
+    return re.sub(r"\\(.)", lambda escape: _ESCAPES.get(escape[1], escape[1]), token[1:-1])
+
+
+def _quoted(text: str) -> str:
+    if re.fullmatch(r"[\w.+-]+", text):
+        return text
+    return "'" + re.sub(r"[\\'\n\t\r]", lambda c: repr(c[0] + '"')[1:-2], text) + "'"
 
 
 def _unreadable(path: Path, number: int, line: str) -> ValueError:

@@ -1,31 +1,44 @@
-"""The one place where cells as they were typed become values."""
+"""The one place where a file's cells become values."""
 
-from collections.abc import Callable, Collection
+import contextlib
 from dataclasses import dataclass
-from typing import final
+from pathlib import Path
+from typing import Any, final
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from convac.data.columns.number_text import (
+    GAPS,
     ArrowColumn,
+    Refusal,
     Spelling,
     cast_text,
     holds_numbers,
-    is_gap_word,
-    readings,
+    plain_measurements,
 )
+from convac.data.files.opening import Reading
 
-Place = Callable[[ArrowColumn, str], str]
-"""Says where in the file a column first holds a value."""
-
-_BLANKS = " \t\r\n\0\xa0\u2009\u200b\u202f\u3000\ufeff"
 ESCAPED_FORMULA = r"^'([=+@-])"
+BLANKS = " \t\r\n\0\xa0\u2009\u200b\u202f\u3000\ufeff"
+_ADVICE = "\nCorrect it, name it with --gap, or give the column to --categorical or --ignore."
+_DECIMAL_ADVICE = " Name the decimal mark with --decimal . or --decimal ,"
+_PROBE = 2000
+"""So many cells show whether a column repeats itself, or has units."""
 
 
 def is_text(column: ArrowColumn) -> bool:
     """Whether an Arrow column holds strings."""
-    return bool(pa.types.is_string(column.type) or pa.types.is_large_string(column.type))
+    return column.type in (pa.string(), pa.large_string())
+
+
+def plain(column: ArrowColumn, where: str) -> ArrowColumn:
+    """Return a column in a type that Arrow computes with. Bytes that are UTF-8 are text."""
+    if not (pa.types.is_nested(kind := column.type) or str(kind).endswith(("binary", "_view"))):
+        return column.cast(pa.float64()) if pa.types.is_null(kind) else column
+    with contextlib.suppress(pa.ArrowException):
+        return column.cast(pa.large_string())
+    raise ValueError(f"The cells in {where} are {kind}, not numbers or words. Give it to --ignore.")
 
 
 @final
@@ -33,58 +46,89 @@ def is_text(column: ArrowColumn) -> bool:
 class Tidier:
     """Turns the columns of one file into values. A cell's meaning depends on no other row."""
 
-    gaps: Collection[str]
-    spelling: Spelling
+    reading: Reading
+    spelling: Spelling | None = None
+    """Of a file that people type in. In any other, only what the user names marks a gap."""
+    infers: bool = False
+    """Whether the file has only text, so that numbers must be recognised."""
 
-    def text(self, column: ArrowColumn) -> ArrowColumn:
-        """Trim each cell, undo the escape of formulas, and make the marks of a gap null."""
-        column = pc.utf8_trim(column, _BLANKS)
-        if pc.any(pc.starts_with(column, "'")).as_py():
-            column = pc.replace_substring_regex(column, ESCAPED_FORMULA, r"\1")
-        is_gap = pc.is_in(column, pa.array(self.gaps, column.type))
+    @property
+    def doubts_na(self) -> bool:
+        return "NA" not in (*self.reading.gap, *self.reading.not_gap)
+
+    @property
+    def decimal(self) -> str | None:
+        return self.spelling.decimal if self.spelling else self.reading.decimal
+
+    def without_gaps(self, column: ArrowColumn) -> ArrowColumn:
+        """Make the marks of a gap null. Typed text is trimmed, and its formulas are unescaped."""
+        marks = {*self.reading.gap, *(GAPS if self.spelling else ())} - {*self.reading.not_gap}
+        if self.spelling and is_text(column):
+            column = pc.utf8_trim(column, BLANKS)
+            if self.infers and pc.any(pc.starts_with(column, "'")).as_py():
+                column = pc.replace_substring_regex(column, ESCAPED_FORMULA, r"\1")
+        kind, gaps = getattr(column.type, "value_type", column.type), pa.array(marks, pa.string())
+        if kind not in (pa.string(), pa.large_string()):
+            if not (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
+                return column
+            fitting = (cast_text(gaps[at : at + 1], kind) for at in range(len(gaps)))
+            gaps = pa.chunked_array(filter(None, fitting), kind)
+        is_gap = pc.is_in(column, gaps) if len(gaps) else pa.array([False])
         return pc.if_else(is_gap, None, column) if pc.any(is_gap).as_py() else column
 
-    def numbers(self, text: ArrowColumn, place: Place) -> ArrowColumn:
-        """Return a column that should hold numbers as floats.
+    def refusal(self, cells: ArrowColumn, rows: Any, where: str) -> Refusal:
+        """Return what makes the error for a cell of this column."""
 
-        If some cell is no number, return text instead, with the numbers spelled plainly.
-        """
-        if (numbers := self._at_once(text)) is not None:
-            return numbers
-        plain = self._respelled(text, place)
-        numbers = cast_text(plain, pa.float64())
-        return plain if numbers is None else numbers
+        def error(cell: str, fault: str) -> ValueError:
+            row = rows[pc.index(self.without_gaps(cells), cell).as_py()]
+            advice = _DECIMAL_ADVICE if fault.startswith("may mean") else _ADVICE
+            return ValueError(f"{cell[:60]!r} in row {row:,}, {where} {fault}.{advice}")
 
-    def inferred(self, text: ArrowColumn, place: Place) -> ArrowColumn:
-        """Return a whole column as integers, floats or text, whichever all of it is."""
+        return error
 
-        def refusal(cell: str, fault: str) -> ValueError:
-            return ValueError(
-                f"{cell[:60]!r} in {place(text, cell)} {fault}.\n"
-                "Correct it, name it with --gap, or give the column to --categorical or --ignore."
+    def values(self, cells: ArrowColumn, numbers: bool | None, rows: Any, where: str) -> Any:
+        """Return a column, its text read as `numbers` or not, or (None) as all of it suggests."""
+        if not is_text(cells) or not (self.spelling or numbers):
+            return self.without_gaps(cells)
+        spelling, infers = self.spelling or Spelling(self.decimal), self.infers and numbers is None
+        is_plain = infers and spelling.reads_points
+        if is_plain and not self.reading.gap and (found := plain_measurements(cells)):
+            return found
+        distinct, index = cells, None
+        if len(cells) > _PROBE > 2 * len(pc.unique(cells[:_PROBE])):  # read each value only once
+            coded = pa.chunked_array(cells.dictionary_encode()).combine_chunks()
+            distinct, index = coded.dictionary, coded.indices
+        found, refusal = self.without_gaps(distinct), self.refusal(cells, rows, where)
+        if is_plain and (measurements := plain_measurements(found)):
+            found = measurements
+        elif numbers or (infers and holds_numbers(found, refusal)):
+            integers = None if numbers or found.null_count else cast_text(found, pa.int64())
+            found = integers or spelling.read(found, refusal)
+        return cells if found.equals(distinct) else found if index is None else found.take(index)
+
+    def is_spelled(self, stored: ArrowColumn, values: ArrowColumn) -> bool:
+        """Whether text holds numbers that a model should spell alike, or must be told to read."""
+        if self.infers:
+            units = pc.match_substring_regex(stored[:_PROBE], "[$€£¥%]")
+            return not is_text(values) and bool(pc.any(units).as_py())
+        return bool(self.decimal) and is_text(values) and holds_numbers(values, None)
+
+
+def refuse_doubtful_na(stored: dict[str, Any], values: dict[str, Any], path: Path) -> None:
+    """NA may be North America, if it is never among numbers, and is a code or no usual gap."""
+    marks = {
+        name: {cell.strip() for cell in pc.unique(stored[name].filter(column.is_null())).tolist()}
+        for name, column in values.items()
+        if column.null_count
+    }
+    found = {name: pc.unique(values[name]).drop_null() for name in marks if "NA" in marks[name]}
+    words = {name: cells.cast(pa.large_string()) for name, cells in found.items() if len(cells)}
+    if any(holds_numbers(cells, None) for cells in words.values()):
+        return
+    for name, cells in words.items():
+        are_codes = pc.all(pc.match_substring_regex(cells, "^[A-Z]{2,5}$")).as_py()
+        if are_codes or any("" in each for each in marks.values()):
+            raise ValueError(
+                f"'NA' in column {name!r} of '{path}' may be a gap, or a value like "
+                f"{cells[0].as_py()[:60]!r}. Say which with --gap NA or --not-gap NA."
             )
-
-        if not holds_numbers(text, refusal):
-            return text
-        integers = None if text.null_count else cast_text(text, pa.int64())
-        return self.numbers(text, place) if integers is None else integers
-
-    def _at_once(self, text: ArrowColumn) -> ArrowColumn | None:
-        """Convert a column whose numbers need no more than their decimal mark changed."""
-        if not self.spelling.reads_points and pc.any(pc.match_substring(text, ".")).as_py():
-            return None
-        commas = self.spelling.decimal == ","
-        return cast_text(pc.replace_substring(text, ",", ".") if commas else text, pa.float64())
-
-    def _respelled(self, text: ArrowColumn, place: Place) -> ArrowColumn:
-        distinct = pc.unique(text).drop_null()
-        spelled = []
-        for cell in distinct.to_pylist():
-            options, word = readings(cell), None if is_gap_word(cell) else cell
-            spelled.append(self.spelling.choose(options, cell) if options else word)
-            if options and spelled[-1] is None:
-                raise ValueError(
-                    f"{cell!r} in {place(text, cell)} may mean {options['.']} or {options[',']}. "
-                    "Name the decimal mark with --decimal . or --decimal ,"
-                )
-        return pa.array(spelled, text.type).take(pc.index_in(text, distinct))

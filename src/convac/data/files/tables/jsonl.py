@@ -1,0 +1,65 @@
+"""JSON Lines: an object a line, whose keys are the columns."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.json
+
+from convac.data.files.opening import Clues, Reading, open_text
+from convac.data.files.table_output import text_output
+from convac.data.files.tables.editing import with_changes
+from convac.data.files.tables.table import Chunk, Table, names_of, numbered
+from convac.data.files.tables.tidy import Tidier
+
+_BLOCK = 2**22
+
+
+def open_table(path: Path, reading: Reading, clues: Clues) -> Table:
+    """Read the file once for its keys and their types, since any line may bring a new one."""
+
+    def blocks(schema: pa.Schema | None) -> Iterator[pa.Table]:
+        with open_text(path, reading.encoding) as text:
+            while block := (text.read(_BLOCK) + text.readline()).encode():
+                options = pyarrow.json.ReadOptions(use_threads=False, block_size=len(block) + 1)
+                yield pyarrow.json.read_json(
+                    pa.BufferReader(block), options, pyarrow.json.ParseOptions(schema)
+                )
+
+    try:
+        found = [(_with_text(block.schema), len(block)) for block in blocks(None)]
+        schema = pa.unify_schemas([each for each, _ in found], promote_options="permissive")
+    except pa.ArrowException as error:
+        raise ValueError(
+            f"'{path}' is not JSON Lines with one type for each key: {error}"
+        ) from None
+
+    def edit(output: Path, added: pa.Schema, chunks: Iterator[Chunk]) -> None:
+        keys, count = [*schema.names, *added.names], iter(range(1, 2**63))
+        with (
+            open_text(path, reading.encoding) as text,
+            text_output(output, reading.encoding) as copy,
+        ):
+            lines = ((next(count) if line.strip() else 0, line) for line in text)
+            for line, changes in with_changes(lines, chunks):
+                if changes:
+                    row = json.loads(line) | {keys[at]: cell for at, cell in changes.items()}
+                    line = (
+                        json.dumps(row, ensure_ascii=False, default=str)
+                        + line[len(line.rstrip()) :]
+                    )
+                copy.write(line)
+
+    def split(size: int) -> Iterator[Chunk]:
+        return numbered(blocks(schema), size)
+
+    rows = sum(count for _, count in found)
+    return Table(path, schema.names, names_of(schema.names), split, edit, Tidier(reading), rows)
+
+
+def _with_text(schema: pa.Schema) -> pa.Schema:
+    """JSON has no dates: what Arrow takes for one is a string."""
+    return pa.schema(
+        f.with_type(pa.string()) if pa.types.is_timestamp(f.type) else f for f in schema
+    )
