@@ -142,25 +142,34 @@ def tables(data, scratch):
 def reading(data, scratch):
     import numpy as np
     import pandas as pd
+    import pyarrow as pa
 
     from convac import read_table
     from convac.data.files.arrays import open_array
 
     def seconds(call, path):
-        start = time.perf_counter()
+        start = time.process_time()
         call(path)
-        return time.perf_counter() - start
+        return time.process_time() - start
 
     def our_array(path):
         return open_array(path).read()
 
+    pa.set_cpu_count(1)
     long = adult(data, scratch, 300_000)
+    read_table(long).to_csv(scratch / "clean.csv", index=False)
+    measured = np.random.default_rng(0).normal(size=(300_000, 15)).round(4)
+    pd.DataFrame(measured).add_prefix("x").mask(measured > 1.3).to_csv(
+        scratch / "real.csv", index=False
+    )
     numbers = np.random.default_rng(0).normal(size=(1000, 2000)).round(4)
     pd.DataFrame(numbers).add_prefix("x").to_csv(scratch / "wide.csv", index=False)
     read_table(long).to_parquet(scratch / "long.parquet")
     read_table(long)[:3000].to_excel(scratch / "short.xlsx", index=False)
     cases = {
-        "CSV, 300,000 x 15 (pandas)": (long, read_table, pd.read_csv),
+        "CSV, 300,000 x 15: adult (pandas)": (scratch / "clean.csv", read_table, pd.read_csv),
+        "The same size in decimals, with gaps": (scratch / "real.csv", read_table, pd.read_csv),
+        "adult with its spaces and `?` marks": (long, read_table, pd.read_csv),
         "CSV, 1,000 x 2,000 (pandas)": (scratch / "wide.csv", read_table, pd.read_csv),
         "Parquet, 300,000 x 15 (pandas)": (scratch / "long.parquet", read_table, pd.read_parquet),
         "xlsx, 3,000 x 15 (pandas)": (scratch / "short.xlsx", read_table, pd.read_excel),
@@ -173,7 +182,8 @@ def reading(data, scratch):
     }
     print("| File (peer) | convac, s | Peer, s |\n| --- | --- | --- |")
     for name, (path, *calls) in cases.items():
-        ours, theirs = (min(seconds(call, path) for _ in range(2)) for call in calls)
+        runs = [[seconds(call, path) for call in calls] for _ in range(7)]
+        ours, theirs = map(min, zip(*runs, strict=True))
         print(f"| {name} | {ours:.3f} | {theirs:.3f} |")
 
 

@@ -112,7 +112,11 @@ def test_parquet(tmp_path, impute, seed):
         ),
     }.items():
         table = table.append_column(name, column)
-    pq.write_table(table.append_column("list", [[[1]] * ROWS]), path := tmp_path / "t.parquet")
+    pq.write_table(
+        table.append_column("list", [[[1]] * ROWS]),
+        path := tmp_path / "t.parquet",
+        row_group_size=9,
+    )
     filled = impute(path, fitting=("--ignore", "list"))
     before, after = pq.read_table(path), pq.read_table(filled)
     assert after.schema.equals(before.schema, check_metadata=True)
@@ -181,7 +185,8 @@ def test_arff(tmp_path, impute, seed):
 
 @pytest.mark.parametrize(("seed", "package"), [*enumerate(["dta", "sav", "sas7bdat"])])
 def test_statistics_packages(tmp_path, impute, seed, package):
-    table = random_table(seed, ["real", "count", "word", "version", "day", "flag"])
+    table = random_table(seed, ["real", "count", "word", "version", "day", "clock", "flag"])
+    table["date"] = [day and day.date() for day in table["day"]]
     table["flag"] = [None if flag is None else flag + 1 for flag in table["flag"]]
     table["note"] = [
         9.0 if package == "sav" else "a" if package == "dta" else "A",
@@ -194,6 +199,8 @@ def test_statistics_packages(tmp_path, impute, seed, package):
     options |= (
         {} if package == "sas7bdat" else {"variable_value_labels": {"flag": {1: "no", 2: "yes"}}}
     )
+    if package == "dta":
+        options["variable_value_labels"]["note"] = {"a": "refused"}
     path = tmp_path / f"t.{package}"
     getattr(pyreadstat, f"write_{package}")(pd.DataFrame(table, dtype=object), path, **options)
     (before, old), (after, new) = (

@@ -55,6 +55,10 @@ def test_a_word_among_stored_numbers_is_refused(tmp_path):
     path = sheet(tmp_path, ["a", "b"], *([n, n / 2] for n in range(20)), [20, "#DIV/0!"])
     with pytest.raises(ValueError, match=r"'#DIV/0!' in row 22, column 'b'"):
         read_table(path)
+    assert list(read_training(path, Selection(ignore=["b"]), Reading()).X) == ["a"]
+    path = sheet(tmp_path, ["a", "b"], [1, 2.5], [2, "1,234"])
+    with pytest.raises(ValueError, match="--decimal"):
+        read_table(path)
 
 
 def test_a_row_whose_only_cell_starts_with_a_hash_is_kept(tmp_path):
@@ -132,7 +136,7 @@ def test_arff_is_read_as_weka_reads_it(tmp_path):
 
 def test_json_lines_may_bring_keys_and_types_late(tmp_path, monkeypatch):
     monkeypatch.setattr(jsonl, "_BLOCK", 1)
-    lines = '{"a": 1, "b": null, "day": "2020-01-02"}\n\n{"a": 1.5, "b": "NA", "c": true}\n\n\n'
+    lines = '{"a": 1, "b": NaN, "day": "2020-01-02"}\n\n{"a": 1.5, "b": "NA", "c": true}\n\n\n'
     (path := tmp_path / "t.jsonl").write_text(lines)
     found = {name: cells(column) for name, column in read_table(path).items()}
     assert found == {

@@ -37,10 +37,11 @@ def with_fills(
     stored: ArrowColumn, places: Mask, cells: Cells, column: Column | None, decimal: str
 ) -> ArrowColumn:
     """Put new cells into a file's column, in its type and spelled as its other cells are."""
-    stored, kind = pa.chunked_array(stored).combine_chunks(), stored.type
+    stored, kind = pa.chunked_array(stored), stored.type
     if pa.types.is_dictionary(kind):  # its categories keep their order, and new ones follow
-        values = with_fills(stored.dictionary_decode(), places, cells, column, decimal)
-        named = pc.unique(pa.concat_arrays([stored.dictionary, values.drop_null()]))
+        values = with_fills(stored.cast(kind.value_type), places, cells, column, decimal)
+        known = [part.dictionary for part in stored.chunks]
+        named = pc.unique(pa.chunked_array([*known, values.drop_null()]))
         index = pc.index_in(values, named).cast(kind.index_type)
         return pa.DictionaryArray.from_arrays(index, named, ordered=kind.ordered)
     if pa.types.is_null(kind):
@@ -53,9 +54,5 @@ def with_fills(
         fills = new_cells(cells.round() if is_fraction else cells)
     fills = fills.cast(stored.type, safe=not pa.types.is_temporal(kind))
     order = np.where(places, len(stored) + places.cumsum() - 1, np.arange(len(stored)))
-    return (
-        pa.chunked_array([stored, *pa.chunked_array(fills).chunks])
-        .take(order)
-        .cast(kind)
-        .combine_chunks()
-    )
+    both = pa.chunked_array([*stored.chunks, *pa.chunked_array(fills).chunks])
+    return both.take(order).combine_chunks().cast(kind)

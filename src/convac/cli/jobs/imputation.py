@@ -78,8 +78,9 @@ def _write_rows(
         f".{kind}" if kind in ("xlsx", "parquet") else ending(table.path)
     )
     edits = bool(output and is_alike and (kind in _TEXT_KINDS or output.suffix.lower() == suffix))
-    # Parquet needs one type for a column, and in these formats only all its cells tell which.
-    table.at_once = suffix == ".parquet" and kind in ("xlsx", "statistics")
+    # Some outputs need one type for a column, and in these formats only all its cells tell which.
+    is_typed_by_column = suffix == ".parquet" or (edits and kind != "xlsx")
+    table.at_once = is_typed_by_column and kind in ("xlsx", "statistics")
     added = [name for name, found in opened.columns.items() if found is None]
     added += [f"uncertainty({name})" for name in opened.columns if uncertainty]
     chunks = _completed(model, opened, table, filled, uncertainty, edits)

@@ -1,5 +1,6 @@
 """Text that spells numbers: its local forms, its gaps, and whether a column of it holds numbers."""
 
+import functools
 import itertools
 import re
 import string
@@ -89,12 +90,12 @@ class Spelling:
     @classmethod
     def of(cls, columns: Iterable[set[str]], separator: str) -> "Spelling":
         """Infer the spelling from the distinct values of each column in a file's first rows."""
-        marks: set[str] = set()
+        marks, known = set[str](), functools.cache(readings)
         for values in columns:
             # Which digits a number has does not matter, and a column has few other differences.
             shapes = _LEADING_ZERO.sub("", "\n".join(values)).translate(_ONES).split("\n")
             marked = (shape for shape in set(shapes) if "." in shape or "," in shape)
-            if all(options := [readings(shape) for shape in marked]):
+            if all(options := [known(shape) for shape in marked]):
                 marks.update(*(option for option in options if len(option) == 1))
         # In a comma-separated file, "1,2" in quotes may as well be a list: it settles nothing.
         if marks == {"."} or (marks == {","} and separator != ","):

@@ -109,12 +109,11 @@ def _by_id(columns: pd.DataFrame, keys: list[str], table: Table, own: Table) -> 
         ids = [*map(category_key, columns[key])]
         if table.header and own.header and (name := table.match(key)):
             theirs = [each for chunk in table.chunks for each in spelled(chunk, name)]
-            if (
-                theirs == ids
-                or (ordered := _ordered(columns.assign(**{key: ids}), key, theirs)) is not None
-            ):
+            keyed = columns.assign(**{key: ids})
+            ordered = keyed.drop(columns=key) if theirs == ids else _ordered(keyed, key, theirs)
+            if ordered is not None:
                 _log.info(f"Labels are matched to rows by {name!r}.")
-                return columns.drop(columns=key) if theirs == ids else ordered
+                return ordered
             raise ValueError(
                 f"{files} have other values in {name!r}, or it repeats. Give each ID one label."
             )

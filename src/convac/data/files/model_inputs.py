@@ -164,11 +164,9 @@ def _table_input(
         columns = _by_position(table, encoding, {*target, *map(table.find, request.carried)})
     # A model reads the strings of a typed file itself, if it was trained on such text.
     pairs = zip(known or columns, fitted, strict=False)
-    numbers = {*source.numbers, *(() if fitted else columns)} | {
-        name
-        for name, c in pairs
-        if c.kind == "number" and (table.separator or not is_textual(c.dtype))
-    }
+    typed = [(name, c.dtype) for name, c in pairs if c.kind == "number"]
+    numbers = {name for name, dtype in typed if table.separator or not is_textual(dtype)}
+    numbers |= {*source.numbers, *(() if fitted else columns)}
 
     def batch(chunk: Chunk) -> Batch:
         supplied = ((name, found) for name, found in columns.items() if found)
@@ -187,25 +185,17 @@ def _table_input(
     if labelled and request.labels and elsewhere:
         labels = read_labels(request.labels, request.target, request.reading, table=table)
     batches = _with_labels(map(batch, table.chunks), labels, request)
-    return Input(
-        batches, bool(target) or labels is not None, table.count, table=table, columns=columns
-    )
+    labelled = bool(target) or labels is not None
+    return Input(batches, labelled, table.count, table=table, columns=columns)
 
 
 def _opened(request: Request, source: Source, known: list[str], values: Collection[str]) -> Table:
     """Open the table as the training file was. The model's `values` are no marks of a gap."""
-    reading = dataclasses.replace(
-        request.reading,
-        gap=[*source.gap, *request.reading.gap],
-        not_gap=[
-            *{*source.not_gap, *values}.difference(request.reading.gap),
-            *request.reading.not_gap,
-        ],
-    )
-    trained = source.columns or known
-    table = open_table(
-        request.path, reading, Clues(trained, source.separator, source.decimal, source.sheet)
-    )
+    given, trained = request.reading, source.columns or known
+    not_gap = [*{*source.not_gap, *values}.difference(given.gap), *given.not_gap]
+    reading = dataclasses.replace(given, gap=[*source.gap, *given.gap], not_gap=not_gap)
+    clues = Clues(trained, source.separator, source.decimal, source.sheet)
+    table = open_table(request.path, reading, clues)
     if table.header is not None or not known:
         return table
     if reading.header is None and trained != list(map(positional_name, range(len(trained)))):

@@ -17,46 +17,20 @@ from convac.data.files.tables.editing import Changes, with_changes
 from convac.data.files.tables.table import Chunk, Table, names_of
 from convac.data.files.tables.tidy import Tidier
 
+Line = tuple[int, list[str]]
 # Commas and white space part tokens alike. The last choice is a quote that is never closed.
 _TOKEN = re.compile(r"""%.*|'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[{}]|[^\s,{}'"][^\s,{}]*|['"]""")
 _NUMERIC = ("numeric", "real", "integer")
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
 _JAVA_DATES = {"yyyy": "%Y", "yy": "%y", "MMMM": "%B", "MMM": "%b", "M": "%m", "d": "%d", "H": "%H"}
-_JAVA_DATES |= {
-    "h": "%I",
-    "m": "%M",
-    "s": "%S",
-    "S": "%f",
-    "a": "%p",
-    "Z": "%z",
-    "X": "%z",
-    "E": "%a",
-}
+_JAVA_DATES |= {"h": "%I", "m": "%M", "s": "%S", "S": "%f", "a": "%p", "Z": "%z", "X": "%z"}
 
 
 def open_table(path: Path, reading: Reading, clues: Clues) -> Table:
     """Read the declarations."""
-    names: list[str] = []
-    kinds: list[Any] = []  # "numeric", "string", a layout of dates, or a list of categories
-    lines = _lines(path, reading)
-    for start, tokens in lines:
-        keyword, name, kind, *rest = [*tokens, "", ""]
-        if keyword.lower() == "@data" and names:
-            break
-        if keyword.lower() == "@attribute" and kind.lower() in (*_NUMERIC, "string", "date", "{"):
-            values = [*map(_unquoted, rest[:-2])]
-            names.append(_unquoted(name))
-            kinds.append(
-                {"{": values[:-1], "date": _layout(*values[:1])}.get(kind.lower(), kind.lower())
-            )
-        elif keyword.lower() != "@relation":
-            raise _unreadable(path, start, " ".join(tokens))
-    else:
-        raise ValueError(f"'{path}' has no @data line, so it is not a whole ARFF file.")
-    # What a sparse row means by leaving a cell out.
-    zeros = [
-        _quoted(k[0]) if k and isinstance(k, list) else "0" if k in _NUMERIC else "?" for k in kinds
-    ]
+    lines, encoding = _lines(path, reading), reading.encoding
+    names, kinds, start = _header(lines, path)
+    zeros = [*map(_zero, kinds)]
     weights: list[float] = []
 
     def row(number: int, tokens: list[str]) -> list[str]:
@@ -82,14 +56,8 @@ def open_table(path: Path, reading: Reading, clues: Clues) -> Table:
             yield Chunk([_column(*pair, numbers, path) for pair in pairs], np.array(numbers))
 
     def edit(output: Path, added: pa.Schema, chunks: Iterator[Chunk]) -> None:
-        new = [
-            "numeric" if f.type in (pa.float32(), pa.float64(), pa.int64()) else "string"
-            for f in added
-        ]
-        with (
-            open_text(path, reading.encoding) as text,
-            text_output(output, reading.encoding) as copy,
-        ):
+        new = ["numeric" if pa.types.is_floating(each.type) else "string" for each in added]
+        with open_text(path, encoding) as text, text_output(output, encoding) as copy:
             for number, (line, changes) in enumerate(with_changes(enumerate(text, 1), chunks), 1):
                 for name, kind in zip(added.names, new, strict=True) if number == start else ():
                     copy.write(f"@attribute {_quoted(name)} {kind}\n")
@@ -99,7 +67,31 @@ def open_table(path: Path, reading: Reading, clues: Clues) -> Table:
     return Table(path, names, names_of(names), split, edit, Tidier(reading), count, weights=weights)
 
 
-def _lines(path: Path, reading: Reading) -> Iterator[tuple[int, list[str]]]:
+def _header(lines: Iterator[Line], path: Path) -> tuple[list[str], list[Any], int]:
+    """Return the names, the kinds, and the line of @data.
+
+    A kind is a type's name, a layout of dates, or a list of categories.
+    """
+    names, kinds = list[str](), list[Any]()
+    for number, tokens in lines:
+        keyword, name, kind, *rest = [*tokens, "", ""]
+        keyword, kind, values = keyword.lower(), kind.lower(), [*map(_unquoted, rest[:-2])]
+        if keyword == "@data" and names:
+            return names, kinds, number
+        if keyword == "@attribute" and kind in (*_NUMERIC, "string", "date", "{"):
+            names.append(_unquoted(name))
+            kinds.append({"{": values[:-1], "date": _layout(*values[:1])}.get(kind, kind))
+        elif keyword != "@relation":
+            raise _unreadable(path, number, " ".join(tokens))
+    raise ValueError(f"'{path}' has no @data line, so it is not a whole ARFF file.")
+
+
+def _zero(kind: Any) -> str:
+    """Return what a sparse row means by leaving a cell out."""
+    return _quoted(kind[0]) if kind and isinstance(kind, list) else "0" if kind in _NUMERIC else "?"
+
+
+def _lines(path: Path, reading: Reading) -> Iterator[Line]:
     """Yield the number and the tokens of each line that has more than a comment."""
     with open_text(path, reading.encoding) as text:
         for number, tokens in enumerate(map(_TOKEN.findall, text), 1):

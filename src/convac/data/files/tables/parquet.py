@@ -20,7 +20,7 @@ def open_table(path: Path, reading: Reading, clues: Clues) -> Table:
         schema = file.schema if path.is_dir() else file.schema_arrow
         count = file.count_rows() if path.is_dir() else file.metadata.num_rows
     names = [name for name in schema.names if not name.startswith("__index_level_")]
-    order = [*names, *(name for name in schema.names if name.startswith("__index_level_"))]
+    hidden = [name for name in schema.names if name.startswith("__index_level_")]
 
     def pieces(size: int, columns: list[str]) -> Iterator[pa.Table]:
         with _opened(path) as file:
@@ -32,18 +32,18 @@ def open_table(path: Path, reading: Reading, clues: Clues) -> Table:
             else:
                 yield from map(pa.table, file.iter_batches(size, columns=columns))
 
-    def edit(output: Path, added: pa.Schema, chunks: Iterator[Chunk]) -> None:
-        def whole(chunk: Chunk) -> pa.Table:
-            nonlocal index
-            own, new = chunk.columns[: len(names)], chunk.columns[len(names) :]
-            index = index or numbered(pieces(len(chunk.rows), order[len(names) :]), len(chunk.rows))
-            hidden = next(index).columns if order != names else []
-            table = pa.table([*own, *hidden, *new], [*order, *added.names])
+    def whole(chunks: Iterator[Chunk], added: pa.Schema) -> Iterator[pa.Table]:
+        """Yield the chunks with any index put back, in the file's order and with its metadata."""
+        index = None
+        for chunk in chunks:
+            index = index or numbered(pieces(len(chunk.rows), hidden), len(chunk.rows))
+            columns = [*chunk.columns, *(next(index).columns if hidden else ())]
+            table = pa.table(columns, [*names, *added.names, *hidden])
             fields = [each.with_type(table[each.name].type) for each in (*schema, *added)]
-            return table.select([f.name for f in fields]).cast(pa.schema(fields, schema.metadata))
+            yield table.select([f.name for f in fields]).cast(pa.schema(fields, schema.metadata))
 
-        index: Iterator[Chunk] | None = None
-        write_parquet(output, map(whole, chunks))
+    def edit(output: Path, added: pa.Schema, chunks: Iterator[Chunk]) -> None:
+        write_parquet(output, whole(chunks, added))
 
     def split(size: int) -> Iterator[Chunk]:
         return numbered(pieces(size, names), size)

@@ -41,7 +41,7 @@ def are_all_data(block: pa.Table, layout: Layout) -> bool:
         return False
     blank = True
     for column in others or [first]:
-        blank = pc.and_(blank, pc.equal(pc.utf8_trim_whitespace(column), ""))
+        blank = pc.and_(blank, pc.utf8_is_space(column).fill_null(True))
         if not pc.any(blank).as_py():
             return True
     return False
@@ -61,7 +61,7 @@ def records(
     words = max((len(row[0].split()) for row in sample if any(row[1:])), default=math.inf)
     finds_footer &= width > 1
     held: list[Record] = []  # rows that are data only if data follows
-    given = gaps = in_footer = has_total = False
+    gaps, given, in_footer, has_total = 0, False, False, False
     for record in rows:
         if isinstance(record, tuple):
             number, row = record

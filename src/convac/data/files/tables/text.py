@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, final
+from typing import final
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +16,7 @@ import pyarrow.csv
 from convac.data.columns.number_text import Spelling, readings
 from convac.data.files.opening import Clues, Reading, not_text, open_text
 from convac.data.files.table_output import as_text, csv_cell, is_formula, text_output
-from convac.data.files.tables.editing import with_changes
+from convac.data.files.tables.editing import Changes, with_changes
 from convac.data.files.tables.layout import Layout, find_layout, usual_width
 from convac.data.files.tables.records import Record, are_all_data, records, without_footer
 from convac.data.files.tables.table import Chunk, Table, names_of, rechunked
@@ -36,8 +36,9 @@ def open_table(path: Path, reading: Reading, clues: Clues) -> Table:
     file = _Text(path, reading, separator, spaced)
     layout = find_layout(file.rows(), reading, clues, path, ragged=False)
     columns = itertools.zip_longest(*layout.sample[layout.start :], fillvalue="")
-    spelling = Spelling.of(({cell.strip() for cell in set(each)} for each in columns), separator)
-    spelling = spelling.after(clues.decimal, separator == clues.separator or layout.width == 1)
+    distinct = ({cell.strip() for cell in set(each)} for each in columns)
+    recalls = bool(clues.decimal) and (separator == clues.separator or layout.width == 1)
+    spelling = Spelling.of(distinct, "" if recalls else separator).after(clues.decimal, recalls)
     header = [re.sub(ESCAPED_FORMULA, r"\1", name.strip()) for name in layout.header or ()]
     return Table(
         path,
@@ -112,7 +113,10 @@ class _Text:
                 ),
                 pyarrow.csv.ParseOptions(delimiter=self.separator, ignore_empty_lines=False),
                 pyarrow.csv.ConvertOptions(
-                    check_utf8=False, column_types=dict.fromkeys(names, pa.large_string())
+                    check_utf8=False,
+                    null_values=[""],
+                    strings_can_be_null=True,
+                    column_types=dict.fromkeys(names, pa.large_string()),
                 ),
             )
         except pa.ArrowInvalid:
@@ -139,11 +143,12 @@ class _Text:
                     body = record.rstrip("\r\n" + " \t" * (self.separator == " "))
                     cells = cell.findall(body + self.separator)
                     cells += [("", "", self.separator)] * (max([0, *changes]) + 1 - len(cells))
-                    edited = (self._cell(*old, changes, at) for at, old in enumerate(cells))
+                    edited = (self._cell(old, changes, at) for at, old in enumerate(cells))
                     record = "".join(edited)[:-1] + record[len(body) :]
                 output.write(record)
 
-    def _cell(self, lead: str, old: str, end: str, changes: dict[int, Any], place: int) -> str:
+    def _cell(self, parts: tuple[str, str, str], changes: Changes, place: int) -> str:
+        lead, old, end = parts
         if place in changes:
             new = csv_cell(changes[place] or "", self.separator) or '""' * (self.separator == " ")
             return lead + " " * (old[:1] == " " and new[:1] != '"') + new + end
@@ -178,7 +183,7 @@ def _as_tables(found: Iterable[Record | pa.Table], width: int) -> Iterator[pa.Ta
         while is_row and (
             batch := list(itertools.islice(run, _block_size(width) // 8 // width + 1))
         ):
-            cells = pa.array([cell for _, row in batch for cell in row], pa.large_string())
+            cells = pa.array([cell or None for _, row in batch for cell in row], pa.large_string())
             columns = (cells.take(np.arange(at, len(cells), width)) for at in range(width))
             yield pa.table([*columns, [number for number, _ in batch]], names)
         yield from run

@@ -104,6 +104,8 @@ class Tidier:
         elif numbers or (infers and holds_numbers(found, refusal)):
             integers = None if numbers or found.null_count else cast_text(found, pa.int64())
             found = integers or spelling.read(found, refusal)
+        elif numbers is None and not self.infers and holds_numbers(found, refusal):
+            spelling.read(found, refusal)  # a sheet's text stays text, but must not read two ways
         return cells if found.equals(distinct) else found if index is None else found.take(index)
 
     def is_spelled(self, stored: ArrowColumn, values: ArrowColumn) -> bool:
@@ -117,7 +119,10 @@ class Tidier:
 def refuse_doubtful_na(stored: dict[str, Any], values: dict[str, Any], path: Path) -> None:
     """NA may be North America, if it is never among numbers, and is a code or no usual gap."""
     marks = {
-        name: {cell.strip() for cell in pc.unique(stored[name].filter(column.is_null())).tolist()}
+        name: {
+            (cell or "").strip()
+            for cell in pc.unique(stored[name].filter(column.is_null())).tolist()
+        }
         for name, column in values.items()
         if column.null_count
     }

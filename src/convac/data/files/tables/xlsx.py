@@ -3,9 +3,9 @@
 import itertools
 import logging
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, final
@@ -40,7 +40,7 @@ class _Stored(str):
 
 def open_table(path: Path, reading: Reading, clues: Clues) -> Table:
     """Choose the sheet, and find its header from the first rows."""
-    styles: dict[int, int] = {}
+    styles: dict[int, Counter[int]] = defaultdict(Counter)
     with _opened(path) as book:
         page = _chosen(book.worksheets, reading.sheet, clues.sheet, path)
 
@@ -52,56 +52,53 @@ def open_table(path: Path, reading: Reading, clues: Clues) -> Table:
     columns = list(itertools.zip_longest(*layout.sample[layout.start :], fillvalue=""))
     texts = ({cell.strip() for cell in each if type(cell) is str} for each in columns)
     decimal = reading.decimal or Spelling.of(texts, "").after(clues.decimal, True).decimal
+    # NA is text, unless it stands among stored values; a model knows it from its own file.
     if not (clues.columns or any("NA" in each and _Stored in map(type, each) for each in columns)):
         reading = replace(reading, not_gap=[*reading.not_gap, *{"NA"}.difference(reading.gap)])
     tidier = Tidier(replace(reading, sheet=page.title), Spelling(decimal))
     names = names_of(layout.header or [""] * layout.width)
 
     def split(size: int) -> Iterator[Chunk]:
-        below = itertools.islice(
-            enumerate(unread.pop() if unread else rows(), 1), layout.start, None
-        )
+        every = enumerate(unread.pop() if unread else rows(), 1)
+        below = itertools.islice(every, layout.start, None)
         found = records(below, layout, path, reading.skip_footer is None)
         while batch := list(itertools.islice(found, size)):
             numbers, cells = zip(*batch, strict=True)
-            pairs = zip(names, zip(*cells, strict=True), strict=True)
-            typed = [
-                _column(each, tidier, numbers, f"column {n!r} of '{path}'") for n, each in pairs
-            ]
-            yield Chunk(typed, np.array(numbers))
+            columns = [_column(each, tidier) for each in zip(*cells, strict=True)]
+            yield Chunk(columns, np.array(numbers))
 
     return Table(path, layout.header, names, split, SheetEditor(path, page, layout, styles), tidier)
 
 
-def _column(cells: Sequence[Any], tidier: Tidier, rows: Sequence[int], where: str) -> ArrowColumn:
-    """Return cells in their one type. Text among numbers becomes numbers, if all of it can."""
-    if _Stored not in map(type, cells):
-        return pa.array([cell or None for cell in cells], pa.large_string() if any(cells) else None)
+def _column(cells: Sequence[Any], tidier: Tidier) -> ArrowColumn:
+    """Return cells in their one type, or else as text. Text among numbers may spell more."""
+    kinds = {type(cell.value) for cell in cells if type(cell) is _Stored}
+    shown = pa.array([cell or None for cell in cells], pa.large_string() if any(cells) else None)
+    if not kinds or (len(kinds) > 1 and kinds != {int, float}):
+        return shown
     marks = [cell if type(cell) is str and not is_gap_word(cell) else None for cell in cells]
     text = tidier.without_gaps(pa.array(marks, pa.large_string()))
-    kinds = {type(cell.value) for cell in cells if type(cell) is _Stored}
-    if kinds <= {int, float} and text.null_count < len(text):
-        shown = pa.array([cell or None for cell in cells], pa.large_string())
-        if holds_numbers(tidier.without_gaps(shown), tidier.refusal(shown, rows, where)):
-            text = tidier.values(pa.array(marks, pa.large_string()), True, rows, where)
-    if (kinds <= {int, float} or len(kinds) == 1) and (
-        text.null_count == len(text) or not is_text(text)
-    ):
-        values = [getattr(*pair) for pair in zip(cells, itertools.repeat("value"), text.tolist())]
-        return pa.array(values, pa.float64() if kinds == {int} and None in values else None)
-    return pa.array([cell or None for cell in cells], pa.large_string())
+    if text.null_count < len(text):
+        if kinds <= {int, float} and holds_numbers(tidier.without_gaps(shown)):
+            with suppress(ValueError):  # reported later, if the column is used
+                text = Spelling(tidier.decimal).read(text, ValueError)
+        if is_text(text):
+            return shown
+    values = [getattr(c, "value", number) for c, number in zip(cells, text.tolist(), strict=True)]
+    return pa.array(values, pa.float64() if kinds == {int} and None in values else None)
 
 
-def _rows(path: Path, sheet: str, styles: dict[int, int]) -> Iterator[list[str]]:
+def _rows(path: Path, sheet: str, styles: dict[int, Counter[int]]) -> Iterator[list[str]]:
     """Yield each row's cells, up to the last that holds something. An untouched row has none.
 
-    `styles` receives that of each column's latest cell that is no text.
+    `styles` counts, by column, those of the cells that are no text.
     """
     with _opened(path) as book:
         merged, spanning = _merged_downward(book[sheet]), dict[int, tuple[int, str]]()
         for number, row in enumerate(_calculated(book[sheet], path), 1):
             texts = {place: text for place, cell in enumerate(row) if (text := _text(cell))}
-            styles |= {at: row[at]._style_id for at in texts if type(texts[at]) is _Stored}
+            for at in (at for at in texts if type(texts[at]) is _Stored):
+                styles[at][row[at]._style_id] += 1
             # A merged cell holds its value once, and means it for each row that it spans.
             if texts:
                 texts |= {at: text for at, (last, text) in spanning.items() if number <= last}

@@ -8,12 +8,13 @@ import io
 import logging
 import re
 import shutil
-import zipfile
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, final
 from xml.sax.saxutils import escape
+from zipfile import ZIP_DEFLATED, ZipFile
 
 import pyarrow as pa
 from openpyxl.utils import column_index_from_string, get_column_letter
@@ -34,35 +35,22 @@ _log = logging.getLogger(__name__)
 @final
 @dataclass
 class SheetEditor:
-    """Writes the copy. `styles` has that of each column's numbers or dates."""
+    """Writes the copy. `styles` counts those of each column's numbers or dates."""
 
     source: Path
     page: Any
     layout: Layout
-    styles: dict[int, int]
+    styles: dict[int, Counter[int]]
     formulas: int = 0
 
     def __call__(self, path: Path, added: pa.Schema, chunks: Iterator[Chunk]) -> None:
-        names = dict(enumerate(added.names, self.layout.width))
-        first = [(self.layout.start, names)] if names and self.layout.header else []
-        with (
-            open_bytes(self.source) as stream,
-            zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as copy,
-        ):
-            for part in (book := zipfile.ZipFile(stream)).infolist():
-                is_large = part.file_size > 2**29
-                with (
-                    book.open(part) as old,
-                    copy.open(part.filename, "w", force_zip64=is_large) as new,
-                ):
-                    if part.filename == self.page._worksheet_path:
-                        for (xml, number), changes in with_changes(_rows(old), chunks, *first):
-                            if names:  # the recorded size would hide the new columns
-                                xml = re.sub(r'<(\w+:)?dimension [^>]*/>| spans="[^"]*"', "", xml)
-                            new.write(
-                                (self._edited(xml, number, changes) if changes else xml).encode()
-                            )
-                    elif part.filename == "xl/workbook.xml":  # formulas may depend on the new cells
+        with open_bytes(self.source) as stream, ZipFile(path, "w", ZIP_DEFLATED) as copy:
+            for part in (book := ZipFile(stream)).infolist():
+                name, is_large = part.filename, part.file_size > 2**29
+                with book.open(part) as old, copy.open(name, "w", force_zip64=is_large) as new:
+                    if name == self.page._worksheet_path:
+                        new.writelines(xml.encode() for xml in self._sheet(old, added, chunks))
+                    elif name == "xl/workbook.xml":  # formulas may depend on the new cells
                         stale = rb"(<(?:\w+:)?calcPr)\b(?![^>]*fullCalcOnLoad)"
                         new.write(re.sub(stale, rb'\1 fullCalcOnLoad="1"', old.read()))
                     else:
@@ -70,27 +58,35 @@ class SheetEditor:
         if self.formulas:
             _log.info(f"Of these, left alone as they are formulas: {self.formulas:,}.")
 
+    def _sheet(self, old: IO[bytes], added: pa.Schema, chunks: Iterator[Chunk]) -> Iterator[str]:
+        names = dict(enumerate(added.names, self.layout.width))
+        first = [(self.layout.start, names)] if names and self.layout.header else []
+        for (xml, number), changes in with_changes(_rows(old), chunks, *first):
+            if names:  # the recorded size would hide the new columns
+                xml = re.sub(r'<(\w+:)?dimension [^>]*/>| spans="[^"]*"', "", xml)
+            yield self._edited(xml, number, changes) if changes else xml
+
     def _edited(self, xml: str, number: int, changes: Changes) -> str:
         row = _ROW.match(xml)
         assert row
         cells, place = {}, -1
         for cell in _CELL.finditer(row[3]):
             letters = _attribute(cell[0], "r").rstrip("0123456789")
-            cells[place := column_index_from_string(letters) - 1 if letters else place + 1] = cell[
-                0
-            ]
+            place = column_index_from_string(letters) - 1 if letters else place + 1
+            cells[place] = cell[0]
         for place, value in changes.items():
             if re.search(f"<{row[2]}f\\b", old := cells.get(place, "")):
                 self.formulas += 1
             elif value is not None:
-                new = self._cell(value, int(_attribute(old, "s") or 0), self.styles.get(place))
+                new = self._cell(value, int(_attribute(old, "s") or 0), self.styles[place])
                 new = f'<c r="{get_column_letter(place + 1)}{number}" {new}</c>'
                 cells[place] = re.sub("(</?)", rf"\g<1>{row[2]}", new)
         return row[1] + "".join(cells[place] for place in sorted(cells)) + row[4]
 
-    def _cell(self, value: Any, style: int, usual: int | None) -> str:
+    def _cell(self, value: Any, style: int, styles: Counter[int]) -> str:
         """Spell a cell's style and value. One without a number format takes its column's."""
         book, is_number = self.page.parent, isinstance(value, int | float)
+        usual = max(styles, key=styles.__getitem__, default=None)
         if isinstance(value, str) or (usual is None and not is_number):
             text = escape(visible(str(value)))
             return f's="{style}" t="inlineStr"><is><t xml:space="preserve">{text}</t></is>'
