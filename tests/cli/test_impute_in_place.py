@@ -59,7 +59,7 @@ def impute(run, monkeypatch):
             assert (result := run(*command)).code == 0, result.err
         return output
 
-    monkeypatch.setattr(tables, "_rows_per_chunk", lambda width: 25)
+    monkeypatch.setattr(tables, "_rows_per_chunk", lambda width: 12)
     return impute
 
 
@@ -115,7 +115,7 @@ def test_parquet(tmp_path, impute, seed):
     pq.write_table(
         table.append_column("list", [[[1]] * ROWS]),
         path := tmp_path / "t.parquet",
-        row_group_size=9,
+        row_group_size=8,
     )
     filled = impute(path, fitting=("--ignore", "list"))
     before, after = pq.read_table(path), pq.read_table(filled)

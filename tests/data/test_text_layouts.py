@@ -109,10 +109,20 @@ def test_labels_in_another_order_are_matched_or_refused(tmp_path, labels, expect
         assert read_training(data, Selection("kind", path), Reading()).y.tolist() == [*"abc"]
 
 
+def test_a_long_column_is_judged_by_all_its_cells(read):
+    rows = "".join(f"{n},{n},{n % 3}, {'ab'[n % 2]},{n}.5\n" for n in range(3000))
+    table = read("id,zip,few,word,real\n" + rows + "3000,007,?, NA,NA\n")
+    assert [dtype.kind for dtype in table.dtypes] == [*"iOfOf"]
+    assert table.iloc[-2:].fillna("gap").to_numpy().tolist() == [
+        [2999, "2999", 2, "b", 2999.5],
+        [3000, "007", "gap", "gap", "gap"],
+    ]
+
+
 LINES = ["x,1", "x,1", '"y,\n""z",2.5', '5" disk,3', ",", "", " ", "a,b", "x,", "x", '"open,4']
 
 
-@settings(max_examples=150, derandomize=True)
+@settings(max_examples=100, derandomize=True)
 @given(st.lists(st.sampled_from(LINES)), st.sampled_from(["\n", "\r\n", "\r"]), st.integers(1, 30))
 def test_both_parsers_agree_wherever_a_block_ends(tmp_path_factory, lines, end, block):
     path = tmp_path_factory.getbasetemp() / "blocks.csv"

@@ -156,8 +156,9 @@ def plain_measurements(text: ArrowColumn) -> ArrowColumn | None:
         return None
     if pc.any(pc.greater(first, pc.floor(first))).as_py():
         return cast_text(text, pa.float64())
-    odd = pc.or_(pc.starts_with(text, "0"), pc.greater(pc.binary_length(text), 15))
-    if pc.any(pc.match_substring_regex(text.filter(odd), f"{_CODE}|[xX]")).as_py():
+    lengths = pc.binary_length(text)
+    after_zero = pc.max(lengths.filter(pc.starts_with(text, "0"))).as_py() or 0
+    if after_zero > 1 or pc.max(lengths).as_py() > 15:  # these may be codes
         return None
     integers = None if text.null_count else cast_text(text, pa.int64())
     return integers or cast_text(text, pa.float64())

@@ -182,7 +182,7 @@ def rechunked(pieces: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
         while sum(map(len, held)) >= size:
             joined = pa.concat_tables(held)
             yield joined[:size]
-            held = [joined[size:]]
+            held = [joined[size:]] if len(joined) > size else []  # Arrow miscasts an empty slice
     if any(map(len, held)):
         yield pa.concat_tables(held)
 

@@ -91,13 +91,12 @@ class Tidier:
         if not is_text(cells) or not (self.spelling or numbers):
             return self.without_gaps(cells)
         spelling, infers = self.spelling or Spelling(self.decimal), self.infers and numbers is None
-        is_plain = infers and spelling.reads_points
+        is_plain, distinct, index = infers and spelling.reads_points, cells, None
         if is_plain and not self.reading.gap and (found := plain_measurements(cells)):
             return found
-        distinct, index = cells, None
         if len(cells) > _PROBE > 2 * len(pc.unique(cells[:_PROBE])):  # read each value only once
-            coded = pa.chunked_array(cells.dictionary_encode()).combine_chunks()
-            distinct, index = coded.dictionary, coded.indices
+            parts = pa.chunked_array(cells.dictionary_encode()).chunks  # with one dictionary
+            distinct, index = parts[-1].dictionary, pa.chunked_array(p.indices for p in parts)
         found, refusal = self.without_gaps(distinct), self.refusal(cells, rows, where)
         if is_plain and (measurements := plain_measurements(found)):
             found = measurements
