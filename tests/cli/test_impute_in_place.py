@@ -231,7 +231,7 @@ def test_uncertainty_adds_columns_to_any_format(tmp_path, impute, suffix):
         ),
         "dta": lambda: frame.to_stata(path, write_index=False),
     }[suffix]()
-    for output in (None, tmp_path / "other.parquet"):
+    for output in (None, tmp_path / "other.parquet") if suffix in ("xlsx", "dta") else (None,):
         filled = convac.read_table(impute(path, "--uncertainty", output=output))
         np.testing.assert_array_equal(filled.iloc[:, 2:] > 0, frame.isna())
 

@@ -113,7 +113,7 @@ def test_a_long_column_is_judged_by_all_its_cells(read):
     rows = "".join(f"{n},{n},{n % 3}, {'ab'[n % 2]},{n}.5\n" for n in range(3000))
     table = read("id,zip,few,word,real\n" + rows + "3000,007,?, NA,NA\n")
     assert [dtype.kind for dtype in table.dtypes] == [*"iOfOf"]
-    assert table.iloc[-2:].fillna("gap").to_numpy().tolist() == [
+    assert table.iloc[-2:].astype(object).fillna("gap").to_numpy().tolist() == [
         [2999, "2999", 2, "b", 2999.5],
         [3000, "007", "gap", "gap", "gap"],
     ]
