@@ -127,7 +127,9 @@ def main():
     parser.add_argument("--methods", nargs="*")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--masks", type=int, default=3)
-    parser.add_argument("--rows", type=int, default=3000, help="of a large table; the peers are slow")
+    parser.add_argument(
+        "--rows", type=int, default=3000, help="of a large table; the peers are slow"
+    )
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     methods = METHODS | {"miceforest": by_miceforest} if options.ordinary else METHODS

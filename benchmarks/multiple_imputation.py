@@ -47,14 +47,19 @@ def pooled(tables, terms):
         design = np.c_[terms(X), np.ones(len(X))]
         found, (squares,), *_ = np.linalg.lstsq(design, X["y"])
         estimates.append(found)
-        variances.append(squares / (len(X) - len(found)) * np.diag(np.linalg.inv(design.T @ design)))
+        variances.append(
+            squares / (len(X) - len(found)) * np.diag(np.linalg.inv(design.T @ design))
+        )
     within, between = np.mean(variances, 0), (1 + 1 / DRAWS) * np.var(estimates, 0, ddof=1)
     freedom = (DRAWS - 1) * (1 + within / between) ** 2
     return np.mean(estimates, 0), stats.t.ppf(0.975, freedom) * np.sqrt(within + between)
 
 
 def by_iterative(X, seed):
-    imputers = (IterativeImputer(sample_posterior=True, random_state=DRAWS * seed + at) for at in range(DRAWS))
+    imputers = (
+        IterativeImputer(sample_posterior=True, random_state=DRAWS * seed + at)
+        for at in range(DRAWS)
+    )
     return [each.set_output(transform="pandas").fit_transform(X) for each in imputers]
 
 
@@ -71,13 +76,19 @@ def sharpness():
         x = random.normal(size=rows)
         X = pd.DataFrame({"x": x, "y": x + random.normal(0, 0.1, rows)})
         (drawn,) = convac.ConvACImputer(random_state=0).fit(X).draws(X.assign(x=np.nan), 1)
-        print(f"y = x + noise of 0.1, {rows:,} rows: draws scatter by {(drawn.x - drawn.y).std():.3f}")
+        print(
+            f"y = x + noise of 0.1, {rows:,} rows: draws scatter by {(drawn.x - drawn.y).std():.3f}"
+        )
     start = pd.Timestamp("2020-01-01") + pd.to_timedelta(random.integers(1000, size=2000), "D")
-    X = pd.DataFrame({"start": start, "end": start + pd.to_timedelta(random.integers(1, 15, 2000), "D")})
+    X = pd.DataFrame(
+        {"start": start, "end": start + pd.to_timedelta(random.integers(1, 15, 2000), "D")}
+    )
     drawn = convac.ConvACDensity(random_state=0).fit(X).sample(5000)
     print(f"end dates sampled before their start: {(drawn.end < drawn.start).mean():.1%}")
     is_truck = random.random(1000) < 0.4
-    X = pd.DataFrame({"truck": is_truck, "kg": np.where(is_truck, 9000, 12) * random.normal(1, 0.15, 1000)})
+    X = pd.DataFrame(
+        {"truck": is_truck, "kg": np.where(is_truck, 9000, 12) * random.normal(1, 0.15, 1000)}
+    )
     filled = convac.ConvACImputer(random_state=0).fit(X).impute({"truck": False})
     print(f"a bike of 12 kg among trucks of 9,000 is filled as {filled.kg.item():.1f}")
 
@@ -99,7 +110,9 @@ def main():
                 results += [
                     {"data": kind, "method": method, "term": term, "bias": found - true}
                     | {"covered": 100 * (abs(found - true) <= margin)}
-                    for (term, true), found, margin in zip(truth.items(), estimates, margins, strict=False)
+                    for (term, true), found, margin in zip(
+                        truth.items(), estimates, margins, strict=False
+                    )
                 ]
     print(pd.DataFrame(results).groupby(["data", "method", "term"], sort=False).mean().round(3))
 

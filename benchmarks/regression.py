@@ -40,7 +40,10 @@ def measure(X, y, X_test, y_test, peers):
     half = half.mask(np.random.default_rng(0).random(half.shape) < 0.5)
     start = time.process_time()
     model = convac.ConvACRegressor(random_state=0, verbose=False).fit(X, y)
-    result = {"CPU s": time.process_time() - start, "NLL": -model.log_density(X_test, y_test).mean()}
+    result = {
+        "CPU s": time.process_time() - start,
+        "NLL": -model.log_density(X_test, y_test).mean(),
+    }
     for suffix, rows, truth in ("", X_test, y_test), (", half", half, y_half):
         low, high = model.predict_quantiles(rows, [0.05, 0.95]).T
         result[f"covered{suffix}"] = 100 * np.mean((low <= truth) & (truth <= high))

@@ -35,7 +35,7 @@ class Normals:
         if not _is_fused(values) or values.requires_grad:
             return self.exact_logs(values)
         if torch.is_grad_enabled() and (self.mean.requires_grad or self.covariance.requires_grad):
-            logs: Tensor = _FusedLogs.apply(self._lanes, values, self.mean, self.covariance)
+            logs: Tensor = _FusedLogs.apply(self._lanes, values, self.mean, self.covariance)  # type: ignore[no-untyped-call]
             return logs
         return self._lanes.logs(values)
 
@@ -81,7 +81,7 @@ class Normals:
         return drawn
 
     def sums(self, values: Tensor, shares: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the expected sums of x - mean and of its outer product, under (batch, N, M) shares.
+        """Return the expected sums of x - mean and its outer product, under (batch, N, M) shares.
 
         They are (N, D, M) and (N, D, D, M), and follow from the gradient of the log-densities.
         """

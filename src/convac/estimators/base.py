@@ -69,7 +69,9 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
     @property
     def models_(self) -> list[ConvAC]:
         """The trained `ConvAC`s; several make an ensemble."""
-        return self._joint.models or [each.mixture.as_convac() for each in self._joint.shallow.gaussians]
+        return self._joint.models or [
+            each.mixture.as_convac() for each in self._joint.shallow.gaussians
+        ]
 
     @property
     def model_(self) -> ConvAC:
@@ -103,7 +105,9 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
         self.device = device
         return self
 
-    def _task(self, X: Samples, targets: Floats, weights: Floats, classes: int, **options: Any) -> Task:
+    def _task(
+        self, X: Samples, targets: Floats, weights: Floats, classes: int, **options: Any
+    ) -> Task:
         """Encode the samples. `options` are those of `infer_encoding`."""
         if self.checkpoint is not None:
             check_output(self.checkpoint)
@@ -124,7 +128,7 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
                 encoding, informative = encoding.narrowed(useful), informative[useful]
                 x, values = x.compress(useful, 1), values.compress(useful, 1)
             order = _canonical_order(values, targets, weights)
-            x, values, targets, weights = (each[order] for each in (x, values, targets, weights))
+            x, values, targets, weights = x[order], values[order], targets[order], weights[order]
             if informative.any():
                 gaps = Gaps.of(np.isnan(x), informative, encoding.levels)
                 x = gaps.marked(torch.from_numpy(x)).numpy()
@@ -132,7 +136,9 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
         resumes = self.random_state is None and self.checkpoint is not None
         state = check_random_state(0 if resumes else self.random_state)
         seed, device = agreed(int(state.randint(2**31 - 1))), _checked_device(self.device)
-        return Task(encoding, x, values, targets, weights, classes, gaps, seed, device, self.verbose)
+        return Task(
+            encoding, x, values, targets, weights, classes, gaps, seed, device, self.verbose
+        )
 
     def _given(self) -> dict[str, Any]:
         """Return the options that the user has not left open."""

@@ -49,7 +49,7 @@ class BayesRule(nn.Module):
         """Return (batch, classes) log-probabilities for what `schema_.encode` returns.
 
         With informative gaps, `NOT_KNOWN` marks a cell that is neither a value nor a gap.
-        `others` are the shallow members' (batch, classes) scores; without them, the networks answer.
+        `others` are the shallow members' (batch, classes) scores; without them, the deep answer.
         """
         scores, seen = (
             self._with_gaps(x, self.gaps) if self.gaps else (self.scores(x), self.seen(x))

@@ -110,14 +110,21 @@ class Classification(Objective):
     def add_shallow(self, first: "Classification", time_budget: float | None) -> None:
         if first.others.numel():
             own = self._scores(all_views=True)[: len(first.others)]
-            self.shallow, self.calibration = first.shallow, self._calibration(torch.cat([own, first.others], 1))
-            self.network.blend = torch.from_numpy(self.calibration.coefficients).to(self.task.device)
+            self.shallow, self.calibration = (
+                first.shallow,
+                self._calibration(torch.cat([own, first.others], 1)),
+            )
+            self.network.blend = torch.from_numpy(self.calibration.coefficients).to(
+                self.task.device
+            )
 
     def held_out_gains(self) -> Floats:
         if not self.calibration:
             return np.zeros(0)
         rows = self._rows[: len(self.calibration.losses)]
-        gains = (-self.task.log_prior[self.task.labels[rows]] - self.calibration.losses) * self.task.weights[rows]
+        gains = (
+            -self.task.log_prior[self.task.labels[rows]] - self.calibration.losses
+        ) * self.task.weights[rows]
         return np.asarray(gains[np.unique(rows, return_index=True)[1]])
 
     @cached_property
@@ -136,13 +143,17 @@ class Classification(Objective):
     @torch.no_grad()
     def _scores(self, all_views: bool) -> Tensor:
         """Return (held-out rows, 1, classes) scores, each by the member that left the row out."""
-        return torch.cat([self.network.scores(x, at, all_views) for at, x in enumerate(self._held_out)]).cpu()
+        return torch.cat(
+            [self.network.scores(x, at, all_views) for at, x in enumerate(self._held_out)]
+        ).cpu()
 
     def _calibration(self, scores: Tensor) -> Calibration:
         task, rows = self.task, self._rows[: len(scores)]
         seen = torch.cat([self.network.seen(x) for x in self._held_out])[: len(scores)]
         log_seen = self.network.log_share(seen, task.x[0].size).cpu().numpy()
-        return calibrate(scores.numpy(), log_seen, task.log_prior, task.labels[rows], task.weights[rows])
+        return calibrate(
+            scores.numpy(), log_seen, task.log_prior, task.labels[rows], task.weights[rows]
+        )
 
 
 @final

@@ -45,7 +45,7 @@ class ConvACClassifier(ClassifierMixin, Explaining, DeepEstimator):  # type: ign
         patch: The side of the square of pixels that one leaf covers.
         members: How many deep networks make the ensemble.
         shallow_members: Whether a table's ensemble also gets mixtures of Gaussians with covariance,
-            and networks started from decision trees. By default yes, unless an architecture is given.
+            and networks made from decision trees. By default yes, unless an architecture is given.
         steps, batch_size, learning_rate, weight_decay: Adam's settings.
         generative: The weight of log p(x | y) beside the cross-entropy.
         missing: The largest share of a training sample's values that is hidden at random.

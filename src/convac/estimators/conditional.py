@@ -34,13 +34,15 @@ class Bells(NamedTuple):
 
     @classmethod
     def stacked(cls, parts: Sequence["Bells"]) -> "Bells":
-        """Return the rows of all the parts. Where one has fewer components, the rest weigh nothing."""
-        most, fills = max(each.weights.shape[1] for each in parts), (0.0, 0.0, 1.0)
-        weights, means, deviations = (
-            torch.cat([functional.pad(each[at], (0, most - each.weights.shape[1]), value=fill) for each in parts])  # type: ignore[arg-type]
-            for at, fill in enumerate(fills)
-        )
-        return cls(weights, means, deviations, parts[0].scale)
+        """Return the rows of all the parts. Components that one lacks weigh nothing."""
+        most = max(each.weights.shape[1] for each in parts)
+        joined = [
+            torch.cat([functional.pad(each, (0, most - each.shape[1]), value=fill) for each in own])
+            for own, fill in zip(
+                zip(*(each[:3] for each in parts), strict=True), (0, 0, 1), strict=True
+            )
+        ]
+        return cls._make([*joined, parts[0].scale])
 
     def at_nodes(self) -> Tensor:
         """Return (rows, components, nodes) values, over which `NODE_WEIGHTS` take expectations."""
@@ -67,7 +69,7 @@ class Conditional:
         return self.moments()[0] if method == "mean" else self.quantiles(np.array([0.5]))[:, 0]
 
     def uncertainty(self) -> Floats:
-        """Return a number's standard deviation, or the chance that the likeliest category is wrong."""
+        """Return a number's standard deviation, or the chance that the likeliest level is wrong."""
         return self.moments()[1] if self.bells else self.column.uncertainty(self.chances)
 
     def below(self, points: Floats) -> Floats:
@@ -77,7 +79,9 @@ class Conditional:
         if self.chances.any():
             total += (self.column.below(points) @ self.chances[..., None])[..., 0]
         for each in self.bells:
-            total += (torch.special.ndtr(each.standardised(points)) @ each.weights[..., None])[..., 0].numpy()
+            total += (torch.special.ndtr(each.standardised(points)) @ each.weights[..., None])[
+                ..., 0
+            ].numpy()
         # What lies beyond the training range counts at its ends, where samples have it too.
         return np.where(points <= low, 0, np.where(points > high, 1, total / self._mass[:, None]))
 
@@ -88,17 +92,22 @@ class Conditional:
         return np.diff(self.below(self.column.boundaries[None]), prepend=0, append=1)
 
     def outcomes(self) -> tuple[Floats, Floats]:
-        """Return a few values that a measurement could give, and their chances, as (rows, outcomes).
+        """Return a few values that a measurement could give, and their chances: (rows, outcomes).
 
-        They are the likeliest levels of a column that has few, and otherwise evenly spaced quantiles.
+        They are the likeliest levels of a column that has few, or else evenly spaced quantiles.
         """
         column, points = self.column, self.column.values_in(np.arange(self.column.levels), None)
-        if not isinstance(column, Numbers) or (np.array_equal(column.lows, column.highs) and column.levels <= _MOST_OUTCOMES):
+        if not isinstance(column, Numbers) or (
+            np.array_equal(column.lows, column.highs) and column.levels <= _MOST_OUTCOMES
+        ):
             chances = self.over_levels() * column.fillable
             likeliest = np.argsort(-chances)[:, : min(_MOST_OUTCOMES, column.fillable.sum())]
             chances = np.take_along_axis(chances, likeliest, 1) + 1e-300
             return np.nan_to_num(points)[likeliest], chances / chances.sum(1, keepdims=True)
-        weights, values = [torch.from_numpy(self.chances * column.fillable)], [torch.tensor(points).expand(self.chances.shape)]
+        weights, values = (
+            [torch.from_numpy(self.chances * column.fillable)],
+            [torch.tensor(points).expand(self.chances.shape)],
+        )
         for each, side in itertools.product(self.bells, (-1.22, 0, 1.22)):  # a third of it at each
             weights.append(each.weights / 3)
             values.append(each.scale.inverse(each.means + side * each.deviations))
@@ -119,23 +128,32 @@ class Conditional:
         return np.where(low > self.column.bounds[0], high, low)
 
     def log_density(self, values: Floats) -> Floats:
-        """Return log p of a value in each row: a probability or a density, as `Column.score` has it."""
+        """Return log p of a value in each row: a probability or a density, as in `Column.score`."""
         levels, within = self.column.score(values)
         own = self.chances[np.arange(len(values)), np.nan_to_num(levels).astype(int)]
-        logs = [torch.from_numpy(np.where(np.isnan(levels), 1, own)).log() + torch.from_numpy(within)]
+        logs = [
+            torch.from_numpy(np.where(np.isnan(levels), 1, own)).log() + torch.from_numpy(within)
+        ]
         for each in self.bells:
-            slopes = each.scale.slopes(torch.from_numpy(values)) * (getattr(self.column, "unit", 0) or 1)
+            slopes = each.scale.slopes(torch.from_numpy(values)) * (
+                getattr(self.column, "unit", 0) or 1
+            )
             peaks = (each.weights * slopes[:, None] / each.deviations / math.sqrt(math.tau)).log()
-            logs.append((peaks - each.standardised(values[:, None])[:, 0].square() / 2).logsumexp(1))
+            logs.append(
+                (peaks - each.standardised(values[:, None])[:, 0].square() / 2).logsumexp(1)
+            )
         return np.asarray(torch.stack(logs).logsumexp(0).numpy() - np.log(self._mass))
 
     @property
     def _mass(self) -> Floats:
-        return np.asarray(self.chances.sum(1) + sum(each.weights.sum(1).numpy() for each in self.bells))
+        return np.asarray(
+            self.chances.sum(1) + sum(each.weights.sum(1).numpy() for each in self.bells)
+        )
 
     def moments(self) -> tuple[Floats, Floats]:
         """Return the mean, kept within its reach, and the standard deviation."""
-        assert isinstance(column := self.column, Numbers)
+        column = self.column
+        assert isinstance(column, Numbers)
         chances = self.chances + 1e-300
         shares = [(chances @ column.fillable)[:, None]]
         means, spreads = [column.estimate(chances, "mean")[:, None]], column.uncertainty(chances)
@@ -146,5 +164,8 @@ class Conditional:
         weights /= weights.sum(1, keepdims=True)
         mean, unit = np.einsum("rk,rk->r", weights, points), np.abs(column.bounds).max() or 1
         offsets = (points - mean[:, None]) / unit  # keeps squares finite
-        variance = np.einsum("rk,rk,rk->r", weights, offsets, offsets) + weights[:, 0] * (spreads / unit) ** 2
+        variance = (
+            np.einsum("rk,rk,rk->r", weights, offsets, offsets)
+            + weights[:, 0] * (spreads / unit) ** 2
+        )
         return mean.clip(*column.reach), unit * np.sqrt(variance)

@@ -43,8 +43,8 @@ class DeepEstimator(Estimator):
         `method` is "mean", "median", "most-probable" or "sample". It and `random_state` are the
         estimator's own by default. A column that the model reads and `X` lacks is added.
         """
-        return impute(self._joint,
-            X, self.method if method is None else method, self._random(random_state)
+        return impute(
+            self._joint, X, self.method if method is None else method, self._random(random_state)
         )
 
     def draws(self, X: Any, count: int = 5, random_state: Any = None) -> list[Samples]:
@@ -66,13 +66,17 @@ class DeepEstimator(Estimator):
         A value that the model does not store, such as a rare category, comes as a gap. To fix
         some values and draw the rest, use `draws`.
         """
-        return self.schema_.decode(new_values(self._joint, n_samples, self._random(random_state))[0])
+        return self.schema_.decode(
+            new_values(self._joint, n_samples, self._random(random_state))[0]
+        )
 
     @abstractmethod
     def _candidates(self, task: Task, given: dict[str, Any]) -> list[Settings]:
         """Return the settings worth comparing, with the options that the user has `given`."""
 
-    def _fit(self, X: Samples, weights: Floats, labels: Indices, classes: NDArray[Any] | None) -> Self:
+    def _fit(
+        self, X: Samples, weights: Floats, labels: Indices, classes: NDArray[Any] | None
+    ) -> Self:
         """Fit a classifier, or without `classes` a density."""
         names = {each.name for each in fields(Settings)}
         given = {name: each for name, each in self._given().items() if name in names}

@@ -15,7 +15,10 @@ from convac.structure.checks import integer, one_of
 from convac.structure.geometry import Geometry
 
 PRESETS = ("quick", "default", "accurate", "sparse")
-_UNDESIGNED = dict.fromkeys(("geometry", "features", "widths", "sharing")) | {"growth": 0, "block_size": 1}
+_UNDESIGNED = dict.fromkeys(("geometry", "features", "widths", "sharing")) | {
+    "growth": 0,
+    "block_size": 1,
+}
 """The options that describe an architecture, as they are when the user describes none."""
 _WIDE = 200
 """Past so many columns, a Chow-Liu tree is too slow to try, and each leaf gets fewer features."""

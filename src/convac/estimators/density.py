@@ -37,7 +37,9 @@ class DensityEstimator(DeepEstimator):
         count = len(samples := as_samples(X, least=1))
         return self._fit(samples, checked_weights(sample_weight, count), np.zeros(count, int), None)
 
-    def probability(self, event: Mapping[Any, Any], given: Mapping[Any, Any] | None = None) -> float:
+    def probability(
+        self, event: Mapping[Any, Any], given: Mapping[Any, Any] | None = None
+    ) -> float:
         """Return the exact probability of an event in a table's row, under some conditions.
 
         Both map columns to a value, to a set or list of values, or to a `pandas.Interval`.
@@ -53,7 +55,7 @@ class DensityEstimator(DeepEstimator):
         return events.distribution(self._joint, X, column, edges)
 
     def anomaly_score(self, X: Any) -> Floats:
-        """Return how odd each sample is, in standard deviations among samples with the same gaps."""
+        """Return how odd each sample is, in standard deviations among those with its gaps."""
         return anomalies.anomaly_scores(self._joint, X)
 
     def surprise(self, X: Any) -> Samples:

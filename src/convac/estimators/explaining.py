@@ -37,7 +37,9 @@ class Explaining(Estimator):
         informative.
         """
         joint = self._joint
-        return joint.encoding.laid_out(X, shapley_shares(joint, joint.encoding.read(X, None, joint.not_known)))
+        return joint.encoding.laid_out(
+            X, shapley_shares(joint, joint.encoding.read(X, None, joint.not_known))
+        )
 
     def next_measurement(self, X: Any, costs: Mapping[Any, float] | None = None) -> Samples:
         """Return each gap's expected information about the target in nats, like `X`; 0 elsewhere.
@@ -50,7 +52,9 @@ class Explaining(Estimator):
         prices = np.ones(len(table.columns))
         for label, cost in dict(costs or {}).items():
             if not (isinstance(cost, int | float | np.number) and cost > 0):
-                raise ValueError(f"the cost of {label!r:.60} must be a number above 0, not {cost!r:.60}")
+                raise ValueError(
+                    f"the cost of {label!r:.60} must be a number above 0, not {cost!r:.60}"
+                )
             prices[table.position(label)] = cost
         gains = expected_information(joint, table.read(X, None, joint.not_known))
         return table.laid_out(X, gains / prices[list(table.leaves)])
@@ -59,7 +63,10 @@ class Explaining(Estimator):
 def shapley_shares(joint: Joint, readings: Readings) -> Floats:
     """Return the share of each of the (rows, inputs)."""
     players, rows = _players(joint), len(readings.inputs)
-    count, playing = int(players.max()) + 1, readings.inputs >= 0 if readings.values.size else ~np.isnan(readings.inputs)
+    count, playing = (
+        int(players.max()) + 1,
+        readings.inputs >= 0 if readings.values.size else ~np.isnan(readings.inputs),
+    )
     if joint.network and joint.network.gaps:
         playing |= np.isnan(readings.inputs) & (joint.network.gaps.absent >= 0).cpu().numpy()
     chosen = joint.log_classes(readings).argmax(1) if joint.network else np.zeros(rows, int)
@@ -69,7 +76,9 @@ def shapley_shares(joint: Joint, readings: Readings) -> Floats:
         found, step = np.empty(subsets * rows), 1 + _CHUNK_VALUES // players.size
         for start in range(0, len(found), step):
             subset, row = np.divmod(np.arange(start, min(start + step, len(found))), rows)
-            part = readings.take(row).without(~members(subset)[:, players] & playing[row], joint.not_known)
+            part = readings.take(row).without(
+                ~members(subset)[:, players] & playing[row], joint.not_known
+            )
             found[start : start + step] = _prediction(joint, part, chosen[row])
         return found.reshape(subsets, rows)
 
@@ -85,7 +94,11 @@ def shapley_shares(joint: Joint, readings: Readings) -> Floats:
             gains = np.diff(worth(count + 1, lambda size: ranks < size[:, None]), axis=0)  # noqa: B023
             shares += gains[ranks].T / (2 * len(orders))
     flat, playing = players.ravel(), playing.reshape(rows, players.size)
-    sizes = np.stack([playing[:, flat == each].sum(1) for each in range(count)], 1) if count < len(flat) else 1
+    sizes = (
+        np.stack([playing[:, flat == each].sum(1) for each in range(count)], 1)
+        if count < len(flat)
+        else 1
+    )
     return np.asarray(np.where(playing, (shares / np.maximum(sizes, 1))[:, flat], 0))
 
 
@@ -107,14 +120,16 @@ def _prediction(joint: Joint, readings: Readings, chosen: Indices) -> Floats:
 
 
 def expected_information(joint: Joint, readings: Readings) -> Floats:
-    """Return the mutual information of the target with each of the (rows, leaves) gaps, given the row.
+    """Return the mutual information of the target with each (row, leaf) gap, given its row.
 
     Each outcome that a gap could have is put in its place, and the answers are compared.
     """
     gaps, weights = np.isnan(readings.values), joint.shallow.fill_weights.numpy()
     gains, known = np.zeros(gaps.shape), readings.without(gaps)
     shares = np.arange(1, _TARGET_BINS) / _TARGET_BINS
-    edges = joint.predict(readings, lambda each, _: each.quantiles(shares)) if joint.target else None
+    edges = (
+        joint.predict(readings, lambda each, _: each.quantiles(shares)) if joint.target else None
+    )
     for cells, rows, parts in joint.member_conditionals(known, gaps):
         leaf, column = cells.start, parts[0].column
         if column.fillable.sum() < 2:
@@ -122,7 +137,10 @@ def expected_information(joint: Joint, readings: Readings) -> Floats:
         values, chances = mixed(parts, weights[leaf % len(weights)][None]).outcomes()
         rows = rows[gaps[rows, leaf]]
         measured = readings.take(repeated := rows.repeat(values.shape[1]))
-        measured.values[:, leaf], measured.inputs[:, leaf] = values.ravel(), column.score(values.ravel())[0]
+        measured.values[:, leaf], measured.inputs[:, leaf] = (
+            values.ravel(),
+            column.score(values.ravel())[0],
+        )
         if edges is None:
             answers = np.exp(joint.log_classes(measured))
         else:

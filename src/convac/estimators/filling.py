@@ -31,11 +31,17 @@ def impute(joint: Joint, X: Any, method: str, random: np.random.Generator) -> Sa
     if method in ("mean", "median"):
         return joint.encoding.fill(X, joint.summaries(readings, lambda each: each.estimate(method)))
     if method == "most-probable":
-        best = most_probable(joint.models, readings.inputs, prior=np.exp(joint.log_prior)).cpu().numpy()
+        best = (
+            most_probable(joint.models, readings.inputs, prior=np.exp(joint.log_prior))
+            .cpu()
+            .numpy()
+        )
         return joint.encoding.fill(X, _values(joint, _fillable(joint, readings, best, None), None))
     levels, numbers = _draw(_perturbed(joint, random), readings, random)
     values = _values(joint, _fillable(joint, readings, levels, random), random)
-    return joint.encoding.fill(X, values if numbers is None else np.where(np.isnan(numbers), values, numbers))
+    return joint.encoding.fill(
+        X, values if numbers is None else np.where(np.isnan(numbers), values, numbers)
+    )
 
 
 def uncertainty(joint: Joint, X: Any) -> Samples:
@@ -50,7 +56,9 @@ def new_values(joint: Joint, count: int, random: np.random.Generator) -> tuple[F
     count = integer("n_samples", count, least=0, most=MAX_SAMPLED_VALUES // size)
     labels = random.choice(len(joint.log_prior), count, p=np.exp(joint.log_prior))
     blank = np.full((count, size), np.nan, np.float32)
-    readings = Readings(blank, blank.astype(float) if joint.shallow.gaussians else np.empty((count, 0)))
+    readings = Readings(
+        blank, blank.astype(float) if joint.shallow.gaussians else np.empty((count, 0))
+    )
     levels, numbers = _draw(joint, readings, random, labels)
     values = _values(joint, levels, random)
     return values if numbers is None else np.where(np.isnan(numbers), values, numbers), labels
@@ -58,7 +66,9 @@ def new_values(joint: Joint, count: int, random: np.random.Generator) -> tuple[F
 
 def _read(joint: Joint, X: Any) -> Readings:
     inputs, values = joint.encoding.read(X)
-    return Readings(inputs.reshape(-1, len(joint.columns) and math.prod(joint.encoding.shape)), values)
+    return Readings(
+        inputs.reshape(-1, len(joint.columns) and math.prod(joint.encoding.shape)), values
+    )
 
 
 def _generator(random: np.random.Generator, device: Any = "cpu") -> torch.Generator:
@@ -73,11 +83,17 @@ def _perturbed(joint: Joint, random: np.random.Generator) -> Joint:
     """
     shallow, generator = joint.shallow, _generator(random)
     gaussians = tuple(
-        GaussianMember(each.view, each.mixture.perturbed(float(shallow.rows), generator)) if weight else each
+        GaussianMember(each.view, each.mixture.perturbed(float(shallow.rows), generator))
+        if weight
+        else each
         for each, weight in zip(shallow.gaussians, shallow.draw_weights[1:], strict=True)
     )
     models = [joint.models[random.integers(len(joint.models))]]
-    return dataclasses.replace(joint, models=models, shallow=dataclasses.replace(shallow, gaussians=gaussians, weights=shallow.draw_weights))
+    return dataclasses.replace(
+        joint,
+        models=models,
+        shallow=dataclasses.replace(shallow, gaussians=gaussians, weights=shallow.draw_weights),
+    )
 
 
 def _draw(
@@ -95,13 +111,19 @@ def _draw(
         numbers, generator = np.full(x.shape, np.nan), _generator(random)
         for kind, member in enumerate(joint.shallow.gaussians, 1):
             own = np.flatnonzero(kinds == kind)
-            for rows in (own[at : at + 16 * member.mixture.chunk] for at in range(0, len(own), 16 * member.mixture.chunk)):
+            for rows in (
+                own[at : at + 16 * member.mixture.chunk]
+                for at in range(0, len(own), 16 * member.mixture.chunk)
+            ):
                 view, chunk = member.view, readings.take(rows)
                 components = choose(joint.log_components(member, chunk).softmax(1), generator)
                 z, codes = member.mixture.draw(*view.inputs(chunk), components, generator)
-                levels[np.ix_(rows, view.binned)] = codes.numpy()
-                for leaf, drawn in zip(view.smooth.tolist(), view.scale.inverse(z).numpy().T, strict=True):
-                    assert isinstance(column := joint.columns[leaf], Numbers)
+                levels[np.ix_(rows, view.binned.numpy())] = codes.numpy()
+                for leaf, drawn in zip(
+                    view.smooth.tolist(), view.scale.inverse(z).numpy().T, strict=True
+                ):
+                    column = joint.columns[leaf]
+                    assert isinstance(column, Numbers)
                     numbers[rows, leaf] = drawn = drawn.clip(*column.bounds)
                     levels[rows, leaf] = np.searchsorted(column.cuts, drawn, "right")
     generator = _generator(random, joint.models[0].weight.device)
@@ -115,7 +137,9 @@ def _draw(
     return levels, numbers
 
 
-def _fillable(joint: Joint, readings: Readings, levels: Inputs, random: np.random.Generator | None) -> Inputs:
+def _fillable(
+    joint: Joint, readings: Readings, levels: Inputs, random: np.random.Generator | None
+) -> Inputs:
     """Choose again, given the rest of its row, each gap that came out as no real value."""
     again = levels.copy()
     for column, cells in joint.encoding.parts:
@@ -127,7 +151,11 @@ def _fillable(joint: Joint, readings: Readings, levels: Inputs, random: np.rando
         return np.asarray((found.chances * found.column.fillable / clocks).argmax(1))
 
     deep = dataclasses.replace(joint, shallow=Shallow())
-    return np.where(np.isnan(again), np.nan_to_num(deep.summaries(readings._replace(inputs=again), chosen)), again)
+    return np.where(
+        np.isnan(again),
+        np.nan_to_num(deep.summaries(readings._replace(inputs=again), chosen)),
+        again,
+    )
 
 
 def _values(joint: Joint, levels: Inputs, random: np.random.Generator | None) -> Floats:

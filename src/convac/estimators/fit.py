@@ -159,7 +159,9 @@ def fit(
 
 def warn_if_nothing_learned(gains: Floats) -> None:
     """Say so unless the held-out rows' mean gain over the prior is more than chance gives."""
-    if len(gains) >= _ENOUGH_TO_TELL and gains.mean() <= _ERRORS * gains.std() / math.sqrt(len(gains)):
+    if len(gains) >= _ENOUGH_TO_TELL and gains.mean() <= _ERRORS * gains.std() / math.sqrt(
+        len(gains)
+    ):
         warnings.warn(
             f"On {len(gains):,} held-out rows the model predicts no better than the target's own "
             "distribution: it has learned nothing beyond the prior.",

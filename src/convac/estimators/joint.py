@@ -77,10 +77,14 @@ class Joint:
         device, parts = self.network.log_prior.device, []
         for chunk in self.chunks(readings, _CHUNK_VALUES // math.prod(self.encoding.shape)):
             others = [each.to(device) for each in self.shallow.class_scores(chunk, self.log_prior)]
-            parts.append(self.network(torch.from_numpy(chunk.inputs).to(device), others).cpu().numpy())
+            parts.append(
+                self.network(torch.from_numpy(chunk.inputs).to(device), others).cpu().numpy()
+            )
         return np.concatenate(parts)
 
-    def predict(self, readings: Readings, summarise: Callable[[Conditional, slice], Floats]) -> Floats:
+    def predict(
+        self, readings: Readings, summarise: Callable[[Conditional, slice], Floats]
+    ) -> Floats:
         """Reduce a regressor's distribution of the target in each row, some rows at a time."""
         assert self.target
         step = 1 + min(each.mixture.chunk for each in self.shallow.gaussians) // 4
@@ -94,14 +98,18 @@ class Joint:
         return np.asarray(logsumexp(self.log_members(readings), 1) + within)
 
     def log_members(self, readings: Readings) -> Floats:
-        """Return log p(kind of member, row) as (rows, kinds), less each value's density in its level."""
+        """Return log p(row, kind of member) as (rows, kinds), less the densities within levels."""
         logs = np.full((len(readings.inputs), len(self.shallow.weights)), -np.inf)
-        logs[:, 0] = log_probability(self.models, readings.inputs, prior=np.exp(self.log_prior)).cpu()
+        logs[:, 0] = log_probability(
+            self.models, readings.inputs, prior=np.exp(self.log_prior)
+        ).cpu()
         for kind, member in enumerate(self.shallow.gaussians, 1):
             if self.shallow.weights[kind]:
                 parts = self.chunks(readings, member.mixture.chunk)
                 own = torch.cat([self.log_components(member, part).logsumexp(1) for part in parts])
-                logs[:, kind] = own.numpy() + member.view.log_factors(self.columns, readings.values).sum(1)
+                logs[:, kind] = own.numpy() + member.view.log_factors(
+                    self.columns, readings.values
+                ).sum(1)
         return np.asarray(logs + self.shallow.weights.log().numpy())
 
     def log_components(self, member: GaussianMember, readings: Readings) -> Tensor:
@@ -115,7 +123,10 @@ class Joint:
         result, weights = np.full(gaps.shape, np.nan), self.shallow.fill_weights.numpy()
         for cells, rows, parts in self.member_conditionals(readings, gaps):
             if parts[0].column.fillable.any():
-                shares, block = weights[(cells.start or 0) % len(weights)][None], result[rows, cells]
+                shares, block = (
+                    weights[(cells.start or 0) % len(weights)][None],
+                    result[rows, cells],
+                )
                 block[gaps[rows, cells]] = summarise(mixed(parts, shares))
                 result[rows, cells] = block
         return result
@@ -123,13 +134,18 @@ class Joint:
     def member_conditionals(
         self, readings: Readings, wanted: Mask
     ) -> Iterator[tuple[slice, Indices, list[Conditional]]]:
-        """Yield a column's place, some rows, and each kind of member's view of their wanted gaps."""
+        """Yield a column's place, some rows, and what each kind of member says of their gaps."""
         columns, prior = self.columns, np.exp(self.log_prior)
         deep, gaussians = [Mixture(model, prior) for model in self.models], self.shallow.gaussians
-        asked, step = np.flatnonzero(wanted.any(1)), min(each.chunk for each in [*deep, *(g.mixture for g in gaussians)])
+        asked, step = (
+            np.flatnonzero(wanted.any(1)),
+            min([each.chunk for each in deep] + [each.mixture.chunk for each in gaussians]),
+        )
         for rows in (asked[at : at + step] for at in range(0, len(asked), step)):
             chunk = readings.take(rows)
-            chances = np.zeros((len(rows), wanted.shape[1], 1 if deep else max(self.encoding.levels)), np.float32)
+            chances = np.zeros(
+                (len(rows), wanted.shape[1], 1 if deep else max(self.encoding.levels)), np.float32
+            )
             for each in deep:
                 found = each.marginals(each.patches.cut(each.read(chunk.inputs)))
                 chances = chances + found.flatten(1, 2).cpu().numpy() / len(deep)
@@ -143,10 +159,16 @@ class Joint:
     def posterior(
         self, member: GaussianMember, readings: Readings
     ) -> tuple[Callable[[int, Mask], Conditional], Floats]:
-        """Return a mixture's conditional of a leaf in some rows, as a function; and each row's log p."""
+        """Return a mixture's conditional of a leaf in some rows, as a function; and log p(row)."""
         logs, view = self.log_components(member, readings), member.view
-        shares, (means, variances) = logs.softmax(1), member.mixture.moments(member.inputs(readings)[0])
-        smooth, binned = ({leaf: at for at, leaf in enumerate(each.tolist())} for each in (view.smooth, view.binned))
+        shares, (means, variances) = (
+            logs.softmax(1),
+            member.mixture.moments(member.inputs(readings)[0]),
+        )
+        smooth, binned = (
+            {leaf: at for at, leaf in enumerate(each.tolist())}
+            for each in (view.smooth, view.binned)
+        )
 
         def conditional(leaf: int, rows: Mask) -> Conditional:
             column, own = self.columns[leaf], torch.from_numpy(rows)
@@ -155,19 +177,31 @@ class Joint:
                 return Conditional(column, (shares[own] @ table.T).numpy())
             if (at := smooth.get(leaf)) is None:  # a regressor's mixture passes over idle columns
                 return Conditional(column, np.full((rows.sum(), column.levels), 1 / column.levels))
-            bells = Bells(shares[own], means[own, at], variances[own, at].sqrt() + 1e-12, view.scale.column(at))
+            bells = Bells(
+                shares[own],
+                means[own, at],
+                variances[own, at].sqrt() + 1e-12,
+                view.scale.column(at),
+            )
             return Conditional(column, np.zeros((rows.sum(), column.levels)), [bells])
 
         return conditional, logs.logsumexp(1).numpy()
 
-    def exact_conditionals(self, readings: Readings, wanted: Mask) -> Iterator[tuple[slice, Indices, Conditional]]:
+    def exact_conditionals(
+        self, readings: Readings, wanted: Mask
+    ) -> Iterator[tuple[slice, Indices, Conditional]]:
         """Yield a column's place, some rows, and their wanted cells' distributions given the rest.
 
         These are the conditionals of `log_likelihood`, whether or not the cell itself is present.
         """
         deep, weights = Mixture(self.models, np.exp(self.log_prior)), self.shallow.weights
-        gaussians = [each for each, weight in zip(self.shallow.gaussians, weights[1:], strict=True) if weight]
-        asked, step = np.flatnonzero(wanted.any(1)), min([4 * deep.chunk, *(g.mixture.chunk for g in gaussians)])
+        gaussians = [
+            each for each, weight in zip(self.shallow.gaussians, weights[1:], strict=True) if weight
+        ]
+        asked, step = (
+            np.flatnonzero(wanted.any(1)),
+            min([4 * deep.chunk, *(g.mixture.chunk for g in gaussians)]),
+        )
         for rows in (asked[at : at + step] for at in range(0, len(asked), step)):
             chunk = readings.take(rows)
             chances, rest = deep.leave_one_out(deep.patches.cut(deep.read(chunk.inputs)))
@@ -175,28 +209,41 @@ class Joint:
             for leaf, (column, cells) in enumerate(self.encoding.parts):
                 if not (own := wanted[rows, cells]).any():
                     continue
-                found = Conditional(column, chances.flatten(1, 2).cpu().numpy()[:, cells, : column.levels][own])
+                found = Conditional(
+                    column, chances.flatten(1, 2).cpu().numpy()[:, cells, : column.levels][own]
+                )
                 parts, logs = [found], [rest[:, leaf].cpu().numpy()]
                 for member, factor in zip(gaussians, factors, strict=True):
-                    conditional, own_logs = self.posterior(member, chunk.without(np.arange(factor.shape[1]) == leaf))
+                    conditional, own_logs = self.posterior(
+                        member, chunk.without(np.arange(factor.shape[1]) == leaf)
+                    )
                     parts.append(conditional(leaf, own[:, 0]))
                     logs.append(own_logs + np.delete(factor, leaf, 1).sum(1))
-                shares = softmax(np.stack(logs, 1)[own[:, 0]] + weights[weights > 0].log().numpy(), 1)
+                shares = softmax(
+                    np.stack(logs, 1)[own[:, 0]] + weights[weights > 0].log().numpy(), 1
+                )
                 yield cells, rows, mixed(parts, shares) if gaussians else found
 
     @staticmethod
     def chunks(readings: Readings, step: int) -> Iterator[Readings]:
-        return (readings.take(slice(at, at + step + 1)) for at in range(0, len(readings.inputs) or 1, step + 1))
+        return (
+            readings.take(slice(at, at + step + 1))
+            for at in range(0, len(readings.inputs) or 1, step + 1)
+        )
 
 
 def mixed(parts: list[Conditional], shares: Floats) -> Conditional:
     """Return the mixture of some conditionals, by (rows or 1, parts) shares."""
     if len(parts) == 1:
         return parts[0]
-    pairs = [(part, share[:, None]) for part, share in zip(parts, shares.T, strict=True) if share.any()]
+    pairs = [
+        (part, share[:, None]) for part, share in zip(parts, shares.T, strict=True) if share.any()
+    ]
     bells = [
         each._replace(weights=each.weights * torch.from_numpy(share))
         for part, share in pairs
         for each in part.bells
     ]
-    return Conditional(parts[0].column, np.asarray(sum(part.chances * share for part, share in pairs)), bells)
+    return Conditional(
+        parts[0].column, np.asarray(sum(part.chances * share for part, share in pairs)), bells
+    )

@@ -54,7 +54,9 @@ class Likelihood(Objective):
 
     def add_shallow(self, first: "Likelihood", time_budget: float | None) -> None:
         rows = min(len(self.task.x) // _HELD_OUT_PART, self.most_held_out)
-        self.shallow = shallow_densities(Search(self.task, time_budget), self.first_folds(rows), self.models)
+        self.shallow = shallow_densities(
+            Search(self.task, time_budget), self.first_folds(rows), self.models
+        )
 
     def validate(self) -> tuple[float, None]:
         pairs = zip(self.models, self.folds, strict=True)

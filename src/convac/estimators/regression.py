@@ -40,7 +40,7 @@ _RATE, _DECAY = 0.03, 0.02
 _MISSING, _COMPLETE = 0.9, 0.6
 """The most that is hidden of a training row, and the share of them that stay complete."""
 _GENERATIVE = 0.02
-"""The weight of the columns' own likelihood, which keeps the mixtures fit to say what a gap holds."""
+"""The weight of the columns' own likelihood, which keeps mixtures fit to say what a gap holds."""
 
 
 class _HeldOut(NamedTuple):
@@ -61,11 +61,17 @@ class _HeldOut(NamedTuple):
     def answers(self, target: Target, members: Sequence[GaussianMember]) -> Bells:
         """Return what each fold's own members say of it."""
         count = len(self.readings)
-        return Bells.stacked([target.of_gaussians(members[at::count], each) for at, each in enumerate(self.readings)])
+        return Bells.stacked(
+            [target.of_gaussians(members[at::count], each) for at, each in enumerate(self.readings)]
+        )
 
-    def calibrated(self, task: Task, target: Target, kinds: list[Bells], rounds: int) -> tuple[Target, float]:
+    def calibrated(
+        self, task: Task, target: Target, kinds: list[Bells], rounds: int
+    ) -> tuple[Target, float]:
         seen = torch.cat([*map(log_seen, self.readings)])
-        return target.calibrated(kinds, seen, task.targets[self.rows], task.weights[self.rows], rounds)
+        return target.calibrated(
+            kinds, seen, task.targets[self.rows], task.weights[self.rows], rounds
+        )
 
 
 def fit_regressor(
@@ -73,8 +79,12 @@ def fit_regressor(
 ) -> tuple[Joint, History]:
     """Return the fitted distribution, and the training curve of its mixtures."""
     y, quarter = task.targets, time_budget and time_budget / 4
-    column = Numbers.of("target", "float64", NumberNotation().with_decimals_of(y, False), y, _TARGET_BINS)
-    column = dataclasses.replace(column, outlying=(False,) * column.levels)  # all is to be predicted
+    column = Numbers.of(
+        "target", "float64", NumberNotation().with_decimals_of(y, False), y, _TARGET_BINS
+    )
+    column = dataclasses.replace(
+        column, outlying=(False,) * column.levels
+    )  # all is to be predicted
     count = min(math.ceil(10 * _HELD_ROWS / len(y)), _MOST_FOLDS)
     members = integer("members", given.get("members", max(_TEAM * count, _TEAM + 1)), most=64)
     folds, search = task.folds(min(count, members), 10, _MOST_HELD_ROWS), Search(task, quarter)
@@ -82,7 +92,9 @@ def fit_regressor(
     components = given.get("components") and integer("components", given["components"], most=1024)
     start, ridge = best_start(search, column, np.concatenate(folds[:3]), components)
     mixtures = [
-        start.mixture(search, start.counts(search, search.rows_outside(folds[at % len(folds)]), at), ridge)
+        start.mixture(
+            search, start.counts(search, search.rows_outside(folds[at % len(folds)]), at), ridge
+        )
         for at in range(members)
     ]
     steps, target = MixtureSteps(mixtures, _GENERATIVE), Target(column, start.scale)
@@ -117,12 +129,16 @@ def fit_regressor(
     return Joint(task.encoding, [], shallow=shallow, target=target), history
 
 
-def _recipe(given: dict[str, Any], rows: int, members: int, start: Start, time_budget: float | None) -> Recipe:
+def _recipe(
+    given: dict[str, Any], rows: int, members: int, start: Start, time_budget: float | None
+) -> Recipe:
     batch = given.get("batch_size", 128 if rows < 2000 else 256)
     work = batch * members * (8 + start.components) * (9 + len(start.view.smooth)) ** 2
     steps = given.get("steps", int(np.clip(min(_WORK / work, _STEPS * math.sqrt(rows)), 50, 2000)))
     rate = given.get("learning_rate", _RATE)
-    return Recipe(steps, batch, rate, weight_decay=_DECAY, checks=8, patience=4, time_budget=time_budget)
+    return Recipe(
+        steps, batch, rate, weight_decay=_DECAY, checks=8, patience=4, time_budget=time_budget
+    )
 
 
 def _finished(

@@ -42,22 +42,30 @@ class ConvACRegressor(RegressorMixin, Explaining):  # type: ignore[misc]
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Learn from rows and their targets."""
         count = len(samples := as_samples(X, least=1))
-        task = self._task(samples, _targets(y, count), checked_weights(sample_weight, count), 1, as_images=False)
-        self.joint_, self.history_ = fit_regressor(task, self._given(), self.time_budget, self.checkpoint)
+        task = self._task(
+            samples, _targets(y, count), checked_weights(sample_weight, count), 1, as_images=False
+        )
+        self.joint_, self.history_ = fit_regressor(
+            task, self._given(), self.time_budget, self.checkpoint
+        )
         is_named = isinstance(y, pd.Series) and isinstance(y.name, str)
         self.race_, self.source_ = {}, {"target": [y.name]} if is_named else {}  # type: ignore[union-attr]
         return self
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Return each row's mean; with `return_std`, also its standard deviation."""
-        found = self._joint.predict(self.schema_.read(X), lambda each, _: np.stack(each.moments(), 1))
+        found = self._joint.predict(
+            self.schema_.read(X), lambda each, _: np.stack(each.moments(), 1)
+        )
         return (found[:, 0], found[:, 1]) if return_std else found[:, 0]
 
     def predict_quantiles(self, X: Any, quantiles: ArrayLike) -> Floats:
         """Return (rows, quantiles) values. `[0.05, 0.95]` gives the ends of a 90% interval."""
         shares = np.atleast_1d(np.asarray(quantiles, np.float64))
         if shares.ndim != 1 or not ((shares >= 0) & (shares <= 1)).all():
-            raise ValueError(f"quantiles are shares from 0 to 1, such as [0.05, 0.95]: {quantiles!r:.80}")
+            raise ValueError(
+                f"quantiles are shares from 0 to 1, such as [0.05, 0.95]: {quantiles!r:.80}"
+            )
         return self._joint.predict(self.schema_.read(X), lambda each, _: each.quantiles(shares))
 
     def log_density(self, X: Any, y: ArrayLike) -> Floats:
@@ -70,12 +78,22 @@ class ConvACRegressor(RegressorMixin, Explaining):  # type: ignore[misc]
 def _targets(y: ArrayLike | None, count: int) -> Floats:
     if y is None:
         raise ValueError("ConvACRegressor requires y to be passed, but the target y is None")
-    cells = pd.Series(column_or_1d(y.to_numpy() if isinstance(y, pd.Series) else np.asarray(y), warn=True))
+    cells = pd.Series(
+        column_or_1d(y.to_numpy() if isinstance(y, pd.Series) else np.asarray(y), warn=True)
+    )
     if len(cells) != count:
         raise ValueError(f"there are {count:,} samples but {len(cells):,} targets")
     if cells.hasnans:
-        raise ValueError(f"{cells.isna().sum():,} of the targets are missing (NaN). Leave those samples out")
-    targets = np.array(pd.to_numeric(cells, errors="coerce"), np.float64) if cells.dtype.kind not in "mM" else np.full(count, np.nan)
+        raise ValueError(
+            f"{cells.isna().sum():,} of the targets are missing (NaN). Leave those samples out"
+        )
+    targets = (
+        np.array(pd.to_numeric(cells, errors="coerce"), np.float64)
+        if cells.dtype.kind not in "mM"
+        else np.full(count, np.nan)
+    )
     if (wrong := ~np.isfinite(targets)).any():
-        raise ValueError(f"each target must be a finite number, and not infinity or {cells[wrong].iloc[0]!r:.60}")
+        raise ValueError(
+            f"each target must be a finite number, and not infinity or {cells[wrong].iloc[0]!r:.60}"
+        )
     return targets

@@ -26,7 +26,7 @@ LEAST_FOREST_VARIANCE = 1e-5
 _MOST_CALIBRATION = 6.0
 _COVERAGES = torch.tensor([0.8, 0.9, 0.95], dtype=torch.float64)
 _COVERAGE_WEIGHT, _SOFTNESS = 2.0, 0.1
-"""A 90% interval that covers 93% costs 0.02 nats. Its ends are blurred by a tenth of a deviation."""
+"""A 90% interval that covers 93% costs 0.02 nats. Its ends are blurred by 0.1 deviations."""
 
 
 @final
@@ -37,8 +37,8 @@ class Target:
     column: Numbers
     scale: Scale
     calibration: Tensor = field(default_factory=lambda: torch.zeros(3, 2, dtype=torch.float64))
-    """(3, 2) pairs (a, b), each giving a + b log(share of the cells present): the logs of the factors
-    on the Gaussians' and the forest's spreads, and the log-odds of the forest's share."""
+    """(3, 2) pairs (a, b), each giving a + b log(share of the cells present): the logs of the
+    factors on the Gaussians' and the forest's spreads, and the log-odds of the forest's share."""
 
     def given(self, shallow: Shallow, readings: Readings) -> Conditional:
         """Return the target's distribution in each row."""
@@ -49,8 +49,8 @@ class Target:
     def of_gaussians(self, members: Sequence[GaussianMember], readings: Readings) -> Bells:
         """Return the mean of the answers of members that share a view."""
         z, codes = members[0].inputs(readings)
-        means, variances = zip(*(each.mixture.moments(z) for each in members), strict=True)
-        means, variances = (torch.cat([each[:, -1] for each in own], 1) for own in (means, variances))
+        moments = [each.mixture.moments(z) for each in members]
+        means, variances = (torch.cat([each[at][:, -1] for each in moments], 1) for at in (0, 1))
         shares = torch.cat([each.mixture.log_joint(z, codes).softmax(1) for each in members], 1)
         return Bells(shares / len(members), means, (variances + LEAST_VARIANCE).sqrt(), self.scale)
 
@@ -61,12 +61,23 @@ class Target:
 
     def combined(self, kinds: list[Bells], log_seen: Tensor) -> Conditional:
         """Calibrate and weigh the Gaussians' answer and, if there is one, the forest's."""
-        *spreads, odds = self.calibration[:, :1, None] + self.calibration[:, 1:, None] * log_seen[:, None]
+        *spreads, odds = (
+            self.calibration[:, :1, None] + self.calibration[:, 1:, None] * log_seen[:, None]
+        )
         shares = [(-odds).sigmoid(), odds.sigmoid()] if len(kinds) > 1 else [1.0]
         bells = []
-        for (weights, means, deviations, _), spread, share in zip(kinds, spreads, shares, strict=False):
+        for (weights, means, deviations, _), spread, share in zip(
+            kinds, spreads, shares, strict=False
+        ):
             centre, factor = (weights * means).sum(1, keepdim=True), spread.exp()
-            bells.append(Bells(weights * share, centre + (means - centre) * factor, deviations * factor, self.scale))
+            bells.append(
+                Bells(
+                    weights * share,
+                    centre + (means - centre) * factor,
+                    deviations * factor,
+                    self.scale,
+                )
+            )
         return Conditional(self.column, np.zeros((len(log_seen), self.column.levels)), bells)
 
     def calibrated(
@@ -80,8 +91,12 @@ class Target:
         @torch.enable_grad()
         def objective(flat: Floats) -> tuple[float, Floats]:
             calibration = torch.from_numpy(flat).view(3, 2).requires_grad_()
-            bells = dataclasses.replace(self, calibration=calibration).combined(kinds, log_seen).bells
-            weights, means, deviations = (torch.cat(each, 1) for each in zip(*(own[:3] for own in bells), strict=True))
+            bells = (
+                dataclasses.replace(self, calibration=calibration).combined(kinds, log_seen).bells
+            )
+            weights, means, deviations = (
+                torch.cat(each, 1) for each in zip(*(own[:3] for own in bells), strict=True)
+            )
             offsets = (z - means) / deviations
             logs = (weights.clamp(min=1e-300) / deviations).log() - offsets.square() / 2
             below = (weights * torch.special.ndtr(offsets)).sum(1)
@@ -90,20 +105,26 @@ class Target:
             return loss.item(), torch.autograd.grad(loss, calibration)[0].numpy().ravel()
 
         bounds, options = [(-_MOST_CALIBRATION, _MOST_CALIBRATION)] * 6, {"maxiter": rounds}
-        found = minimize(objective, np.zeros(6), jac=True, method="L-BFGS-B", bounds=bounds, options=options)
-        in_units = (self.scale.slopes(values) * (self.column.unit or 1) / math.sqrt(math.tau)).log() @ shares
-        return dataclasses.replace(self, calibration=torch.from_numpy(found.x).view(3, 2)), found.fun - float(in_units)
+        found = minimize(
+            objective, np.zeros(6), jac=True, method="L-BFGS-B", bounds=bounds, options=options
+        )
+        in_units = (
+            self.scale.slopes(values) * (self.column.unit or 1) / math.sqrt(math.tau)
+        ).log() @ shares
+        return dataclasses.replace(
+            self, calibration=torch.from_numpy(found.x).view(3, 2)
+        ), found.fun - float(in_units)
 
 
 def _miscoverage(below: Tensor, weights: Tensor) -> Tensor:
-    """Return how far central intervals are from their coverage, given each row's chance below its target.
+    """Return how far central intervals miss their coverage, given the chance below each target.
 
     The likelihood alone leaves them too wide where a few errors are large.
     """
     reach = torch.special.ndtri(0.5 + (below - 0.5).abs().clamp(max=0.499999))[:, None]
     inside = ((torch.special.ndtri(0.5 + _COVERAGES / 2) - reach) / _SOFTNESS).sigmoid()
     errors = weights @ inside / weights.sum() - _COVERAGES
-    return _COVERAGE_WEIGHT * (errors.square() / (_COVERAGES * (1 - _COVERAGES))).sum()
+    return torch.sum(_COVERAGE_WEIGHT * errors.square() / (_COVERAGES * (1 - _COVERAGES)))
 
 
 def log_seen(readings: Readings) -> Tensor:

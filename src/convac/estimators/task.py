@@ -43,7 +43,9 @@ class Task:
 
     @cached_property
     def labels(self) -> Indices:
-        return self.targets.astype(np.int64) if self.classes > 1 else np.zeros(len(self.x), np.int64)
+        return (
+            self.targets.astype(np.int64) if self.classes > 1 else np.zeros(len(self.x), np.int64)
+        )
 
     @cached_property
     def log_prior(self) -> Floats:

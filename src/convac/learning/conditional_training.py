@@ -38,13 +38,17 @@ class MixtureSteps(nn.Module):
         patches = [mixture.patches[0] for mixture in mixtures]
         starts = {
             "mean": torch.cat([each.mean for each in patches]).mT[..., None],
-            "factor": torch.linalg.cholesky(torch.cat([each.covariance for each in patches]).movedim(3, 1)),
+            "factor": torch.linalg.cholesky(
+                torch.cat([each.covariance for each in patches]).movedim(3, 1)
+            ),
             "tables": torch.stack([mixture.tables for mixture in mixtures]),
             "log_weights": torch.stack([mixture.log_weights for mixture in mixtures]),
         }
         for name, start in starts.items():
             self.register_buffer(name, start.contiguous())
-        self.steps = nn.ParameterList(torch.zeros_like(each).contiguous() for each in starts.values())
+        self.steps = nn.ParameterList(
+            torch.zeros_like(each).contiguous() for each in starts.values()
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         """Return (batch, mixtures) log p(target | rest) + generative * log p(rest).
@@ -55,12 +59,14 @@ class MixtureSteps(nn.Module):
         count, size, _ = normals.mean.shape
         z, codes = x[:, :size].double().repeat(2, 1), x[:, size:]
         z[len(x) :, -1] = math.nan
-        logs = normals.logs(z[:, None].expand(-1, count, -1)).view(2, len(x), count, -1) + log_weights
+        logs = (
+            normals.logs(z[:, None].expand(-1, count, -1)).view(2, len(x), count, -1) + log_weights
+        )
         if codes.shape[1]:
             marks = codes[..., None] == torch.arange(tables.shape[2])
             logs = logs + torch.einsum("bcv,ecvm->bem", marks.double(), tables.clamp(min=-1e3))
         joint, rest = logs.logsumexp(3)
-        return joint - (1 - self.generative) * rest
+        return torch.sub(joint, rest, alpha=1 - self.generative)
 
     @torch.no_grad()
     def mixtures(self) -> list[GaussianMixture]:
@@ -75,7 +81,9 @@ class MixtureSteps(nn.Module):
         mean, factor, tables, log_weights = self.steps
         slopes = factor.tril(-1) / math.sqrt(factor.shape[-1])
         factor = self.factor @ (slopes + factor.diagonal(0, 2, 3).exp().diag_embed())
-        normals = Normals((self.mean + self.factor @ mean)[..., 0].mT, (factor @ factor.mT).movedim(1, 3))
+        normals = Normals(
+            (self.mean + self.factor @ mean)[..., 0].mT, (factor @ factor.mT).movedim(1, 3)
+        )
         tables = (self.tables + _TABLE_RATE * tables).log_softmax(2)
         return normals, tables, (self.log_weights + _TABLE_RATE * log_weights).log_softmax(1)
 
@@ -95,4 +103,6 @@ class SharedHiding:
         shares = self.missing * (places - self.complete).clip(min=0) / (1 - self.complete)
         hidden = random.random((_PATTERNS, max(self.columns) + 2)) < shares[:, None]
         hidden[:, -1] = False
-        return np.where(hidden[:, self.columns][np.arange(len(x)) % _PATTERNS], np.float32("nan"), x)
+        return np.where(
+            hidden[:, self.columns][np.arange(len(x)) % _PATTERNS], np.float32("nan"), x
+        )

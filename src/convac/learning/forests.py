@@ -18,7 +18,7 @@ _COLUMN_SHARE = 0.5
 """Each split chooses among this share of the columns, so that the trees differ."""
 _MOST_NEW_CUTS = 24
 _TABLE_ROWS, _PARENT_ROWS = 16.0, 1.5
-"""The imagined rows in a box's tables, from the whole column; and in its target, from its parent."""
+"""The imagined rows in a box's tables, from the whole column; in its target, from its parent."""
 _OUTSIDE = 1e-6
 """What a level outside a box keeps, so that every row has some box."""
 
@@ -50,7 +50,9 @@ def fit_forest(
         options |= {"criterion": "entropy"} if classifies else {}
         kind = DecisionTreeClassifier if classifies else DecisionTreeRegressor
         state = int(random.integers(2**31))
-        tree = kind(max_leaf_nodes=boxes, min_samples_leaf=_LEAST_ROWS, random_state=state, **options)
+        tree = kind(
+            max_leaf_nodes=boxes, min_samples_leaf=_LEAST_ROWS, random_state=state, **options
+        )
         return tree.fit(x, y, counts)
 
     filled = _filled(values, random)
@@ -61,10 +63,20 @@ def fit_forest(
     edges = _with_splits(cuts, ordered, distinct, first.tree_)
     levels, x = (levels_in(edges, torch.from_numpy(each)).numpy() for each in (values, filled))
     size = edges.shape[1] + 1
-    pooled = np.stack([np.bincount(column, weights, size + 1)[:size] for column in levels.T]) + 1e-3
+    pooled: Floats = np.stack([np.bincount(each, weights, size + 1)[:size] for each in levels.T])
+    pooled += 1e-3
     places = np.tile(np.arange(size), (len(cuts), 1))
-    for at in np.flatnonzero(~ordered) if targets.shape[1] == 2 else ():  # categories by their target
-        places[at] = (np.bincount(x[:, at], weights * y, size) / (np.bincount(x[:, at], weights, size) + 1e-9)).argsort().argsort()
+    for at in (
+        np.flatnonzero(~ordered) if targets.shape[1] == 2 else ()
+    ):  # categories by their target
+        places[at] = (
+            (
+                np.bincount(x[:, at], weights * y, size)
+                / (np.bincount(x[:, at], weights, size) + 1e-9)
+            )
+            .argsort()
+            .argsort()
+        )
     x = np.asfortranarray(np.take_along_axis(places.T, x, 0), np.float32)
     boxes = int(np.clip(_MOST_ENTRIES // (_TREES * pooled.size), 2, _MOST_BOXES))
     trees = []
@@ -74,7 +86,9 @@ def fit_forest(
         trees.append(_network(tree, x, levels, places, pooled, targets, weights))
     most = max(len(mass) for _, mass, _ in trees)
     tables, mass, outputs = (
-        torch.from_numpy(np.stack([each[np.minimum(np.arange(most), len(each) - 1)] for each in part])).float()
+        torch.from_numpy(
+            np.stack([each[np.minimum(np.arange(most), len(each) - 1)] for each in part])
+        ).float()
         for part in zip(*trees, strict=True)
     )
     exists = torch.arange(most) < torch.tensor([len(mass) for _, mass, _ in trees])[:, None]
@@ -91,12 +105,16 @@ def _filled(values: Floats, random: np.random.Generator) -> Floats:
     return filled
 
 
-def _with_splits(cuts: Sequence[Sequence[float]], ordered: Mask, distinct: Sequence[Floats], tree: Any) -> torch.Tensor:
-    """Return (N, V - 1) cuts: those given, and a tree's first splits between the distinct values."""
+def _with_splits(
+    cuts: Sequence[Sequence[float]], ordered: Mask, distinct: Sequence[Floats], tree: Any
+) -> torch.Tensor:
+    """Return (N, V - 1) cuts: those given, and a tree's first splits between distinct values."""
     columns = []
     for at, given in enumerate(cuts):
         below = tree.threshold[tree.feature == at][: _MOST_NEW_CUTS * ordered[at]].astype(int)
-        columns.append(np.unique(np.r_[given, distinct[at][below] / 2 + distinct[at][below + 1] / 2]))
+        columns.append(
+            np.unique(np.r_[given, distinct[at][below] / 2 + distinct[at][below + 1] / 2])
+        )
     padded = np.full((len(cuts), max(1, *map(len, columns))), np.finfo(float).max)
     for row, column in zip(padded, columns, strict=True):
         row[: len(column)] = column
@@ -110,7 +128,10 @@ def _network(
     tree, (columns, size) = grown.tree_, pooled.shape
     paths = grown.decision_path(x, check_input=False).T
     mass, sums = paths @ weights, paths @ (weights[:, None] * targets)
-    low, high = np.zeros((tree.node_count, columns)), np.full((tree.node_count, columns), size, float)
+    low, high = (
+        np.zeros((tree.node_count, columns)),
+        np.full((tree.node_count, columns), size, float),
+    )
     expected, nodes = sums / mass[0], np.zeros(1, int)
     while len(nodes := nodes[tree.children_left[nodes] > 0]):
         sides = tree.children_left[nodes], tree.children_right[nodes]
@@ -121,9 +142,14 @@ def _network(
             expected[children] = imagined / (mass[children, None] + _PARENT_ROWS)
         nodes = np.concatenate(sides)
     boxes = np.flatnonzero(tree.children_left < 0)
-    cells = (np.searchsorted(boxes, grown.apply(x, check_input=False))[:, None] * columns + np.arange(columns)) * (size + 1) + levels
+    cells = (
+        np.searchsorted(boxes, grown.apply(x, check_input=False))[:, None] * columns
+        + np.arange(columns)
+    ) * (size + 1) + levels
     counts = np.bincount(cells.ravel(), weights.repeat(columns), len(boxes) * columns * (size + 1))
     inside = (low[boxes, :, None] <= places) & (places <= high[boxes, :, None])
     prior = pooled * np.where(inside, 1, _OUTSIDE)
-    tables = counts.reshape(len(boxes), columns, -1)[..., :size] + _TABLE_ROWS * prior / prior.sum(2, keepdims=True)
+    tables = counts.reshape(len(boxes), columns, -1)[..., :size] + _TABLE_ROWS * prior / prior.sum(
+        2, keepdims=True
+    )
     return tables / tables.sum(2, keepdims=True), mass[boxes], expected[boxes]

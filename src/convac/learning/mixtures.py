@@ -64,7 +64,10 @@ class MixtureCounts:
             patches.append(Normals(mean[None], (covariance + ridge.diag()[..., None])[None]))
         exists = torch.arange(self.tables.shape[1], device=levels.device) < levels[:, None]
         pooled = (self.tables.sum(2) + 1) * exists
-        tables = self.tables + (_TABLE_ROWS * levels[:, None] * pooled / pooled.sum(1, keepdim=True))[..., None]
+        tables = (
+            self.tables
+            + (_TABLE_ROWS * levels[:, None] * pooled / pooled.sum(1, keepdim=True))[..., None]
+        )
         mass = self.mass + 0.5
         totals = mass.new_zeros(len(mass)).index_add(0, self.owners, mass)[self.owners]
         tables = (tables / tables.sum(1, keepdim=True)).log()
@@ -72,7 +75,12 @@ class MixtureCounts:
 
 
 def clustered_counts(
-    rows: MixtureRows, sizes: Sequence[int], levels: Tensor, components: Sequence[int], seed: int, emphasis: Tensor | float = 1.0
+    rows: MixtureRows,
+    sizes: Sequence[int],
+    levels: Tensor,
+    components: Sequence[int],
+    seed: int,
+    emphasis: Tensor | float = 1.0,
 ) -> MixtureCounts:
     """Split each class into its number of `components` by k-means, and count each cluster.
 
@@ -87,7 +95,9 @@ def clustered_counts(
             Normals(mean[None], torch.eye(len(mean)).to(mean)[None, ..., None])
             for mean in (centres / emphasis).T.split(list(sizes))
         )
-        parts.append(_counts(own, patches, functional.one_hot(nearest, count).double(), most, label))
+        parts.append(
+            _counts(own, patches, functional.one_hot(nearest, count).double(), most, label)
+        )
     return _joined(parts)
 
 
@@ -115,7 +125,9 @@ def _counts(
     tables = shares.new_zeros(rows.codes.shape[1], levels + 1, len(mass))
     for table, codes in zip(tables, rows.codes.nan_to_num(levels).long().T, strict=True):
         table.index_add_(0, codes, shares)
-    return MixtureCounts(mass, means, scatters, tables[:, :levels], torch.full_like(mass, label).long())
+    return MixtureCounts(
+        mass, means, scatters, tables[:, :levels], torch.full_like(mass, label).long()
+    )
 
 
 def _joined(parts: list[MixtureCounts]) -> MixtureCounts:
@@ -124,7 +136,8 @@ def _joined(parts: list[MixtureCounts]) -> MixtureCounts:
         for lists in ([part.means for part in parts], [part.scatters for part in parts])
     )
     mass, tables, owners = (
-        torch.cat([getattr(part, name) for part in parts], -1) for name in ("mass", "tables", "owners")
+        torch.cat([getattr(part, name) for part in parts], -1)
+        for name in ("mass", "tables", "owners")
     )
     return MixtureCounts(mass, means, scatters, tables, owners)
 
@@ -143,7 +156,9 @@ def _k_means(rows: MixtureRows, count: int, generator: torch.Generator) -> tuple
         chosen = torch.randperm(len(points), generator=generator)[: _SEEDS * count]
         if marks.any():  # the first seeds differ in their categories, as far as they can
             seeds = points[chosen, rows.z.shape[1] :]
-            repeats = (torch.cdist(seeds, seeds) == 0).tril(-1).sum(1) + count * ~known[chosen].all(1)
+            repeats = (torch.cdist(seeds, seeds) == 0).tril(-1).sum(1) + count * ~known[chosen].all(
+                1
+            )
             chosen = chosen[repeats.argsort(stable=True)]
         chosen = chosen[:count]
         centres = points[chosen].where(present[chosen] > 0, centres)

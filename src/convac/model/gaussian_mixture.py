@@ -90,7 +90,9 @@ class GaussianMixture:
         """Return the components of one class."""
         own = slice(int((self.owners < label).sum()), int((self.owners <= label).sum()))
         patches = tuple(patch.select(0, own) for patch in self.patches)
-        return GaussianMixture(patches, self.tables[..., own], self.log_weights[own], self.owners[own])
+        return GaussianMixture(
+            patches, self.tables[..., own], self.log_weights[own], self.owners[own]
+        )
 
     def as_convac(self) -> ConvAC:
         """Return the same density as a module, whose flat input is `z` and then `codes`."""
@@ -108,12 +110,15 @@ class GaussianMixture:
         )
         output = self.log_weights.exp() * (self.owners == torch.arange(self._classes)[:, None])
         model.set_weights(torch.cat([torch.eye(count).flatten(), output.flatten()]))
-        assert isinstance(features := model.representation, Mixed)
+        features = model.representation
+        assert isinstance(features, Mixed)
         for family, own in zip(features.families, features.leaves, strict=True):
             if isinstance(family, Covariance):
                 patches = [self.patches[leaf] for leaf in own]
                 covariances = [each.covariance.expand(-1, -1, -1, count) for each in patches]
-                family.set(Normals(torch.cat([each.mean for each in patches]), torch.cat(covariances)))
+                family.set(
+                    Normals(torch.cat([each.mean for each in patches]), torch.cat(covariances))
+                )
             else:
                 family.logits.data.copy_(self.tables[:, None].clamp(min=-1e30))
         return model
@@ -131,7 +136,9 @@ class GaussianMixture:
             moves = (factor @ noise(patch.mean[0].T[..., None]))[..., 0].T / mass.sqrt()
             # Bartlett's factor of a Wishart matrix, with its diagonal taken as log-normal.
             steps = noise(factor) / (own[:, None, None] + size).sqrt()
-            factor = factor @ (steps.tril(-1) + (steps.diagonal(0, 1, 2) / 2**0.5).exp().diag_embed())
+            factor = factor @ (
+                steps.tril(-1) + (steps.diagonal(0, 1, 2) / 2**0.5).exp().diag_embed()
+            )
             patches.append(Normals(patch.mean + moves, (factor @ factor.mT).permute(1, 2, 0)[None]))
         tables = self.tables + noise(self.tables) / (mass * self.tables.exp() + 1).sqrt()
         log_weights = self.log_weights + noise(mass) / mass.sqrt()

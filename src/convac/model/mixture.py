@@ -116,7 +116,10 @@ class Mixture:
     @torch.no_grad()
     def _shares(self, features: list[Tensor]) -> tuple[list[Tensor], Tensor]:
         """Return the responsibilities and log p, given each network's log-features."""
-        logs = [(each.clone() if each.is_inference() else each.detach()).requires_grad_() for each in features]
+        logs = [
+            (each.clone() if each.is_inference() else each.detach()).requires_grad_()
+            for each in features
+        ]
         with torch.enable_grad():
             total = self._log_joint([LogFeatures(part) for part in logs]).logsumexp(1)
             require_possible(total)
@@ -131,20 +134,24 @@ class Mixture:
         return average(self.responsibilities(patches), self.tables)
 
     def leave_one_out(self, patches: Tensor) -> tuple[Tensor, Tensor]:
-        """Return each patch's (batch, N, D, V) posterior given the others, and their (batch, N) log p.
+        """Return each patch's (batch, N, D, V) posterior given the others, and their log p.
 
         The density is linear in a leaf's features, so this is each responsibility over its feature.
         """
         logs = [each.log_features(patches).clamp(min=_LEAST_LOG) for each in self.families]
         shares, total = self._shares(logs)
-        slopes = [share.double() * (-own.double()).exp() for share, own in zip(shares, logs, strict=True)]
+        slopes = [
+            share.double() * (-own.double()).exp() for share, own in zip(shares, logs, strict=True)
+        ]
         mass = torch.stack([slope.sum(2) for slope in slopes]).sum(0)
         return average(slopes, self.tables) / mass[..., None, None], total[:, None] + mass.log()
 
     @torch.no_grad()
     def log_expectation(self, weights: Tensor) -> float:
-        """Return the log of the mean of a product of (N, V) weights, one for each patch's category."""
-        logs = [torch.einsum("nv,vndm->nm", weights.to(each), each)[None].log() for each in self.tables]
+        """Return the log of the expected product of (N, V) weights, one for each category."""
+        logs = [
+            torch.einsum("nv,vndm->nm", weights.to(each), each)[None].log() for each in self.tables
+        ]
         return float(self._log_joint([LogFeatures(each) for each in logs]).logsumexp(1))
 
     def moments(self, patches: Tensor) -> tuple[Tensor, Tensor]:

@@ -27,7 +27,10 @@ from convac.storage.format_1 import upgrade
 from convac.storage.stored_module import Tensors, under
 from convac.structure.checks import integer
 
-_KINDS = {kind.__name__: kind for kind in (ConvACClassifier, ConvACDensity, ConvACImputer, ConvACRegressor)}
+_KINDS = {
+    kind.__name__: kind
+    for kind in (ConvACClassifier, ConvACDensity, ConvACImputer, ConvACRegressor)
+}
 _OF_THIS_MACHINE = ("device", "checkpoint")
 
 
@@ -42,7 +45,9 @@ def describe_estimator(estimator: Estimator) -> tuple[list[ConvAC], dict[str, An
     tensors = _tensors_of(joint.shallow, "shallow.")
     if target := joint.target:
         state["target"] = describe(target.column)
-        tensors |= _tensors_of(target.scale, "target.scale.") | {"target.calibration": target.calibration}
+        tensors |= _tensors_of(target.scale, "target.scale.") | {
+            "target.calibration": target.calibration
+        }
     if (network := joint.network) and (classes := joint.classes) is not None:
         state |= {
             "classes": tagged(classes),
@@ -90,7 +95,9 @@ def rebuild_estimator(
     if isinstance(estimator, ConvACRegressor):
         scale = _assembled(Scale, under("target.scale.", tensors))
         target = Target(rebuild(Numbers, state["target"]), scale, tensors["target.calibration"])
-    estimator.joint_ = Joint(rebuild(Encoding, described["schema"]), models, network, classes, shallow, target)
+    estimator.joint_ = Joint(
+        rebuild(Encoding, described["schema"]), models, network, classes, shallow, target
+    )
     estimator.history_ = rebuild(History, described["history"])
     estimator.race_ = {str(name): float(loss) for name, loss in state.get("race", {}).items()}
     estimator.source_ = dict(described.get("source", {}))
@@ -103,7 +110,9 @@ def _tensors_of(record: Any, prefix: str) -> Tensors:
     """Name each tensor in nested dataclasses and tuples by its path."""
     if isinstance(record, Tensor):
         return {prefix[:-1]: record}
-    names = range(len(record)) if isinstance(record, tuple) else [each.name for each in fields(record)]
+    names = (
+        range(len(record)) if isinstance(record, tuple) else [each.name for each in fields(record)]
+    )
     parts = record if isinstance(record, tuple) else [getattr(record, str(name)) for name in names]
     pairs = (_tensors_of(part, f"{prefix}{name}.") for name, part in zip(names, parts, strict=True))
     return {name: tensor for found in pairs for name, tensor in found.items()}
@@ -113,10 +122,14 @@ def _assembled(kind: Any, tensors: Tensors) -> Any:
     """Undo `_tensors_of`. A field that has no tensor keeps its default."""
     names = {name.partition(".")[0] for name in tensors}
     if get_origin(kind) is tuple:
-        return tuple(_assembled(get_args(kind)[0], under(f"{at}.", tensors)) for at in range(len(names)))
+        return tuple(
+            _assembled(get_args(kind)[0], under(f"{at}.", tensors)) for at in range(len(names))
+        )
     return kind(
         **{
-            each.name: tensors[each.name] if each.type is Tensor else _assembled(each.type, under(f"{each.name}.", tensors))
+            each.name: tensors[each.name]
+            if each.type is Tensor
+            else _assembled(each.type, under(f"{each.name}.", tensors))
             for each in fields(kind)
             if each.name in names
         }

@@ -96,7 +96,7 @@ class Encoding(ABC):
 
     @abstractmethod
     def laid_out(self, X: Any, figures: Floats, unmodelled: float = 0.0) -> Samples:
-        """Lay figures out like `X`, with 0 for NaN, and `unmodelled` in gaps that are never filled."""
+        """Lay figures out like `X`, with 0 for NaN, and `unmodelled` in unfillable gaps."""
 
 
 def records_of(X: Any) -> list[Mapping[Any, Any]] | None:

@@ -112,11 +112,15 @@ class TableEncoding(Encoding):
         columns = [self.used[leaf] for leaf in leaves.tolist()]
         if len(samples) <= _FEW_ROWS:
             cells = _objects(samples)[:, places[leaves]]
-            for row, (own, gaps) in enumerate(zip(cells.tolist(), pd.isna(cells).tolist(), strict=True)):
+            for row, (own, gaps) in enumerate(
+                zip(cells.tolist(), pd.isna(cells).tolist(), strict=True)
+            ):
                 triples = zip(columns, own, gaps, strict=True)
                 found = [math.nan if gap else column.value(cell) for column, cell, gap in triples]
                 values[row, leaves] = found
-                inputs[row, leaves] = [each.level(at) for each, at in zip(columns, found, strict=True)]
+                inputs[row, leaves] = [
+                    each.level(at) for each, at in zip(columns, found, strict=True)
+                ]
         else:
             table = _as_frame(samples)
             for leaf, column in zip(leaves.tolist(), columns, strict=True):

@@ -7,6 +7,7 @@ columns give their density, and its other rows each gap's distribution given the
 import ctypes
 import functools
 import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,7 @@ LOGS, GRADIENTS, MOMENTS = range(3)
 _HALF_LOG_TAU = math.log(math.tau) / 2
 _FACTORS = 16
 """So many of a factor's diagonal entries multiply without leaving the range of float64."""
-_step: Any = njit(inline="always", error_model="numpy")
+_step: Callable[[Any], Any] = njit(inline="always", error_model="numpy")
 
 
 @_step
@@ -119,7 +120,12 @@ def _run(
     the covariance to `second`. MOMENTS writes each gap's mean to `first` and its variance to
     `second`, as (rows, size, stride) vectors. `scratch` has room for 2 (size + 1)^2 vectors.
     """
-    white, peak, spare, factor = scratch, _after(scratch, size), _after(scratch, size + 1), _after(scratch, size + 2)
+    white, peak, spare, factor = (
+        scratch,
+        _after(scratch, size),
+        _after(scratch, size + 1),
+        _after(scratch, size + 2),
+    )
     inverse, at = _after(factor, size * size), np.empty(size, np.int64)
     start = 0
     while start < count:

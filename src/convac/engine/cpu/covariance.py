@@ -16,8 +16,12 @@ class LaneGaussians:
 
     def __init__(self, mean: Tensor, covariance: Tensor) -> None:
         self.leaves, self.size, self.features = mean.shape
-        if covariance.shape not in ((*mean.shape[:2], self.size, count) for count in (1, self.features)):
-            raise ValueError(f"covariances of shape {tuple(covariance.shape)} do not fit their means")
+        if covariance.shape not in (
+            (*mean.shape[:2], self.size, count) for count in (1, self.features)
+        ):
+            raise ValueError(
+                f"covariances of shape {tuple(covariance.shape)} do not fit their means"
+            )
         self.vectors = -(-self.features // DOUBLES)
         lanes = np.minimum(np.arange(self.vectors * DOUBLES), self.features - 1)
         self.mean = _by_vector(mean, lanes)
@@ -30,7 +34,7 @@ class LaneGaussians:
         return torch.from_numpy(self._by_feature(logs).swapaxes(0, 1))
 
     def gradients(self, values: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the gradients of the weighted sum of `logs`, with a covariance for each feature."""
+        """Return the gradients of the weighted sum of `logs`, with a covariance per feature."""
         padded = np.zeros((self.leaves, len(values), self.vectors * DOUBLES))
         padded[..., : self.features] = weights.detach().numpy().swapaxes(0, 1)
         by_row = padded.reshape(*padded.shape[:2], self.vectors, DOUBLES).swapaxes(1, 2)
@@ -53,7 +57,9 @@ class LaneGaussians:
     def _run(self, job: int, values: Tensor, *arrays: Any) -> None:
         """Each of the kernel's three arrays is indexed by leaf, then by vector."""
         if values.shape[1:] != (self.leaves, self.size):  # the kernel checks no bounds
-            raise ValueError(f"expected {self.leaves} patches of {self.size}: {tuple(values.shape)}")
+            raise ValueError(
+                f"expected {self.leaves} patches of {self.size}: {tuple(values.shape)}"
+            )
         x = np.ascontiguousarray(values.detach().numpy().swapaxes(0, 1), np.float64)
         patterns = np.packbits(np.isnan(x), axis=2).transpose(2, 0, 1)
         order = np.ascontiguousarray(np.lexsort(patterns), np.int64)

@@ -1,6 +1,7 @@
 """Teach Numba a vector of float64, with the few operations that a Cholesky factor needs."""
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
@@ -12,6 +13,7 @@ from numba.extending import intrinsic, lower_builtin, register_model, type_calla
 DOUBLES = 8
 """The lanes of a vector. LLVM splits it over narrower registers by itself."""
 _LAYOUT = ir.VectorType(ir.DoubleType(), DOUBLES)
+_intrinsic: Callable[[Any], Any] = intrinsic
 
 
 class _Doubles(types.Type):
@@ -49,7 +51,7 @@ def _address(builder: Any, pointer: Any, index: Any) -> Any:
     return builder.gep(builder.bitcast(pointer, _LAYOUT.as_pointer()), [index])
 
 
-@intrinsic
+@_intrinsic
 def after_doubles(typing: Any, pointer: Any, count: Any) -> Any:
     """Return the pointer so many vectors further on."""
 
@@ -59,7 +61,7 @@ def after_doubles(typing: Any, pointer: Any, count: Any) -> Any:
     return pointer(pointer, types.int64), emit
 
 
-@intrinsic
+@_intrinsic
 def read_doubles(typing: Any, pointer: Any, index: Any) -> Any:
     """Return vector number `index` from a pointer to float64."""
 
@@ -69,7 +71,7 @@ def read_doubles(typing: Any, pointer: Any, index: Any) -> Any:
     return _VECTOR(pointer, types.int64), emit
 
 
-@intrinsic
+@_intrinsic
 def write_doubles(typing: Any, pointer: Any, index: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, given: Any) -> None:
         builder.store(given[2], _address(builder, *given[:2]), align=8)
@@ -77,7 +79,7 @@ def write_doubles(typing: Any, pointer: Any, index: Any, value: Any) -> Any:
     return types.void(pointer, types.int64, _VECTOR), emit
 
 
-@intrinsic
+@_intrinsic
 def in_all_lanes(typing: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
         first = builder.insert_element(_LAYOUT(None), given[0], ir.IntType(32)(0))
@@ -86,7 +88,7 @@ def in_all_lanes(typing: Any, value: Any) -> Any:
     return _VECTOR(types.float64), emit
 
 
-@intrinsic
+@_intrinsic
 def square_roots(typing: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
         kind, name = ir.FunctionType(_LAYOUT, [_LAYOUT]), f"llvm.sqrt.v{DOUBLES}f64"

@@ -57,20 +57,26 @@ def shallow_classifiers(
             refitted[id(counts)] = _fitted(search, view, sizes, components, everything)
         gaussians.append(GaussianMember(view, refitted[id(counts)].mixture(shrinkage, levels)))
         members = (GaussianMember(view, each.mixture(shrinkage, levels)) for each in counts)
-        scores.append(torch.cat([each.class_scores(x) for each, x in zip(members, held_out, strict=True)]))
+        scores.append(
+            torch.cat([each.class_scores(x) for each, x in zip(members, held_out, strict=True)])
+        )
     if search.affords_a_forest():
         *others, forest = (
             search.forest(rows, np.eye(task.classes)[task.labels[rows]], classifies=True)
             for rows in [*map(search.rows_outside, folds), everything]
         )
-        own = [forest_scores(each, x, task.log_prior) for each, x in zip(others, held_out, strict=True)]
+        own = [
+            forest_scores(each, x, task.log_prior) for each, x in zip(others, held_out, strict=True)
+        ]
         scores.append(torch.cat(own))
         forests.append(forest)
     rows, kinds = sum(len(each.inputs) for each in held_out), 1 + len(gaussians)
     stacked = torch.stack(scores, 1) if scores else torch.zeros(rows, 0, task.classes).double()
     weights = torch.eye(kinds, dtype=torch.float64)
-    members = Shallow(tuple(gaussians), tuple(forests), weights[0], weights[:2].mean(0)[None], weights[0])
-    return members, stacked
+    shallow = Shallow(
+        tuple(gaussians), tuple(forests), weights[0], weights[:2].mean(0)[None], weights[0]
+    )
+    return shallow, stacked
 
 
 def _candidates(search: Search, folds: Sequence[Indices]) -> Iterator[_Candidate]:
@@ -78,21 +84,35 @@ def _candidates(search: Search, folds: Sequence[Indices]) -> Iterator[_Candidate
     task, training = search.task, [search.rows_outside(fold) for fold in folds]
     by_class = np.bincount(task.labels[training[0]], minlength=task.classes)
     for knots_of in (normal_knots, linear_knots) if search.numbers and by_class.all() else ():
-        view, sizes = search.view({at: knots_of(search.columns[at], search.counts(at)) for at in search.numbers})  # type: ignore[arg-type]
-        most = min(_MOST_COMPONENTS, search.most_components(view, sizes, _MOST_ENTRIES)) // task.classes
-        levels, inputs = search.levels(view), [view.inputs(search.readings.take(fold)) for fold in folds]
+        view, sizes = search.view(
+            {at: knots_of(each, search.counts(at)) for at, each in search.numbers.items()}
+        )
+        most = (
+            min(_MOST_COMPONENTS, search.most_components(view, sizes, _MOST_ENTRIES))
+            // task.classes
+        )
+        levels, inputs = (
+            search.levels(view),
+            [view.inputs(search.readings.take(fold)) for fold in folds],
+        )
         tried, least, ridge = [], math.inf, _WHILE_FITTING.ridge
         for rows in _ROWS_PER_COMPONENT:
             components = np.clip(np.round(by_class / rows), 1, max(most, 1)).astype(int).tolist()
             if components in tried or search.is_late():
                 continue
             tried.append(components)
-            counts, losses = [_fitted(search, view, sizes, components, each) for each in training], []
+            counts, losses = (
+                [_fitted(search, view, sizes, components, each) for each in training],
+                [],
+            )
             for pooling in (math.inf, _WHILE_FITTING.pooling)[: 1 + (most > 0)]:
 
                 def loss(ridge: float) -> float:
                     pairs = zip(counts, inputs, strict=True)
-                    found = (each.mixture(Shrinkage(pooling, ridge), levels).scores(*x) for each, x in pairs)
+                    found = (
+                        each.mixture(Shrinkage(pooling, ridge), levels).scores(*x)
+                        for each, x in pairs
+                    )
                     return _loss(search, folds, [*map(softened, found)])
 
                 found, ridge = best_ridge(loss, float(ridge))
@@ -103,7 +123,9 @@ def _candidates(search: Search, folds: Sequence[Indices]) -> Iterator[_Candidate
             least = min(least, *losses)
 
 
-def _fitted(search: Search, view: View, sizes: list[int], components: list[int], rows: Indices) -> MixtureCounts:
+def _fitted(
+    search: Search, view: View, sizes: list[int], components: list[int], rows: Indices
+) -> MixtureCounts:
     inputs, levels = search.inputs(view, rows), search.levels(view)
     counts = clustered_counts(inputs, sizes, levels, components, search.task.seed)
     for _ in range(_ROUNDS if max(components) > 1 or inputs.z.isnan().any() else 0):

@@ -63,8 +63,10 @@ class _Candidate(NamedTuple):
     """How many more rounds of EM it can afford, on all rows."""
 
 
-def shallow_densities(search: Search, folds: Sequence[Indices], models: Sequence[ConvAC]) -> Shallow:
-    """Return the mixtures that help the deep `models`, each of which left out one of the `folds`."""
+def shallow_densities(
+    search: Search, folds: Sequence[Indices], models: Sequence[ConvAC]
+) -> Shallow:
+    """Return the mixtures that help the deep `models`, each of which left out one fold."""
     task, held = search.task, np.concatenate(folds)
     repeats = min(math.ceil(_HIDDEN_ROWS / len(held)), 8)
     random = np.random.default_rng(task.seed)
@@ -80,29 +82,52 @@ def shallow_densities(search: Search, folds: Sequence[Indices], models: Sequence
     likelihoods, start, kinds = [], 0, 1 + len(members)
     for model, fold in zip(models, folds, strict=False):
         own = slice(start, start := start + repeats * len(fold))
-        joint = Joint(task.encoding, [model], shallow=Shallow(members, (), torch.ones(kinds).double()))
+        joint = Joint(
+            task.encoding, [model], shallow=Shallow(members, (), torch.ones(kinds).double())
+        )
         likelihoods.append(joint.log_members(search.readings.take(fold)))
-        for cells, at, parts in joint.member_conditionals(truth.take(own).without(hidden[own]), hidden[own]):
-            errors[cells.start].append(_errors(parts, truth.values[own][at, cells][hidden[own][at, cells]]))
+        for cells, at, parts in joint.member_conditionals(
+            truth.take(own).without(hidden[own]), hidden[own]
+        ):
+            errors[cells.start].append(
+                _errors(parts, truth.values[own][at, cells][hidden[own][at, cells]])
+            )
     is_density = np.array([True, *(each.is_density for each in candidates)])
     logs = np.where(is_density, np.concatenate(likelihoods), -np.inf)
     weights, fills = _mixing_weights(logs, task.weights[held]), _stacking_weights(errors, kinds)
 
     worth = np.maximum(weights, fills.mean(0))[1:]
-    handicaps = [_DEEP, *(_NORMAL_SCORES * (each.view.scale.knots.shape[1] > 2) for each in members)]
-    handicaps += _CLEAR_GAIN / 2 * np.array([0, *(len(each.mixture.owners) > 1 for each in members)])
-    by_cell = np.average(logs.clip(min=logs.max(1, keepdims=True) - _WORST_ROW), 0, task.weights[held]) / len(search.columns)
+    handicaps = [
+        _DEEP,
+        *(_NORMAL_SCORES * (not each.view.scale.is_linear) for each in members),
+    ]
+    handicaps += (
+        _CLEAR_GAIN / 2 * np.array([0, *(len(each.mixture.owners) > 1 for each in members)])
+    )
+    by_cell = np.average(
+        logs.clip(min=logs.max(1, keepdims=True) - _WORST_ROW), 0, task.weights[held]
+    ) / len(search.columns)
     drawer = np.eye(kinds)[np.argmax(np.where(is_density, by_cell - handicaps, -np.inf))]
     worth = np.maximum(worth, drawer[1:])
     kept = [at for at in np.argsort(-worth)[:_MOST_MEMBERS] if worth[at] > _LEAST_WEIGHT]
     everything = search.rows_outside(held[:0])
     members = tuple(_refitted(search, candidates[at], everything) for at in kept)
-    worth_rows = len(everything) * np.mean(~np.isnan(task.values)) ** 2  # a relation needs two cells
+    pairs_present = np.mean(~np.isnan(task.values)) ** 2  # a relation needs two cells
     places = [0, *(at + 1 for at in kept)]
     drawer[0] += _ESCAPE
-    weights, fills, draws = (torch.from_numpy(each[..., places]) for each in (weights, fills + 1e-9, drawer))
-    weights, fills, draws = (each / each.sum(-1, keepdim=True) for each in (weights, fills, draws))
-    return Shallow(members, (), weights, fills, draws, torch.tensor(worth_rows))
+
+    def of_the_kept(shares: Floats) -> torch.Tensor:
+        return torch.from_numpy(shares[..., places] / shares[..., places].sum(-1, keepdims=True))
+
+    rows_worth = torch.tensor(len(everything) * pairs_present)
+    return Shallow(
+        members,
+        (),
+        of_the_kept(weights),
+        of_the_kept(fills + 1e-9),
+        of_the_kept(drawer),
+        rows_worth,
+    )
 
 
 def _views(search: Search) -> Iterator[tuple[View, list[int], bool]]:
@@ -110,8 +135,9 @@ def _views(search: Search) -> Iterator[tuple[View, list[int], bool]]:
 
     For that, a column with point masses must be seen by its levels. To fill gaps, it need not be.
     """
-    columns = {at: each for at, each in enumerate(search.columns) if isinstance(each, Numbers)}
-    columns = {at: each for at, each in columns.items() if each.levels > 1 and not each.groups[-1]}
+    columns = {
+        at: each for at, each in search.numbers.items() if each.levels > 1 and not each.groups[-1]
+    }
     columns = {at: each for at, each in columns.items() if each.fillable.all()}
     linear = {at: linear_knots(each, search.counts(at)) for at, each in columns.items()}
     normal = {at: normal_knots(each, search.counts(at)) for at, each in columns.items()}
@@ -128,14 +154,22 @@ def _views(search: Search) -> Iterator[tuple[View, list[int], bool]]:
         yield *search.view(normal), False
 
 
-def _candidates(search: Search, held: Indices, truth: Readings, hidden: Mask) -> Iterator[_Candidate]:
+def _candidates(
+    search: Search, held: Indices, truth: Readings, hidden: Mask
+) -> Iterator[_Candidate]:
     rows = search.rows_outside(held)
     views = list(_views(search))
     allowance = 0.0
     for view, sizes, is_density in views:
-        inputs, levels, checked = search.inputs(view, rows), search.levels(view), search.inputs(view, held)
+        inputs, levels, checked = (
+            search.inputs(view, rows),
+            search.levels(view),
+            search.inputs(view, held),
+        )
         z, asked = view.inputs(truth)[0], view.inputs(truth.without(hidden))
-        units = torch.tensor([getattr(search.columns[at], "unit", 0) for at in view.smooth.tolist()])
+        units = torch.tensor(
+            [getattr(search.columns[at], "unit", 0) for at in view.smooth.tolist()]
+        )
         steepest = (view.scale.images.diff() / view.scale.knots.diff()).amax(1)
         floor = (_LEAST_DEVIATION * units * steepest).square() * is_density
 
@@ -159,20 +193,35 @@ def _candidates(search: Search, held: Indices, truth: Readings, hidden: Mask) ->
                 break
             counts = clustered_counts(filled, sizes, levels, [count], search.task.seed)
             stages = int(np.clip(allowance / stage, 2, _STAGES * (1 + 3 * (count == 1))))
-            (found, shrinkage, mixture), used = _converged(inputs, counts, levels, floor, shrinkage, loss, stages)
+            (found, shrinkage, mixture), used = _converged(
+                inputs, counts, levels, floor, shrinkage, loss, stages
+            )
             allowance -= used * stage * (count > 1 or gaps > 0)
             rounds = int(np.clip(_WORK / _MOST_MEMBERS / stage, 2, 4 * _ROUNDS))
             if math.isfinite(found):
-                yield _Candidate(GaussianMember(view, mixture), shrinkage._replace(ridge=shrinkage.ridge + floor), is_density, rounds)
+                yield _Candidate(
+                    GaussianMember(view, mixture),
+                    shrinkage._replace(ridge=shrinkage.ridge + floor),
+                    is_density,
+                    rounds,
+                )
             if count == 1 and gaps:  # the clusters start from rows that are already well filled
-                filled = inputs._replace(z=inputs.z.where(inputs.z == inputs.z, mixture.moments(inputs.z)[0][..., 0]))
+                filled = inputs._replace(
+                    z=inputs.z.where(inputs.z == inputs.z, mixture.moments(inputs.z)[0][..., 0])
+                )
             if found > least and count > 2:
                 break
             least = min(least, found)
 
 
 def _converged(
-    inputs: MixtureRows, counts: MixtureCounts, levels: torch.Tensor, floor: torch.Tensor, shrinkage: Shrinkage, loss: Callable[[GaussianMixture], float], stages: int
+    inputs: MixtureRows,
+    counts: MixtureCounts,
+    levels: torch.Tensor,
+    floor: torch.Tensor,
+    shrinkage: Shrinkage,
+    loss: Callable[[GaussianMixture], float],
+    stages: int,
 ) -> tuple[tuple[float, Shrinkage, GaussianMixture], int]:
     """Run EM until the held-out loss stops falling. Return the best fit, and the stages run."""
     is_single = len(counts.mass) == 1
@@ -186,7 +235,10 @@ def _converged(
         for _ in range(0 if is_single and not inputs.z.isnan().any() else _ROUNDS):
             counts = expected_counts(inputs, regularised(pooling, ridge))
         if not is_single and stage < 2:
-            losses = [loss(regularised(each, ridge)) + at * _CLEAR_GAIN for at, each in enumerate(_POOLINGS)]
+            losses = [
+                loss(regularised(each, ridge)) + at * _CLEAR_GAIN
+                for at, each in enumerate(_POOLINGS)
+            ]
             pooling = _POOLINGS[np.argmin(losses)]
         found, ridge = best_ridge(lambda each: loss(regularised(pooling, each)), ridge, _CLEAR_GAIN)
         gain = best[0] - found
@@ -215,7 +267,7 @@ def _errors(parts: list[Conditional], truth: Floats) -> Floats:
 
 
 def _mixing_weights(logs: Floats, weights: Floats) -> Floats:
-    """Maximise the likelihood of (rows, members) log-densities by EM. The first keeps some weight."""
+    """Maximise the likelihood of (rows, members) log-densities by EM. The first keeps a share."""
     shares, first = np.full(logs.shape[1], 1.0), np.eye(logs.shape[1])[0]
     for _ in range(200):
         shares = weights / weights.mean() @ softmax(logs + np.log(shares + 1e-300), 1) + 0.2 * first
@@ -228,7 +280,10 @@ def _stacking_weights(errors: list[list[Floats]], kinds: int) -> Floats:
     for leaf, parts in enumerate(errors):
         if parts and (own := np.concatenate(parts, 1)).any():
             own /= np.abs(own).max()
-            products[leaf], counts[leaf] = own @ own.T / np.median(np.square(own).sum(1) + 1e-12), own.shape[1]
+            products[leaf], counts[leaf] = (
+                own @ own.T / np.median(np.square(own).sum(1) + 1e-12),
+                own.shape[1],
+            )
     pooled = products.sum(0) / max((counts > 0).sum(), 1) + 1e-9 * np.eye(kinds)
     products = (counts * products + _COLUMN_CELLS * pooled) / (counts + _COLUMN_CELLS)
     logits = np.zeros((len(errors), kinds, 1))

@@ -46,7 +46,8 @@ class View:
         logs, own = np.zeros(values.shape), torch.from_numpy(values)[:, self.smooth]
         slopes = self.scale.slopes(own).log().where(own == own, 0).numpy()
         for leaf, slope in zip(self.smooth.tolist(), slopes.T, strict=True):
-            assert isinstance(column := columns[leaf], Numbers)
+            column = columns[leaf]
+            assert isinstance(column, Numbers)
             unit = math.log(column.unit or 1) * ~np.isnan(values[:, leaf])
             logs[:, leaf] = slope + unit - column.score(values[:, leaf])[1]
         return logs
@@ -74,7 +75,7 @@ def softened(scores: Tensor) -> Tensor:
 
 
 def forest_scores(forest: Forest, readings: Readings, log_prior: Floats) -> Tensor:
-    """Return the (rows, classes) log-likelihoods, but for a constant, that a forest's answer implies."""
+    """Return the (rows, classes) log-likelihoods, but for a constant, that a forest implies."""
     chances = forest(torch.from_numpy(readings.values)).mean(1)
     return softened(chances.clamp(min=1e-30).log() - torch.from_numpy(log_prior.clip(min=-60)))
 
@@ -87,12 +88,12 @@ class Shallow:
     gaussians: tuple[GaussianMember, ...] = ()
     forests: tuple[Forest, ...] = ()
     weights: Tensor = field(default_factory=lambda: torch.ones(1, dtype=torch.float64))
-    """(1 + gaussians,) the shares of the density. A mixture that is no density of the table has 0."""
+    """(1 + gaussians,) the shares of the density. One that is no density of the table has 0."""
     fill_weights: Tensor = field(default_factory=lambda: torch.ones(1, 1, dtype=torch.float64))
     """(leaves or 1, 1 + gaussians) the shares in what fills each column's gaps."""
 
     draw_weights: Tensor = field(default_factory=lambda: torch.ones(1, dtype=torch.float64))
-    """(1 + gaussians,) the shares in draws of gaps: all but wholly the one that is best for them."""
+    """(1 + gaussians,) the shares in draws of gaps: almost all goes to the best for them."""
     rows: Tensor = field(default_factory=lambda: torch.ones(()))
     """About how many complete rows the training table was worth."""
 

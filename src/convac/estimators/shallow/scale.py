@@ -40,10 +40,19 @@ class Scale:
             steps = np.arange(1, count - len(points) + 1)
             return np.append(points, points[-1] + (points[-1] - points[-2]) * steps)
 
-        return cls(*(torch.from_numpy(np.stack([*map(padded, part)])) for part in zip(*columns, strict=True)))
+        return cls(
+            *(
+                torch.from_numpy(np.stack([*map(padded, part)]))
+                for part in zip(*columns, strict=True)
+            )
+        )
 
     def __call__(self, values: Tensor) -> Tensor:
         return _interpolated(values, self.knots, self.images)[0].clamp(-_FARTHEST, _FARTHEST)
+
+    @property
+    def is_linear(self) -> bool:
+        return self.knots.shape[-1] == 2
 
     def inverse(self, z: Tensor) -> Tensor:
         return _interpolated(z, self.images, self.knots)[0]
@@ -60,12 +69,16 @@ def _interpolated(points: Tensor, knots: Tensor, images: Tensor) -> tuple[Tensor
     """Return the images of (batch, D) points, or of any points under one column, and the slopes."""
     slopes = images.diff() / knots.diff()
     if knots.shape[-1] == 2:
-        return (points - knots[..., 0]) * slopes[..., 0] + images[..., 0], slopes[..., 0].expand_as(points)
+        return (points - knots[..., 0]) * slopes[..., 0] + images[..., 0], slopes[..., 0].expand_as(
+            points
+        )
     flat = points.T if knots.ndim > 1 else points.flatten()
     segment = torch.searchsorted(knots[..., 1:-1].contiguous(), flat.contiguous())
     slope = slopes.gather(-1, segment)
     mapped = (flat - knots.gather(-1, segment)) * slope + images.gather(-1, segment)
-    return (mapped.T, slope.T) if knots.ndim > 1 else (mapped.view_as(points), slope.view_as(points))
+    return (
+        (mapped.T, slope.T) if knots.ndim > 1 else (mapped.view_as(points), slope.view_as(points))
+    )
 
 
 def linear_knots(column: Numbers, counts: Floats) -> Knots:
@@ -82,7 +95,11 @@ def normal_knots(column: Numbers, counts: Floats) -> Knots:
     mass = counts[used] + 0.5
     edges = ndtri(np.r_[0, mass.cumsum()[:-1], mass.sum()] / mass.sum())
     scores = -np.diff(np.exp(-(edges**2) / 2)) / np.sqrt(2 * np.pi) * mass.sum() / mass
-    kept = np.unique(np.searchsorted(scores, np.linspace(scores[0], scores[-1], _MOST_KNOTS - 2)).clip(max=len(used) - 1))
+    kept = np.unique(
+        np.searchsorted(scores, np.linspace(scores[0], scores[-1], _MOST_KNOTS - 2)).clip(
+            max=len(used) - 1
+        )
+    )
     ends = ndtri(np.array([0.5, mass.sum() - 0.5]) / mass.sum())
     knots = np.r_[np.array(column.means)[used[kept]], column.lows[used[0]], column.highs[used[-1]]]
     images = np.r_[scores[kept], min(ends[0], scores[0] - 0.5), max(ends[1], scores[-1] + 0.5)]
@@ -91,10 +108,14 @@ def normal_knots(column: Numbers, counts: Floats) -> Knots:
 
 
 def root_knots(column: Numbers, counts: Floats) -> Knots:
-    """Map a column to a root of its distance from its least value: a smooth scale for a long tail."""
+    """Map a value to a root of its distance from the least: a smooth scale for a long tail."""
     (low, high), roots = column.bounds, np.linspace(0.1, 1, 3 * _MOST_KNOTS)
     knots = low + (high - low) * (roots**_ROOT - roots[0] ** _ROOT)
     at_levels = np.interp(np.nan_to_num(column.means), knots, roots)
     mean = np.average(at_levels, weights=counts)
     spread = np.sqrt(np.average((at_levels - mean) ** 2, weights=counts))
-    return (knots, (roots - mean) / spread) if spread > 0 and np.diff(knots).all() else linear_knots(column, counts)
+    return (
+        (knots, (roots - mean) / spread)
+        if spread > 0 and np.diff(knots).all()
+        else linear_knots(column, counts)
+    )

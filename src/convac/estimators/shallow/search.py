@@ -41,10 +41,14 @@ class Search:
 
     def __init__(self, task: Task, time_budget: float | None) -> None:
         self.task, self.columns = task, [column for column, _ in task.encoding.parts]
-        self.readings = Readings(np.where(np.isnan(task.values), np.float32("nan"), task.x), task.values)
-        self.numbers = [at for at, column in enumerate(self.columns) if isinstance(column, Numbers)]
+        self.readings = Readings(
+            np.where(np.isnan(task.values), np.float32("nan"), task.x), task.values
+        )
+        self.numbers = {
+            at: each for at, each in enumerate(self.columns) if isinstance(each, Numbers)
+        }
         self.deadline = time.monotonic() + (math.inf if time_budget is None else time_budget)
-        self.share_with_gaps = float(np.isnan(task.values[:, self.numbers]).any(1).mean())
+        self.share_with_gaps = float(np.isnan(task.values[:, [*self.numbers]]).any(1).mean())
         self.most_rows = min(_MOST_ROWS, max(_MOST_VALUES // len(self.columns), 500))
         self.least_rows = min(len(task.x), self.most_rows, _ENOUGH_ROWS)
         self.order = np.random.default_rng(task.seed).permutation(len(task.x))
@@ -57,56 +61,86 @@ class Search:
         rows = self.order[~np.isin(self.order, fold)]
         with_gaps = _FIT_WORK / (1 + self.share_with_gaps * len(self.numbers) ** 3)
         most = int(np.clip(with_gaps, self.least_rows, self.most_rows))
-        return np.union1d(rows[:most], rows[np.unique(self.task.labels[rows], return_index=True)[1]])
+        return np.union1d(
+            rows[:most], rows[np.unique(self.task.labels[rows], return_index=True)[1]]
+        )
 
     def counts(self, leaf: int) -> Floats:
         levels = self.readings.inputs[:, leaf]
-        return np.bincount(levels[levels >= 0].astype(int), minlength=self.columns[leaf].levels) + 0.0
+        return np.bincount(levels[levels >= 0].astype(int), None, self.columns[leaf].levels).astype(
+            float
+        )
 
     def view(self, knots: dict[int, Knots]) -> tuple[View, list[int]]:
         """Return the view that sees these leaves as numbers, and the size of each of its patches.
 
         Too many for one patch are grouped by their correlation.
         """
-        smooth, binned = np.array([*knots]), [at for at in range(len(self.columns)) if at not in knots]
+        smooth, binned = (
+            np.array([*knots]),
+            [at for at in range(len(self.columns)) if at not in knots],
+        )
         work = min(_PATCH_WORK, _FIT_WORK / (1 + self.share_with_gaps * self.least_rows))
         size = int(np.clip(math.sqrt(work / len(smooth)), _SMALLEST_PATCH, _LARGEST_PATCH))
         groups = np.array_split(np.arange(len(smooth)), math.ceil(len(smooth) / size))
         if size < len(smooth) <= _MOST_CORRELATED:
             some = torch.from_numpy(self.readings.values[self.order[:_CORRELATED_ROWS]][:, smooth])
-            strengths = Scale.of([*knots.values()])(some).nan_to_num().T.float().corrcoef().nan_to_num().abs()
-            groups = [each[each >= 0] for each in greedy_groups(strengths.fill_diagonal_(0).numpy(), size)]
+            strengths = (
+                Scale.of([*knots.values()])(some)
+                .nan_to_num()
+                .T.float()
+                .corrcoef()
+                .nan_to_num()
+                .abs()
+            )
+            groups = [
+                each[each >= 0] for each in greedy_groups(strengths.fill_diagonal_(0).numpy(), size)
+            ]
         smooth = smooth[np.concatenate(groups)]
         scale = Scale.of([knots[at] for at in smooth.tolist()])
-        return View(torch.from_numpy(smooth), scale, torch.tensor(binned, dtype=torch.int64)), [*map(len, groups)]
+        return View(torch.from_numpy(smooth), scale, torch.tensor(binned, dtype=torch.int64)), [
+            *map(len, groups)
+        ]
 
     def levels(self, view: View) -> torch.Tensor:
-        return torch.tensor([self.columns[at].levels for at in view.binned.tolist()], dtype=torch.int64)
+        return torch.tensor(
+            [self.columns[at].levels for at in view.binned.tolist()], dtype=torch.int64
+        )
 
     def most_components(self, view: View, sizes: Sequence[int], entries: int) -> int:
         """Return how many components have about so many numbers in their covariances."""
         tables = len(view.binned) * max(self.levels(view).tolist(), default=0)
-        return max(1, min(entries // sum(size**2 for size in sizes), _MOST_TABLE_ENTRIES // (tables or 1)))
+        return max(
+            1, min(entries // sum(size**2 for size in sizes), _MOST_TABLE_ENTRIES // (tables or 1))
+        )
 
     def inputs(self, view: View, rows: Indices) -> MixtureRows:
         weights = self.task.weights[rows]
-        labels, weights = map(torch.from_numpy, (self.task.labels[rows], weights / weights.mean()))
-        return MixtureRows(*view.inputs(self.readings.take(rows)), labels, weights)
+        labels, relative = map(torch.from_numpy, (self.task.labels[rows], weights / weights.mean()))
+        return MixtureRows(*view.inputs(self.readings.take(rows)), labels, relative)
 
     def forest(self, rows: Indices, targets: Floats, classifies: bool) -> Forest:
         cuts = [
-            column.cuts if isinstance(column, Numbers) else np.arange(1, column.levels) - 0.5
+            column.cuts
+            if isinstance(column, Numbers)
+            else [at - 0.5 for at in range(1, column.levels)]
             for column in self.columns
         ]
-        ordered, weights = np.isin(np.arange(len(cuts)), self.numbers), self.task.weights[rows]
+        ordered, weights = np.isin(np.arange(len(cuts)), [*self.numbers]), self.task.weights[rows]
         values, seed = self.readings.values[rows], self.task.seed
-        return fit_forest(values, cuts, ordered, targets, weights / weights.mean(), seed, classifies)
+        return fit_forest(
+            values, cuts, ordered, targets, weights / weights.mean(), seed, classifies
+        )
 
     def affords_a_forest(self) -> bool:
-        return len(self.columns) * max(self.task.levels) <= _MOST_FOREST_CELLS and not self.is_late()
+        return (
+            len(self.columns) * max(self.task.levels) <= _MOST_FOREST_CELLS and not self.is_late()
+        )
 
 
-def best_ridge(loss: Callable[[float], float], start: float, margin: float = 0.0) -> tuple[float, float]:
+def best_ridge(
+    loss: Callable[[float], float], start: float, margin: float = 0.0
+) -> tuple[float, float]:
     """Walk along `RIDGES` to the least loss; a larger ridge must win by a `margin`.
 
     Return that loss, and its ridge.
@@ -114,7 +148,10 @@ def best_ridge(loss: Callable[[float], float], start: float, margin: float = 0.0
     at = RIDGES.index(start)
     least = loss(start)
     for step in 1, -1:
-        while 0 <= at + step < len(RIDGES) and (found := loss(RIDGES[at + step])) < least - step * margin:
+        while (
+            0 <= at + step < len(RIDGES)
+            and (found := loss(RIDGES[at + step])) < least - step * margin
+        ):
             at, least = at + step, found
         if RIDGES[at] != start:
             break

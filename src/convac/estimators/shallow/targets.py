@@ -61,23 +61,31 @@ class Start(NamedTuple):
         inputs, levels = self.inputs(search, rows), search.levels(self.view)
         sizes, components = [inputs.z.shape[1]], [min(self.components, len(rows))]
         emphasis = torch.tensor([*[1.0] * len(self.view.smooth), self.emphasis])
-        counts = clustered_counts(inputs, sizes, levels, components, search.task.seed + member, emphasis)
+        counts = clustered_counts(
+            inputs, sizes, levels, components, search.task.seed + member, emphasis
+        )
         for round_ in range(_ROUNDS if self.components > 1 or inputs.z.isnan().any() else 0):
             counts = expected_counts(inputs, self.mixture(search, counts, _FIRST_RIDGE / 4**round_))
         return counts
 
     def mixture(self, search: Search, counts: MixtureCounts, ridge: float) -> GaussianMixture:
-        ridges = torch.tensor([*[ridge] * len(self.view.smooth), min(ridge, _TARGET_RIDGE)], dtype=torch.float64)
+        ridges = torch.tensor(
+            [*[ridge] * len(self.view.smooth), min(ridge, _TARGET_RIDGE)], dtype=torch.float64
+        )
         return counts.mixture(Shrinkage(_POOLING, ridges), search.levels(self.view))
 
 
-def best_start(search: Search, column: Numbers, held: Indices, components: int | None) -> tuple[Start, float]:
+def best_start(
+    search: Search, column: Numbers, held: Indices, components: int | None
+) -> tuple[Start, float]:
     """Return the start that predicts the `held` rows best, and its ridge."""
     return min(_starts(search, column, held, components), key=_LOSS)[1:]
 
 
-def _starts(search: Search, column: Numbers, held: Indices, components: int | None) -> Iterator[tuple[float, Start, float]]:
-    """Yield held-out losses: on each scale of the target, then of the columns; then at each size."""
+def _starts(
+    search: Search, column: Numbers, held: Indices, components: int | None
+) -> Iterator[tuple[float, Start, float]]:
+    """Yield held-out losses: on each scale of the target, then of the columns; then by size."""
     rows, y = search.rows_outside(held), search.task.targets
     held = held if len(held) else rows
     readings, weights = search.readings.take(held), search.task.weights[held]
@@ -86,16 +94,24 @@ def _starts(search: Search, column: Numbers, held: Indices, components: int | No
         counts, target = start.counts(search, rows, 0), Target(column, start.scale)
 
         def loss(ridge: float) -> float:
-            bells = target.of_gaussians([GaussianMember(start.view, start.mixture(search, counts, ridge))], readings)
+            bells = target.of_gaussians(
+                [GaussianMember(start.view, start.mixture(search, counts, ridge))], readings
+            )
             losses = -target.combined([bells], log_seen(readings)).log_density(y[held])
             return float(np.average(np.fmin(losses, np.median(losses) + _OUTLIER), weights=weights))
 
         least, ridge = best_ridge(loss, ridge)
         return np.nan_to_num(least, nan=math.inf), start, ridge
 
-    in_levels = np.bincount(column.score(y)[0].astype(int), minlength=column.levels) + 0.0
-    scales = [Scale.of([knots(column, in_levels)]).column(0) for knots in (linear_knots, normal_knots, root_knots)]
-    views = [_view(search, knots, scales[1](torch.from_numpy(y)).numpy()) for knots in (linear_knots, normal_knots)]
+    in_levels = np.bincount(column.score(y)[0].astype(int), minlength=column.levels).astype(float)
+    scales = [
+        Scale.of([knots(column, in_levels)]).column(0)
+        for knots in (linear_knots, normal_knots, root_knots)
+    ]
+    views = [
+        _view(search, knots, scales[1](torch.from_numpy(y)).numpy())
+        for knots in (linear_knots, normal_knots)
+    ]
     most = min(len(rows) / _LEAST_ROWS, _MOST_ENTRIES / (len(views[0].smooth) + 1) ** 2)
     sizes = [components] if components else [each for each in _COMPONENTS if each <= max(most, 1)]
     middle = sizes[len(sizes) // 2]
@@ -109,19 +125,23 @@ def _starts(search: Search, column: Numbers, held: Indices, components: int | No
 
 
 def _view(search: Search, knots_of: Callable[[Numbers, Floats], Knots], z: Floats) -> View:
-    """See numbers on a scale; and each category both by its level, and by its mean of the target."""
+    """See numbers on a scale, and a category both by its level and by its mean of the target."""
     knots, z = {}, z - z.mean()
     for at, column in enumerate(search.columns):
         if isinstance(column, Numbers):
             knots[at] = knots_of(column, search.counts(at))
             continue
-        levels = search.readings.values[:, at]
-        levels, own = levels[levels >= 0].astype(int), z[levels >= 0]
+        codes = search.readings.values[:, at]
+        levels, own = codes[codes >= 0].astype(int), z[codes >= 0]
         sums, counts = (np.bincount(levels, each, column.levels + 1) for each in (own, None))
         means = sums / (counts + _CATEGORY_ROWS)
         knots[at] = np.arange(len(means), dtype=float), means / (means[levels].std() or 1)
     some = search.order[:_CORRELATED_ROWS]
-    seen = Scale.of([*knots.values()])(torch.from_numpy(search.readings.values[some])).nan_to_num().numpy()
+    seen = (
+        Scale.of([*knots.values()])(torch.from_numpy(search.readings.values[some]))
+        .nan_to_num()
+        .numpy()
+    )
     chosen = np.sort(np.argsort(-np.abs(z[some] @ seen), kind="stable")[:_MOST_COLUMNS])
     binned = [at for at in chosen.tolist() if at not in search.numbers][:_MOST_TABLES]
     scale = Scale.of([knots[at] for at in chosen.tolist()])

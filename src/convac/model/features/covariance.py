@@ -55,7 +55,11 @@ class Covariance(Density):
 
     def forward(self, patches: Tensor) -> LogFeatures:
         refuse(patches, patches.isinf(), USE_NAN)
-        return LogFeatures(self.normals().logs(self._folded(patches)).reshape(*patches.shape[:2], self.layout.features))
+        return LogFeatures(
+            self.normals()
+            .logs(self._folded(patches))
+            .reshape(*patches.shape[:2], self.layout.features)
+        )
 
     def gram(self) -> Scaled:
         """The inner product of two Gaussians is a density, of the gap between their means."""
@@ -68,7 +72,11 @@ class Covariance(Density):
         return Scaled.exp(torch.stack(rows, 1))
 
     def draw(self, patches: Tensor, features: Tensor, generator: torch.Generator | None) -> Tensor:
-        return self.normals().draw(self._folded(patches), self._folded(features).long(), generator).view(patches.shape)
+        return (
+            self.normals()
+            .draw(self._folded(patches), self._folded(features).long(), generator)
+            .view(patches.shape)
+        )
 
     def moments(self, patches: Tensor) -> tuple[Tensor, Tensor]:
         mean, variance = self.normals().moments(self._folded(patches))
@@ -77,7 +85,11 @@ class Covariance(Density):
 
     def density(self, points: Tensor) -> Tensor:
         variance = self.normals().covariance.diagonal(0, 1, 2).mT
-        return Gaussians(points, self.mean, variance.log().expand_as(self.mean) / 2).log_factors().exp()
+        return (
+            Gaussians(points, self.mean, variance.log().expand_as(self.mean) / 2)
+            .log_factors()
+            .exp()
+        )
 
     def start_counts(self) -> list[Tensor]:
         normals, share = self.normals(), 1 / self.layout.features
@@ -97,7 +109,7 @@ class Covariance(Density):
     def maximise(self, counts: Iterator[Tensor], smoothing: float, blur: Tensor | None) -> None:
         """Each feature gets imagined samples of its leaf's mean, and of its variances alone.
 
-        Those for the covariance grow with the patch, which may have more values than there are samples.
+        The covariance's grow with the patch, which may have more values than there are samples.
         """
         mass, first, second = next(counts)[:, None] + 1e-100, next(counts), next(counts)
         total = mass.sum(2, keepdim=True)
@@ -110,7 +122,7 @@ class Covariance(Density):
         self.set(Normals((first + smoothing * centre) / (mass + smoothing), covariance))
 
     def _folded(self, by_leaf: Tensor) -> Tensor:
-        """Return (batch, N, ...) in float64; as (batch * N, 1, ...) if the leaves share features."""
+        """Return (batch, N, ...) in float64; as (batch * N, 1, ...) if leaves share features."""
         return by_leaf.double().reshape(-1, len(self.mean), *by_leaf.shape[2:])
 
 
