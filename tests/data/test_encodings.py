@@ -132,6 +132,10 @@ def test_spellings_merge_unless_they_are_the_meaning():
     assert column(["007", "07", "7"]).levels == 3
 
 
+def level(column, cell):
+    return column.level(column.value(cell))
+
+
 def test_skew_and_sentinels_keep_their_resolution():
     rng = np.random.default_rng(0)
     gains = column(np.r_[np.zeros(900), rng.lognormal(5, 2, 100)], bins=10)
@@ -139,25 +143,25 @@ def test_skew_and_sentinels_keep_their_resolution():
     assert gains.levels >= 10
     ages = column(np.r_[-99999, rng.integers(18, 90, 500), 1e300], bins=10)
     assert ages.outlying == (True, *[False] * (ages.levels - 2), True)
-    assert (ages.code(-99999), ages.code(18), ages.code(1e300)) == (0, 1, ages.levels - 1)
+    assert (level(ages, -99999), level(ages, 18), level(ages, 1e300)) == (0, 1, ages.levels - 1)
 
 
 def test_rare_categories_share_a_level():
     towns = column([f"town {number}" for number in range(40)] * 11 + [f"{n}th" for n in range(99)])
-    assert (towns.levels, towns.code("98th"), towns.code("town 0")) == (41, 40, 0)
+    assert (towns.levels, level(towns, "98th"), level(towns, "town 0")) == (41, 40, 0)
 
 
 def test_words_among_numbers_are_gaps():
     with pytest.warns(UserWarning, match="'Unknown' in it counts as missing"):
         ages = column([*range(30), *range(30), "Unknown"])
-    assert np.isnan(ages.code("unknown"))
-    assert ages.code("29") == ages.levels - 1
+    assert np.isnan(level(ages, "unknown"))
+    assert level(ages, "29") == ages.levels - 1
 
 
 def test_dates_in_text():
     days = column(["31/01/2024", "01/02/2024"])
     assert days.lows[1] - days.lows[0] == 86400
-    assert days.code("2024-02-01") == days.code(datetime.date(2024, 2, 1)) == 1
+    assert level(days, "2024-02-01") == level(days, datetime.date(2024, 2, 1)) == 1
     assert days.decode(np.array(days.means[1:])).tolist() == ["01/02/2024"]
     with pytest.warns(UserWarning, match="day or the month first"):
         assert column(["03/01/2024", "01/02/2024"]).kind == "category"

@@ -98,7 +98,7 @@ def test_sentinels_do_no_harm():
     assert small(steps=200).fit(table, labels).score(*people(1000, seed=1)[:2]) > 0.78
 
 
-def test_telling_gaps_are_used_but_random_ones_are_not_misread():
+def test_informative_gaps_are_used_but_random_ones_are_not_misread():
     rng = np.random.default_rng(0)
     X, y = rng.integers(0, 2, (600, 12)).astype(float), rng.integers(0, 2, 600)
     X[y == 1, 0] = np.nan
@@ -140,7 +140,7 @@ def test_a_geometry_of_ones_own_suits_images(geometry):
     assert classifier.score(digits.images[1::2], digits.target[1::2]) > 0.9
 
 
-def test_the_race_finds_mirror_pooling_for_symmetry(caplog):
+def test_model_selection_finds_mirror_pooling_for_symmetry(caplog):
     rng = np.random.default_rng(0)
     images, labels = rng.integers(0, 2, (1500, 8, 8)), np.arange(1500) % 2
     images[1::2, :, 4:] = images[1::2, :, 3::-1]
@@ -172,11 +172,15 @@ def test_the_race_finds_mirror_pooling_for_symmetry(caplog):
     ],
 )
 def test_any_shape_and_architecture_learns_and_is_saved(shape, options, tmp_path):
-    labels = np.arange(80) % 2
-    noise = np.random.default_rng(0).integers(0, 100, (80, *shape), dtype=np.uint8)
-    X = (noise.T + 150 * labels).T.astype(np.uint8)
-    classifier = small(steps=20, **options).fit(X[:60], labels[:60])
-    assert classifier.score(X[60:], labels[60:]) == 1
+    labels = np.arange(200) % 2
+    X = np.random.default_rng(0).integers(0, 100, (200, *shape), dtype=np.uint8)
+    # One class is all dark or all bright, and the other is half and half. Unless there is only
+    # one pixel, none of them tells the class.
+    is_late = np.arange(X[0].size).reshape(shape) >= X[0].size // 2
+    flips = np.arange(200) // 2 % 2 * (X[0].size > 1)
+    X[(flips != np.multiply.outer(labels, is_late).T).T] += 150
+    classifier = small(steps=40, **options).fit(X[:160], labels[:160])
+    assert classifier.score(X[160:], labels[160:]) == 1
     convac.save(classifier, tmp_path / "model")
     loaded = convac.load(tmp_path / "model")
     assert np.array_equal(loaded.predict_log_proba(X), classifier.predict_log_proba(X))

@@ -12,7 +12,7 @@ from safetensors import safe_open
 
 import convac
 from convac import ConvACClassifier, ConvACDensity, ConvACImputer
-from convac.estimators.joint import METHODS
+from convac.estimators.filling import METHODS
 
 QUICK = {"members": 1, "steps": 80, "random_state": 0}
 

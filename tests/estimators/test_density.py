@@ -80,7 +80,7 @@ def test_each_level_spreads_a_probability_of_one_over_its_values(whole):
     column = infer_encoding((values.round() if whole else values)[:, None], 8).columns[0]
     step = 1 if whole else 0.02
     grid = np.arange(-5000, 5000, step)
-    mass = np.exp(column.score_values(grid)[1]) * step
+    mass = np.exp(column.score(grid)[1]) * step
     totals = np.bincount(np.searchsorted(column.cuts, grid, "right"), mass)
     assert totals == pytest.approx(1, abs=1e-4 if whole else 3e-3)
 

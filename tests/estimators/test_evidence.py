@@ -63,7 +63,11 @@ def test_one_more_gap_hardly_moves_the_answer(classifier):
     table = clinic(300, 1)[0].assign(test=None)
     before = classifier.predict_proba(table)
     for idle in "age", "ward", "height":
-        assert np.abs(classifier.predict_proba(table.assign(**{idle: None})) - before).max() < 0.1
+        with_gap = classifier.predict_proba(table.assign(**{idle: None}))
+        assert np.abs((with_gap - before).mean(0)).max() < 0.01
+        # Hiding the cell makes no gap. So this leaves out what the model has overfitted of it.
+        hidden = np.tile(table.columns == idle, (len(table), 1))
+        assert np.abs(with_gap - np.exp(classifier.joint_.classify(table, hidden))).max() < 0.02
 
 
 def test_dicts_are_rows_whose_absent_keys_are_not_known(classifier):

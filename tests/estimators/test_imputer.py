@@ -8,7 +8,7 @@ from sklearn.pipeline import make_pipeline
 
 import convac
 from convac import ConvACImputer
-from convac.estimators.joint import METHODS
+from convac.estimators.filling import METHODS
 
 ROWS = 900
 
@@ -63,11 +63,11 @@ def test_uncertainty_and_draws_match_the_true_spread(imputer, table):
     rows = table[:300].assign(float=np.nan)
     doubt, high = imputer.uncertainty(rows), (rows["text"] == "high").to_numpy()
     assert (doubt.drop(columns="float") == 0).all(axis=None)
-    # Smoothing leaves a little weight on the other group, so a spread errs on the wide side.
-    assert 0.9 < doubt["float"][~high].mean() < 1.5
-    assert 1.8 < doubt["float"][high].mean() < 2.5
+    assert doubt["float"][~high].mean() == pytest.approx(1, rel=0.1)
+    assert doubt["float"][high].mean() == pytest.approx(2, rel=0.1)
     drawn = np.stack([each["float"] for each in imputer.draws(rows, 8)])
-    assert drawn[:, high].std() == pytest.approx(doubt["float"][high].mean(), abs=0.25)
+    assert np.quantile(drawn[:, high], [0.16, 0.84]) == pytest.approx([8, 12], abs=0.3)
+    assert (drawn[:, high] < 4).mean() < 0.015  # smoothing leaves a little on the other group
     blank = imputer.uncertainty(table[:1].mask(np.ones((1, 9), bool)))
     assert blank["text"].item() == pytest.approx(0.5, abs=0.06)
 

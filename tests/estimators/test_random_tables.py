@@ -12,7 +12,7 @@ import convac
 from convac import ConvACClassifier, ConvACDensity
 from convac.data.columns.dtypes import dense
 from convac.data.encodings.infer import infer_encoding
-from convac.estimators.joint import METHODS
+from convac.estimators.filling import METHODS
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 QUICK = {"members": 1, "steps": 4, "widths": 4, "random_state": 0}
@@ -121,7 +121,7 @@ def assert_possible(new, old):
     if column.kind == "category":
         assert set(new) <= set(old)
     elif new and column.kind != "identifier":
-        assert (column.encode(pd.Series(new, dtype=object)) >= 0).all()
+        assert (column.levels_of(column.values(pd.Series(new, dtype=object))) >= 0).all()
         assert column.kind == "date" or column.values(pd.Series(new, dtype=object)).min() >= 0
 
 

@@ -191,5 +191,9 @@ def test_calibration_recovers_the_true_sharpness():
     log_prior = np.log([0.7, 0.2, 0.1])
     logits = scores * np.exp(-3 - 0.5 * log_seen)[:, None] + log_prior
     labels = (logits + rng.gumbel(size=scores.shape)).argmax(1)
-    found = calibrate(scores, log_seen, log_prior, labels, np.ones(20_000))
-    assert found.coefficients == pytest.approx([-3, -0.5], abs=0.06)
+    found = calibrate(scores[:, None], log_seen, log_prior, labels, np.ones(20_000))
+    assert found.coefficients[0] == pytest.approx([-3, -0.5], abs=0.06)
+    beside_noise = np.stack([rng.normal(size=scores.shape), scores], 1)
+    noise, own = calibrate(beside_noise, log_seen, log_prior, labels, np.ones(20_000)).coefficients
+    assert own == pytest.approx([-3, -0.5], abs=0.06)
+    assert np.exp(noise[0]) < 0.1

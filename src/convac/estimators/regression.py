@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from convac.aliases import Floats
 from convac.data.atomic import StrPath
 from convac.data.columns.notation import NumberNotation
 from convac.data.columns.numbers import Numbers
@@ -28,10 +29,12 @@ from convac.structure.checks import integer
 from convac.structure.regions import Indices
 
 _TARGET_BINS = 32
-_HELD_ROWS, _MOST_HELD_ROWS, _MOST_FOLDS = 600, 1500, 4
+_PARTS, _HELD_ROWS, _MOST_HELD_ROWS, _MOST_FOLDS = 10, 600, 1500, 4
 """Folds of a tenth of the rows are held out, until they have enough rows to calibrate on."""
 _TEAM = 3
 """So many members leave out the same fold, which shows how well an ensemble of them does."""
+_ROUGH_ROUNDS, _ROUNDS = 3, 50
+"""Of the calibration: to judge a stage of training, and at the end."""
 _WORK = 1.2e10
 """About the most multiply-adds of training's forward passes, which take some five seconds."""
 _STEPS = 25
@@ -78,45 +81,38 @@ def fit_regressor(
     task: Task, given: dict[str, Any], time_budget: float | None, checkpoint: StrPath | None
 ) -> tuple[Joint, History]:
     """Return the fitted distribution, and the training curve of its mixtures."""
-    y, quarter = task.targets, time_budget and time_budget / 4
-    column = Numbers.of(
-        "target", "float64", NumberNotation().with_decimals_of(y, False), y, _TARGET_BINS
-    )
-    column = dataclasses.replace(
-        column, outlying=(False,) * column.levels
-    )  # all is to be predicted
-    count = min(math.ceil(10 * _HELD_ROWS / len(y)), _MOST_FOLDS)
-    members = integer("members", given.get("members", max(_TEAM * count, _TEAM + 1)), most=64)
-    folds, search = task.folds(min(count, members), 10, _MOST_HELD_ROWS), Search(task, quarter)
-    folds = [each for each in folds if len(each)] or folds[:1]
-    components = given.get("components") and integer("components", given["components"], most=1024)
-    start, ridge = best_start(search, column, np.concatenate(folds[:3]), components)
-    mixtures = [
-        start.mixture(
-            search, start.counts(search, search.rows_outside(folds[at % len(folds)]), at), ridge
-        )
-        for at in range(members)
-    ]
-    steps, target = MixtureSteps(mixtures, _GENERATIVE), Target(column, start.scale)
-    held_out = _HeldOut.of(search, folds)
+    column, quarter = _column(task.targets), time_budget and time_budget / 4
+    # Each whole number stands for the stretch around it. A Gaussian would shrink onto a point.
+    offsets = np.random.default_rng(task.seed).uniform(-0.5, 0.5, len(task.targets))
+    task = dataclasses.replace(task, targets=task.targets + column.unit * offsets)
+    search, (members, folds) = Search(task, quarter), _members_and_folds(task, given)
+    components = given.get("components")
+    components = None if components is None else integer("components", components, most=1024)
+    start, ridge = best_start(search, _column(task.targets), np.concatenate(folds), components)
+    training = [search.rows_outside(folds[at % len(folds)]) for at in range(members)]
+    counts = [start.counts(search, rows, at) for at, rows in enumerate(training)]
+    steps = MixtureSteps([start.mixture(search, each, ridge) for each in counts], _GENERATIVE)
+    target, held_out = Target(column, start.scale), _HeldOut.of(search, folds)
 
     def trained() -> tuple[GaussianMember, ...]:
         return tuple(GaussianMember(start.view, each) for each in steps.mixtures())
 
     def validate() -> tuple[float, None]:
-        return held_out.calibrated(task, target, [held_out.answers(target, trained())], 3)[1], None
+        answers = held_out.answers(target, trained())
+        return held_out.calibrated(task, target, [answers], _ROUGH_ROUNDS)[1], None
 
     weights = np.repeat(task.weights[:, None], members, 1)
     for at, fold in enumerate(folds):
         weights[fold, at :: len(folds)] = 0
-    inputs = *start.view.smooth.tolist(), -1, *start.view.binned.tolist()
+    inputs = start.inputs(search, np.arange(len(weights)))
+    columns = *start.view.smooth.tolist(), -1, *start.view.binned.tolist()
     history = train(
         steps,
-        torch.cat(start.inputs(search, np.arange(len(y)))[:2], 1).float().numpy(),
-        recipe=_recipe(given, len(y), members, start, quarter and 2 * quarter),
+        torch.cat([inputs.z, inputs.codes], 1).float().numpy(),
+        recipe=_recipe(given, len(weights), members, start, quarter and 2 * quarter),
         loss=lambda scores, _, weights: -(scores * weights).mean(),
         sample_weight=weights,
-        augment=SharedHiding(given.get("missing", _MISSING), _COMPLETE, inputs),
+        augment=SharedHiding(given.get("missing", _MISSING), _COMPLETE, columns),
         validate=validate if len(held_out.rows) else None,
         seed=task.seed,
         checkpoint=checkpoint,
@@ -127,6 +123,21 @@ def fit_regressor(
     if len(held_out.rows):
         shallow, target = _finished(Search(task, quarter), folds, held_out, shallow, target)
     return Joint(task.encoding, [], shallow=shallow, target=target), history
+
+
+def _column(y: Floats) -> Numbers:
+    """Describe the target. None of it is a code to pass over: all is to be predicted."""
+    notation = NumberNotation().with_decimals_of(y, False)
+    column = Numbers.of("target", "float64", notation, y, _TARGET_BINS)
+    return dataclasses.replace(column, outlying=(False,) * column.levels)
+
+
+def _members_and_folds(task: Task, given: dict[str, Any]) -> tuple[int, list[Indices]]:
+    """Return how many members there are, and the folds that they take turns to leave out."""
+    count = min(math.ceil(_PARTS * _HELD_ROWS / len(task.targets)), _MOST_FOLDS)
+    members = integer("members", given.get("members", max(_TEAM * count, _TEAM + 1)), most=64)
+    folds = task.folds(min(count, members), _PARTS, _MOST_HELD_ROWS)
+    return members, [each for each in folds if len(each)] or folds[:1]
 
 
 def _recipe(
@@ -154,7 +165,7 @@ def _finished(
         )
         kinds.append(Bells.stacked([*map(target.of_forest, others, held_out.readings)]))
         shallow = dataclasses.replace(shallow, forests=(forest,))
-    target = held_out.calibrated(task, target, kinds, 50)[0]
+    target = held_out.calibrated(task, target, kinds, _ROUNDS)[0]
     seen, y = torch.cat([*map(log_seen, held_out.readings)]), task.targets[held_out.rows]
     prior = target.given(shallow, search.readings.take([0]).without(np.ones(1, bool)))
     prior = dataclasses.replace(prior, chances=prior.chances.repeat(len(y), 0))

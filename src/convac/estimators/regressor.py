@@ -14,6 +14,7 @@ from convac.data.encodings.encoding import as_samples
 from convac.estimators.base import checked_weights
 from convac.estimators.explaining import Explaining
 from convac.estimators.regression import fit_regressor
+from convac.estimators.target import Target
 
 
 @final
@@ -66,13 +67,23 @@ class ConvACRegressor(RegressorMixin, Explaining):  # type: ignore[misc]
             raise ValueError(
                 f"quantiles are shares from 0 to 1, such as [0.05, 0.95]: {quantiles!r:.80}"
             )
-        return self._joint.predict(self.schema_.read(X), lambda each, _: each.quantiles(shares))
+        found = self._joint.predict(self.schema_.read(X), lambda each, _: each.quantiles(shares))
+        return found.round() if self._target.column.unit else found
 
     def log_density(self, X: Any, y: ArrayLike) -> Floats:
-        """Return log p(y | the cells that are present) for each row, in the units of `y`."""
+        """Return log p(y | the cells that are present) for each row, in the units of `y`.
+
+        If the training targets were whole numbers, it is the log of a probability.
+        """
         readings = self.schema_.read(X)
         targets = _targets(y, len(readings.inputs))
-        return self._joint.predict(readings, lambda each, rows: each.log_density(targets[rows]))
+        log_density = self._target.log_density
+        return self._joint.predict(readings, lambda each, rows: log_density(each, targets[rows]))
+
+    @property
+    def _target(self) -> Target:
+        assert self._joint.target
+        return self._joint.target
 
 
 def _targets(y: ArrayLike | None, count: int) -> Floats:

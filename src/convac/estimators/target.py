@@ -80,6 +80,20 @@ class Target:
             )
         return Conditional(self.column, np.zeros((len(log_seen), self.column.levels)), bells)
 
+    def log_density(self, found: Conditional, y: Floats) -> Floats:
+        """Return log p of each row's target. For whole numbers, that is the mass around one."""
+        if not (unit := self.column.unit):
+            return found.log_density(y)
+        logs = []
+        for each in found.bells:
+            ends = each.standardised(y[:, None] + np.array([-unit, unit]) / 2)
+            # By symmetry, take the lower tail, where the digits are.
+            ends = ends.where(ends.sum(1, keepdim=True) < 0, -ends.flip(1))
+            below, above = torch.special.log_ndtr(ends).unbind(1)
+            logs.append(each.weights.log() + above + (-(below - above).expm1()).log())
+        exact = torch.cat(logs, 1).logsumexp(1).numpy()
+        return np.where(np.isfinite(exact), exact, found.log_density(y))  # too narrow a stretch
+
     def calibrated(
         self, kinds: list[Bells], log_seen: Tensor, y: Floats, weights: Floats, rounds: int
     ) -> tuple["Target", float]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -80,47 +81,47 @@ def shallow_classifiers(
 
 
 def _candidates(search: Search, folds: Sequence[Indices]) -> Iterator[_Candidate]:
-    """Try both scales, more and more components, and a shared covariance or one for each."""
-    task, training = search.task, [search.rows_outside(fold) for fold in folds]
-    by_class = np.bincount(task.labels[training[0]], minlength=task.classes)
+    """Try both scales of the numbers, if there are any and every class has rows to learn from."""
+    task = search.task
+    by_class = np.bincount(task.labels[search.rows_outside(folds[0])], minlength=task.classes)
     for knots_of in (normal_knots, linear_knots) if search.numbers and by_class.all() else ():
-        view, sizes = search.view(
-            {at: knots_of(each, search.counts(at)) for at, each in search.numbers.items()}
-        )
-        most = (
-            min(_MOST_COMPONENTS, search.most_components(view, sizes, _MOST_ENTRIES))
-            // task.classes
-        )
-        levels, inputs = (
-            search.levels(view),
-            [view.inputs(search.readings.take(fold)) for fold in folds],
-        )
-        tried, least, ridge = [], math.inf, _WHILE_FITTING.ridge
-        for rows in _ROWS_PER_COMPONENT:
-            components = np.clip(np.round(by_class / rows), 1, max(most, 1)).astype(int).tolist()
-            if components in tried or search.is_late():
-                continue
-            tried.append(components)
-            counts, losses = (
-                [_fitted(search, view, sizes, components, each) for each in training],
-                [],
-            )
-            for pooling in (math.inf, _WHILE_FITTING.pooling)[: 1 + (most > 0)]:
+        knots = {at: knots_of(each, search.counts(at)) for at, each in search.numbers.items()}
+        yield from _of_each_size(search, folds, *search.view(knots), by_class)
 
-                def loss(ridge: float) -> float:
-                    pairs = zip(counts, inputs, strict=True)
-                    found = (
-                        each.mixture(Shrinkage(pooling, ridge), levels).scores(*x)
-                        for each, x in pairs
-                    )
-                    return _loss(search, folds, [*map(softened, found)])
 
-                found, ridge = best_ridge(loss, float(ridge))
-                losses.append(found)
-                yield _Candidate(found, view, sizes, components, Shrinkage(pooling, ridge), counts)
-            if min(losses) > _WORSE * least:
-                break
-            least = min(least, *losses)
+def _of_each_size(
+    search: Search, folds: Sequence[Indices], view: View, sizes: list[int], by_class: Indices
+) -> Iterator[_Candidate]:
+    """Try more and more components, with a shared covariance and with one for each."""
+    most = min(_MOST_COMPONENTS, search.most_components(view, sizes, _MOST_ENTRIES)) // len(
+        by_class
+    )
+    individuals, levels = by_class * search.share_of_individuals(view), search.levels(view)
+    inputs = [view.inputs(search.readings.take(fold)) for fold in folds]
+    training = [search.rows_outside(fold) for fold in folds]
+
+    def loss(counts: list[MixtureCounts], pooling: float, ridge: float) -> float:
+        mixtures = [each.mixture(Shrinkage(pooling, ridge), levels) for each in counts]
+        scores = [softened(each.scores(*x)) for each, x in zip(mixtures, inputs, strict=True)]
+        return _loss(search, folds, scores)
+
+    tried, least, ridge = [], math.inf, float(_WHILE_FITTING.ridge)
+    for rows in _ROWS_PER_COMPONENT:
+        components = np.clip(np.round(individuals / rows), 1, max(most, 1)).astype(int).tolist()
+        if components in tried or search.is_late():
+            continue
+        tried.append(components)
+        counts, best = (
+            [_fitted(search, view, sizes, components, each) for each in training],
+            math.inf,
+        )
+        for pooling in (math.inf, _WHILE_FITTING.pooling)[: 1 + (most > 0)]:
+            found, ridge = best_ridge(partial(loss, counts, pooling), ridge)
+            best = min(best, found)
+            yield _Candidate(found, view, sizes, components, Shrinkage(pooling, ridge), counts)
+        if best > _WORSE * least:
+            break
+        least = min(least, best)
 
 
 def _fitted(

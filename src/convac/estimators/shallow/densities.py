@@ -184,7 +184,8 @@ def _candidates(
 
         gaps = float(inputs.z.isnan().any(1).double().mean())
         work = len(rows) * sum(size**2 * (2 + gaps * size / 4) for size in sizes)
-        most = min(len(rows) / _LEAST_ROWS, search.most_components(view, sizes, 2**18))
+        individuals = len(rows) * search.share_of_individuals(view)
+        most = min(individuals / _LEAST_ROWS, search.most_components(view, sizes, 2**18))
         allowance += _WORK / len(views)
         least, shrinkage, filled = math.inf, Shrinkage(1.0, 3e-3), inputs
         for count in _COMPONENTS:

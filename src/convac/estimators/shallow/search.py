@@ -6,9 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import final
 
 import numpy as np
+import pandas as pd
 import torch
 
 from convac.aliases import Floats
+from convac.data.columns.column import FEW_ROWS
 from convac.data.columns.numbers import Numbers
 from convac.data.encodings.encoding import Readings
 from convac.estimators.shallow.members import View
@@ -113,6 +115,16 @@ class Search:
         return max(
             1, min(entries // sum(size**2 for size in sizes), _MOST_TABLE_ENTRIES // (tables or 1))
         )
+
+    def share_of_individuals(self, view: View) -> float:
+        """Return the share of rows left if those that repeat a rare point count as one.
+
+        Such rows may be one person's visits. Counted in full, they would earn a component of their
+        own, whose mean gives that person's values away.
+        """
+        points = self.readings.values[self.order[: self.most_rows]][:, view.smooth.numpy()]
+        counts = pd.util.hash_pandas_object(pd.DataFrame(points), index=False).value_counts()
+        return float(counts.where(counts > FEW_ROWS, 1).sum() / len(points))
 
     def inputs(self, view: View, rows: Indices) -> MixtureRows:
         weights = self.task.weights[rows]
