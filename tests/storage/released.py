@@ -80,7 +80,7 @@ def answers(name, model):
         "means": filled[["age", "mass", "test"]],
         "medians": model.impute(holed, "median")[["age", "mass", "test"]],
         "wards": filled["ward"] == "east",
-        "days": filled["came"].dt.dayofyear,
+        "days": filled["came"].dt.day_of_year,
         "uncertainty": model.uncertainty(holed)[["age", "mass", "ward"]],
     }
     if name == "table-density":

@@ -1,10 +1,6 @@
 """ONNX Runtime against the models, with inputs built only from what the export describes."""
 
-import json
-
 import numpy as np
-import onnx
-import onnxruntime
 import pandas as pd
 import pytest
 import torch
@@ -12,47 +8,7 @@ import torch
 import convac
 from convac import Architecture, ConvAC, ConvACClassifier, ConvACDensity, Geometry
 from tests.networks import random_inputs, random_model
-
-
-@pytest.fixture
-def export(tmp_path):
-    """`export(model)` gives a function from inputs to outputs, and the description."""
-
-    def exported(model):
-        path = tmp_path / "model.onnx"
-        description = convac.export_onnx(model, path)
-        onnx.checker.check_model(path, full_check=True)
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
-        session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-        assert json.loads(session.get_modelmeta().custom_metadata_map["convac"]) == description
-        given = description["input"]
-
-        def run(x):
-            x = np.asarray(x, given["type"]).reshape(-1, *given["shape"][1:])
-            return session.run(list(description["outputs"]), {given["name"]: x})
-
-        return run, description
-
-    return exported
-
-
-def with_gaps(X, share):
-    hidden = np.random.default_rng(1).random(X.shape) < share
-    return X.mask(hidden) if isinstance(X, pd.DataFrame) else np.where(hidden, np.nan, X)
-
-
-def as_described(table, description):
-    def encoded(column):
-        cells = table[column["name"]]
-        if column["kind"] == "category":
-            return cells.map(dict(zip(column["categories"], column["codes"], strict=True)))
-        is_date = column["kind"] == "date"
-        return (cells - pd.Timestamp("1970-01-01")).dt.total_seconds() if is_date else cells
-
-    return np.column_stack(
-        [encoded(each).astype(float) for each in description["input"]["columns"]]
-    )
+from tests.storage.exporting import as_described, with_gaps
 
 
 @pytest.fixture(scope="module")
@@ -84,6 +40,7 @@ def test_a_table_classifier(table, export):
     model = ConvACClassifier(steps=20, members=2, random_state=0).fit(X, y)
     run, description = export(model)
     assert model.network_.gaps, "the table is meant to have telling gaps"
+    assert model.joint_.shallow.gaussians and model.joint_.shallow.forests
     assert description["classes"] == ["dog", "hen", "newt"]
     for rows in X, with_gaps(X, 0.4), with_gaps(X[:1], 1), X[:0]:
         (found,) = run(as_described(rows, description))
@@ -113,7 +70,7 @@ def test_a_density_model(data, request, export):
     model = ConvACDensity(steps=5, members=2, widths=4, bins=8, random_state=0).fit(X)
     run, description = export(model)
     rows = with_gaps(X[:20], 0.3)
-    expected = convac.log_probability(model.models_, model.schema_.encode(rows))
+    expected = model.score_samples(rows)
     (found,) = run(as_described(rows, description) if data == "table" else rows)
     np.testing.assert_allclose(found, expected, rtol=0, atol=1e-4)
 

@@ -8,14 +8,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from safetensors import safe_open
-from safetensors.torch import load_file, save_file
+from safetensors.torch import save_file
 from torch import nn
 
 import convac
 from convac import Architecture, ConvAC, ConvACClassifier, Geometry
-from convac.storage.model_file import checksum
 from tests.networks import random_inputs, random_model
+from tests.storage.files import parts, write
 
 TABLE = pd.DataFrame(
     {
@@ -42,18 +41,6 @@ def classifier():
 def path(classifier, tmp_path):
     convac.save(classifier, tmp_path / "model.safetensors")
     return tmp_path / "model.safetensors"
-
-
-def parts(path):
-    with safe_open(path, "pt") as file:
-        described = json.loads(file.metadata()["description"])
-    return described, {name: tensor.clone() for name, tensor in load_file(path).items()}
-
-
-def write(path, described, tensors, version="2"):
-    text = json.dumps(described)
-    metadata = {"format": "convac", "version": version, "description": text}
-    save_file(tensors, path, metadata | {"checksum": checksum(text, tensors)})
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -76,10 +76,16 @@ def load(path: StrPath, representation: nn.Module | None = None, device: str = "
     return model.to(device)
 
 
-def checksum(description: str, tensors: Tensors) -> str:
-    """Return the CRC-32 of the description, then of each tensor's bytes in the order of names."""
+def checksum(description: str, tensors: Tensors, version: int = VERSION) -> str:
+    """Return the CRC-32 of the description, then of each tensor in the order of their names.
+
+    Since version 2 a tensor's bytes follow its name and shape, as in "state.blend[3, 2]". A tensor
+    that a model can do without would otherwise vanish unnoticed if its name were damaged.
+    """
     total = zlib.crc32(description.encode())
     for name in sorted(tensors):
+        if version > 1:
+            total = zlib.crc32(f"{name}{list(tensors[name].shape)}".encode(), total)
         total = zlib.crc32(tensors[name].reshape(-1).view(torch.uint8).numpy().data, total)
     return f"{total:08x}"
 
@@ -103,7 +109,7 @@ def _read(path: StrPath) -> tuple[int, str, Tensors]:
             f"'{path}' is not a convac model file, or is truncated ({error!s:.100})"
         ) from None
     text = metadata.get("description", "")
-    if metadata.get("checksum") != checksum(text, tensors):
+    if metadata.get("checksum") != checksum(text, tensors, int(version)):
         raise ValueError(f"'{path}' is damaged: it does not match its checksum. Get a fresh copy")
     return int(version), text, tensors
 

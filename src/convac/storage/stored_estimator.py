@@ -1,14 +1,12 @@
 """Describe a fitted estimator in JSON and tensors, and rebuild it from an untrusted description."""
 
-from dataclasses import fields
-from typing import Any, get_args, get_origin
+from typing import Any
 
 import numpy as np
-from torch import Tensor
 
 from convac.data.columns.numbers import Numbers
 from convac.data.described import describe, rebuild, tagged, untagged
-from convac.data.encodings.encoding import Encoding, Readings
+from convac.data.encodings.encoding import Encoding
 from convac.estimators.base import Estimator
 from convac.estimators.bayes import BayesRule
 from convac.estimators.classifier import ConvACClassifier
@@ -24,7 +22,9 @@ from convac.estimators.target import Target
 from convac.learning.history import History
 from convac.model.convac import ConvAC
 from convac.storage.format_1 import upgrade
+from convac.storage.shallow_checks import check_shallow
 from convac.storage.stored_module import Tensors, under
+from convac.storage.stored_records import assembled, tensors_of
 from convac.structure.checks import integer
 
 _KINDS = {
@@ -42,10 +42,10 @@ def describe_estimator(estimator: Estimator) -> tuple[list[ConvAC], dict[str, An
     if isinstance(options["random_state"], np.random.RandomState):
         options["random_state"] = None
     state: dict[str, Any] = {"race": estimator.race_}
-    tensors = _tensors_of(joint.shallow, "shallow.")
+    tensors = tensors_of(joint.shallow, "shallow.")
     if target := joint.target:
         state["target"] = describe(target.column)
-        tensors |= _tensors_of(target.scale, "target.scale.") | {
+        tensors |= tensors_of(target.scale, "target.scale.") | {
             "target.calibration": target.calibration
         }
     if (network := joint.network) and (classes := joint.classes) is not None:
@@ -91,9 +91,9 @@ def rebuild_estimator(
         network = BayesRule(models, tensors["log_prior"], gaps, shift, bool(state["flip"]))
         network.calibration.copy_(tensors["calibration"])
         network.blend = tensors.get("blend")
-    shallow, target = _assembled(Shallow, under("shallow.", tensors)), None
+    shallow, target = assembled(Shallow, under("shallow.", tensors)), None
     if isinstance(estimator, ConvACRegressor):
-        scale = _assembled(Scale, under("target.scale.", tensors))
+        scale = assembled(Scale, under("target.scale.", tensors))
         target = Target(rebuild(Numbers, state["target"]), scale, tensors["target.calibration"])
     estimator.joint_ = Joint(
         rebuild(Encoding, described["schema"]), models, network, classes, shallow, target
@@ -103,48 +103,8 @@ def rebuild_estimator(
     estimator.source_ = dict(described.get("source", {}))
     if not _is_consistent(estimator.joint_):
         raise ValueError("it is inconsistent: its networks do not fit its inputs or its classes")
+    check_shallow(estimator.joint_)
     return estimator
-
-
-def _tensors_of(record: Any, prefix: str) -> Tensors:
-    """Name each tensor in nested dataclasses and tuples by its path."""
-    if isinstance(record, Tensor):
-        return {prefix[:-1]: record}
-    names = (
-        range(len(record)) if isinstance(record, tuple) else [each.name for each in fields(record)]
-    )
-    parts = record if isinstance(record, tuple) else [getattr(record, str(name)) for name in names]
-    pairs = (_tensors_of(part, f"{prefix}{name}.") for name, part in zip(names, parts, strict=True))
-    return {name: tensor for found in pairs for name, tensor in found.items()}
-
-
-def _assembled(kind: Any, tensors: Tensors) -> Any:
-    """Undo `_tensors_of`. A field that has no tensor keeps its default."""
-    names = {name.partition(".")[0] for name in tensors}
-    if get_origin(kind) is tuple:
-        return tuple(
-            _assembled(get_args(kind)[0], under(f"{at}.", tensors)) for at in range(len(names))
-        )
-    return kind(
-        **{
-            each.name: tensors[each.name]
-            if each.type is Tensor
-            else _assembled(each.type, under(f"{each.name}.", tensors))
-            for each in fields(kind)
-            if each.name in names
-        }
-    )
-
-
-def _answers(joint: Joint) -> bool:
-    """Whether the shallow members give an answer for a row. A shape that does not fit raises."""
-    if not (joint.shallow.gaussians or joint.shallow.forests or joint.target):
-        return True
-    values = np.array([[each.values_in(np.zeros(1, int), None)[0] for each in joint.columns]])
-    row = Readings(np.zeros(values.shape, np.float32), values)
-    if joint.target:
-        return bool(np.isfinite(joint.predict(row, lambda found, _: found.uncertainty())).all())
-    return not np.isnan(joint.log_classes(row) if joint.network else joint.log_members(row)).any()
 
 
 def _is_consistent(joint: Joint) -> bool:
@@ -168,4 +128,4 @@ def _is_consistent(joint: Joint) -> bool:
             sides = zip(shape[:2], patches.image, patches.patch, strict=True)
             fits &= all(0 <= canvas - side < patch for side, canvas, patch in sides)
             fits &= patches.image == joint.models[0].patches.image
-    return fits and _answers(joint)
+    return fits

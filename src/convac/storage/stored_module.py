@@ -77,7 +77,9 @@ def _representation_size(architecture: Architecture, options: dict[str, Any]) ->
         is_shared, most = own.shared, int(levels.max())
         if name == "one-hot":
             is_shared, most = levels.min() == most, 1
-        total += (1 if is_shared else own.leaves) * own.size * most * own.features
+        matrices = {"covariance": own.features, "shared-covariance": 1}.get(name, 0)
+        per_value = most * own.features + matrices * own.size
+        total += (1 if is_shared else own.leaves) * own.size * per_value
     return total
 
 

@@ -35,6 +35,11 @@ class Logs(NamedTuple):
         values = (self.size - top).op("Exp")
         return values * self.sign if self.sign else values, top
 
+    def shares(self, axis: int) -> Symbol:
+        """Return the plain values over their sum along `axis`."""
+        values = self.aligned(axis)[0]
+        return values / values.reduce("Sum", axis, keep=True)
+
     def sum(self, axis: int) -> "Logs":
         values, top = self.aligned(axis)
         return _logs(values.reduce("Sum", axis), top.op("Squeeze", [axis]), bool(self.sign))

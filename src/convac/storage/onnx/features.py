@@ -8,11 +8,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from convac.model.convac import ConvAC
+from convac.model.features.covariance import Covariance
 from convac.model.features.discrete import Discrete
 from convac.model.features.family import Representation
 from convac.model.features.gaussian import Gaussian
 from convac.model.features.mixed import Mixed
 from convac.storage.onnx.graph import Symbol, concatenate
+from convac.storage.onnx.normals import log_densities
 
 _MOST_CANCELLED = 1e6
 """The expanded square is one quick product, and off by about 1e-16 of its terms, in nats."""
@@ -33,10 +35,15 @@ def _logs(family: Representation, values: Symbol) -> Symbol:
     missing = values.op("IsNaN")
     if isinstance(family, Gaussian):
         return _log_gaussians(values, missing, family.mean.double(), family.log_scale.double())
+    if isinstance(family, Covariance):
+        owners, size, count = family.mean.shape
+        rows = values.transpose(1, 0, 2).reshape(-1, owners, size)
+        logs = log_densities(family.normals(), rows).logs
+        return logs.reshape(-1, family.layout.leaves, count).transpose(1, 0, 2)
     if not isinstance(family, Discrete):
         raise ValueError(
-            "ONNX export covers 'gaussian', 'categorical' and 'one-hot' features, "
-            f"not {type(family).__name__.lower()!r}"
+            "ONNX export covers 'gaussian', 'covariance', 'shared-covariance', 'categorical' and "
+            f"'one-hot' features, not {type(family).__name__.lower()!r}"
         )
     table = functional.pad(family.log_probability().double(), (0, 0, 1, 0))  # zeros, for a gap
     owners, size, rows, _ = table.shape

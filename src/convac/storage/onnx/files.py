@@ -9,7 +9,7 @@ from convac.model.convac import ConvAC
 
 
 def export_onnx(model: ConvAC | Estimator, path: StrPath) -> dict[str, Any]:
-    """Write a module, a classifier or a density model as one ONNX file, for batches of any size.
+    """Write a module, a classifier, a regressor or a density as an ONNX file, for any batch size.
 
     NaN marks a missing value. A sample with a value that is not valid, such as infinity or a code
     that no category has, gets NaN in all its outputs.

@@ -1,6 +1,7 @@
 """Build an ONNX graph from expressions: `x.op("Exp") * 2` adds two nodes."""
 
 import hashlib
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, final
@@ -31,9 +32,7 @@ class Symbol:
     def op(self, kind: str, *others: Any, **attributes: Any) -> "Symbol":
         """Apply an ONNX operator to this and any further inputs."""
         inputs = [self.graph.symbol(each).name for each in (self, *others)]
-        name = f"{kind}_{len(self.graph.nodes)}"
-        self.graph.nodes.append(helper.make_node(kind, inputs, [name], **attributes))
-        return Symbol(self.graph, name)
+        return self.graph.node(kind, inputs, 1, **attributes)[0]
 
     def reduce(self, kind: str, axis: int, keep: bool = False) -> "Symbol":
         return self.op(f"Reduce{kind}", [axis], keepdims=int(keep))
@@ -47,6 +46,13 @@ class Symbol:
     def choose(self, chosen: Any, otherwise: Any) -> "Symbol":
         return self.op("Where", chosen, otherwise)
 
+    def clip(self, low: float, high: float) -> "Symbol":
+        """Unlike the operator Clip, this keeps NaN in every runtime."""
+        return (self < low).choose(low, (self > high).choose(high, self))
+
+    def slice(self, axis: int, start: int, stop: int) -> "Symbol":
+        return self.op("Slice", [start], [stop], [axis])
+
     def reshape(self, *shape: int) -> "Symbol":
         return self.op("Reshape", shape)
 
@@ -59,6 +65,7 @@ class Symbol:
     __add__ = _binary("Add")
     __sub__ = _binary("Sub")
     __mul__ = _binary("Mul")
+    __truediv__ = _binary("Div")
     __matmul__ = _binary("MatMul")
     __gt__ = _binary("Greater")
     __ge__ = _binary("GreaterOrEqual")
@@ -82,7 +89,41 @@ class Graph:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: dict[str, NDArray[Any]] = {}
         self.declared = _declared(name, dtype, shape)
-        self.input = Symbol(self, name)
+        self.input, self._numbers = Symbol(self, name), itertools.count()
+
+    def node(self, kind: str, inputs: list[str], outputs: int, **attributes: Any) -> list[Symbol]:
+        """Add a node, and return its outputs."""
+        symbols = [self._named(kind) for _ in range(outputs)]
+        names = [each.name for each in symbols]
+        self.nodes.append(helper.make_node(kind, inputs, names, **attributes))
+        return symbols
+
+    def loop(
+        self, count: Symbol, body: Callable[..., Sequence[Symbol]], *carried: Symbol
+    ) -> list[Symbol]:
+        """Run `body(step, *carried)` at least once, and stack what it finds along a new first axis.
+
+        The body returns the next step's carried values, whose shapes may change, and then its
+        findings. All are float64. It may use any symbol from outside.
+        """
+        outer, self.nodes = self.nodes, []
+        step, going, *state = (self._named("state") for _ in range(2 + len(carried)))
+        results = [each.op("Identity") for each in (going, *body(step, *state))]
+
+        def declared(symbols: list[Symbol], *scalars: int) -> list[onnx.ValueInfoProto]:
+            types = itertools.chain(
+                ((each, ()) for each in scalars), itertools.repeat((onnx.TensorProto.DOUBLE, None))
+            )
+            pairs = zip(symbols, types, strict=False)
+            return [helper.make_tensor_value_info(each.name, *kind) for each, kind in pairs]
+
+        inputs = declared([step, going, *state], onnx.TensorProto.INT64, onnx.TensorProto.BOOL)
+        inner = helper.make_graph(
+            self.nodes, step.name, inputs, declared(results, onnx.TensorProto.BOOL)
+        )
+        self.nodes = outer
+        names = [count.op("Squeeze").name, self.symbol(True).name, *(c.name for c in carried)]
+        return self.node("Loop", names, len(results) - 1, body=inner)[len(carried) :]
 
     def symbol(self, value: Symbol | Tensor | ArrayLike) -> Symbol:
         """Return a symbol as it is, and anything else as a constant, which is stored once."""
@@ -115,6 +156,9 @@ class Graph:
         )
         version = helper.find_min_ir_version_for(_OPSETS)
         return helper.make_model(graph, opset_imports=_OPSETS, ir_version=version)
+
+    def _named(self, kind: str) -> Symbol:
+        return Symbol(self, f"{kind}_{next(self._numbers)}")
 
 
 def _array(value: Tensor | ArrayLike) -> NDArray[Any]:

@@ -15,6 +15,7 @@ from convac.data.encodings.image import OTHER_SCALE, ImageEncoding
 from convac.data.encodings.table import TableEncoding
 from convac.model.convac import ConvAC
 from convac.storage.onnx.graph import Graph, Symbol
+from convac.storage.onnx.tables import count_below, look_up
 
 NAME = "input"
 NOT_SUPPLIED = 1e308
@@ -22,36 +23,42 @@ NOT_SUPPLIED = 1e308
 
 
 class GraphInput(NamedTuple):
-    """Flat samples as the networks read them, and which samples hold a value that is not valid."""
+    """Flat samples, as (batch, values), and which of them hold a value that is not valid."""
 
+    inputs: Symbol
+    """As the networks read them."""
     values: Symbol
+    """As they were passed, with NaN for any that cannot be used."""
     invalid: Symbol
     description: dict[str, Any]
 
 
-def encoded_input(encoding: Encoding, not_known: float = math.nan) -> GraphInput:
-    """Return what `encoding.encode` does, flat."""
+def encoded_input(
+    encoding: Encoding, not_known: float = math.nan, reads_far_values: bool = False
+) -> GraphInput:
+    """Return the readings of `encoding.read`; with `reads_far_values`, of `encoding.score`."""
     if isinstance(encoding, ImageEncoding):
         return _image_input(encoding)
     assert isinstance(encoding, TableEncoding)
     x, columns = Graph(NAME, np.float64, encoding.shape).input, encoding.used
     numbers = [column if isinstance(column, Numbers) else None for column in columns]
     is_number = x.graph.symbol(np.array([bool(each) for each in numbers]))
-    levels = _levels(x, [each.cuts if each else () for each in numbers])
-    fences = np.full((2, len(columns), max(encoding.levels)), math.nan)
-    for leaf, each in enumerate(numbers):
-        fences[:, leaf, : columns[leaf].levels] = each.fences if each else math.nan
-    index = x.op("IsNaN").choose(0.0, levels).cast(np.int64) + fences.shape[2] * np.arange(
-        len(columns)
-    )
-    lower, upper = (x.graph.symbol(each.ravel()).op("Gather", index) for each in fences)
-    unusable = (x >= NOT_SUPPLIED) | (x > upper) | (x < lower)
+    levels = count_below(x, [each.cuts if each else () for each in numbers])
+    unusable = x >= NOT_SUPPLIED
+    if not reads_far_values:
+        fences = [each.fences if each else ([math.nan], [math.nan]) for each in numbers]
+        lower, upper = (look_up(side, levels) for side in zip(*fences, strict=True))
+        unusable |= (x > upper) | (x < lower)
     is_unread = x.graph.symbol(np.array([each.kind in ("empty", "ignore") for each in columns]))
-    codes = is_unread.choose(math.nan, is_number.choose(levels, x))
+    values = is_unread.choose(math.nan, x)
+    codes = (is_number & ~x.op("IsNaN")).choose(levels.cast(), values)
     wrong = _is_infinite(x) | (_is_no_code(codes, encoding.levels) & ~unusable)
     described = _described(np.float64, encoding.shape)
-    described |= {"not_known": NOT_SUPPLIED, "columns": [*map(_column, columns)]}
-    return _checked(unusable.choose(not_known, codes), wrong, described)
+    described |= {} if reads_far_values else {"not_known": NOT_SUPPLIED}
+    described["columns"] = [*map(_column, columns)]
+    return _checked(
+        unusable.choose(not_known, codes), unusable.choose(math.nan, values), wrong, described
+    )
 
 
 def _image_input(images: ImageEncoding) -> GraphInput:
@@ -62,10 +69,12 @@ def _image_input(images: ImageEncoding) -> GraphInput:
     if images.dimmest > 1 and images.high > OTHER_SCALE:  # 0 to 1, or standardised, for 0 to 255
         wrong |= (x < images.low) & ~(x >= min(images.dimmest, images.high / 4)).any(1).unsqueeze(1)
         wrong |= (x > x.op("Floor")) & ~(x > 1.0).any(1).unsqueeze(1) & images.integer
-    pixel = images.pixel
-    values = _levels(x, [pixel.cuts]) if pixel else (x - images.offset) * (1 / images.scale)
+    if pixel := images.pixel:
+        inputs = x.op("IsNaN").choose(x, count_below(x, [pixel.cuts]).cast())
+    else:
+        inputs = (x - images.offset) * (1 / images.scale)
     described = _described(np.float32, images.sample_shape) | {"range": [images.low, images.high]}
-    return _checked(values, wrong, described)
+    return _checked(inputs, x, wrong, described)
 
 
 def module_input(model: ConvAC) -> GraphInput:
@@ -81,12 +90,15 @@ def module_input(model: ConvAC) -> GraphInput:
     if not model.architecture.is_multilinear:
         wrong |= x.op("IsNaN")
         del described["missing"]
-    return _checked(x, wrong, described)
+    return _checked(x, x, wrong, described)
 
 
-def _checked(values: Symbol, wrong: Symbol, description: dict[str, Any]) -> GraphInput:
+def _checked(
+    inputs: Symbol, values: Symbol, wrong: Symbol, description: dict[str, Any]
+) -> GraphInput:
     """A wrong value becomes a gap, so that no look-up leaves its table."""
-    return GraphInput(wrong.choose(math.nan, values), wrong.any(1), description)
+    inputs, values = wrong.choose(math.nan, inputs), wrong.choose(math.nan, values)
+    return GraphInput(inputs, values, wrong.any(1), description)
 
 
 def _flat(graph: Graph, shape: tuple[int, ...]) -> Symbol:
@@ -99,13 +111,6 @@ def _is_infinite(x: Symbol) -> Symbol:
 
 def _is_no_code(x: Symbol, levels: Sequence[float]) -> Symbol:
     return (x < 0.0) | (x >= np.array(levels, np.float64)) | (x > x.op("Floor"))
-
-
-def _levels(x: Symbol, cuts: Sequence[tuple[float, ...]]) -> Symbol:
-    """Count the cuts of its column, or of all columns, that each value has reached."""
-    longest = max(1, *map(len, cuts))
-    padded = np.array([each + (math.inf,) * (longest - len(each)) for each in cuts])
-    return x.op("IsNaN").choose(x, (x.unsqueeze(2) >= padded).cast().reduce("Sum", 2))
 
 
 def _described(dtype: Any, shape: tuple[int, ...]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """A ConvAC, and the classifier around several, as ONNX nodes."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -44,9 +45,13 @@ def network_scores(
 
 
 def class_probabilities(
-    network: BayesRule, models: list[ConvAC], x: Symbol, shape: tuple[int, ...]
+    network: BayesRule,
+    models: list[ConvAC],
+    x: Symbol,
+    shape: tuple[int, ...],
+    others: Sequence[Symbol],
 ) -> Symbol:
-    """Return what `network(x).exp()` does, for flattened samples of the given shape."""
+    """Return what `network(x, others).exp()` does, for flattened samples of the given shape."""
     x, lost = _with_gaps(network.gaps, x) if network.gaps else (x, None)
     size, views = math.prod(shape), None
     if len(shape) > 1:
@@ -54,10 +59,12 @@ def class_probabilities(
         views = torch.cat([network.place(numbered, *view) for view in network.views()])
     members = [network_scores(model, x, views, lost).size for model in models]
     seen = ((~x.op("IsNaN")).cast() - (lost or 0.0)).reduce("Sum", 1, keep=True)
-    scores = (seen > 0.0).choose(concatenate(members, 1).reduce("Mean", 1), 0.0)
-    a, b = network.calibration.tolist()
-    sharpness = (((seen + 1.0) * (1 / (size + 1))).op("Log") * b + a).op("Exp")
-    logits: Symbol = scores * sharpness + network.log_prior
+    kinds = [concatenate(members, 1).reduce("Mean", 1), *others]
+    log_seen = ((seen + 1.0) * (1 / (size + 1))).op("Log")
+    blend = network.blend if others and network.blend is not None else network.calibration[None]
+    logits = x.graph.symbol(network.log_prior)
+    for scores, (a, b) in zip(kinds, blend.tolist(), strict=True):
+        logits += (seen > 0.0).choose(scores, 0.0) * (log_seen * b + a).op("Exp")
     return logits.op("Softmax", axis=1)
 
 
