@@ -14,6 +14,8 @@ import convac
 
 FOLDER = Path(__file__).parent / "saved"
 SMALL = {"steps": 40, "members": 2, "widths": 4, "random_state": 0}
+FEW_COLUMNS = ["age", "test", "ward"]
+"""A forest has a table for each column, so these keep its file small."""
 
 
 def patients(count=120):
@@ -48,14 +50,30 @@ def pictures(count=60):
 def fitted():
     architecture = convac.Architecture(convac.Geometry.square((3, 4)), 3, 4, outputs=2, growth=1)
     seeded = torch.Generator().manual_seed(0)
-    return {
+    groups = convac.Architecture(convac.Geometry.sequence(3), 3, 4)
+    table, states = patients()
+    shallow = SMALL | {"shallow_members": True}
+    regressor = convac.ConvACRegressor(steps=40, members=2, components=2, random_state=0)
+    models = {
         "gaps-classifier": convac.ConvACClassifier(**SMALL).fit(*patients()),
         "image-classifier": convac.ConvACClassifier(shift=1, patch=2, **SMALL).fit(*pictures()),
         "table-density": convac.ConvACDensity(**SMALL).fit(patients()[0]),
         "image-density": convac.ConvACDensity(bins=6, **SMALL).fit(pictures()[0]),
         "imputer": convac.ConvACImputer(**SMALL).fit(patients()[0]),
         "module": convac.ConvAC(architecture, channels=2, generator=seeded),
+        "shallow-classifier": convac.ConvACClassifier(**shallow).fit(table[FEW_COLUMNS], states),
+        "shallow-density": convac.ConvACDensity(**shallow).fit(table),
+        "regressor": regressor.fit(table[FEW_COLUMNS], table["mass"]),
+        "covariance-module": convac.ConvAC(
+            groups,
+            ["covariance", "shared-covariance", "gaussian"],
+            patch=[[0, 2, 4], [1, 5], [3]],
+            generator=seeded,
+        ),
     }
+    for each in models["covariance-module"].parameters():
+        each.data.normal_(0, 0.5, generator=seeded)
+    return models
 
 
 def answers(name, model):
@@ -64,6 +82,15 @@ def answers(name, model):
     images[:, 0, 1:] = np.nan
     if name == "module":
         return {"scores": model(images / 100).detach().numpy()}
+    if name == "covariance-module":
+        return {"scores": model(images.reshape(-1, 6) / 100).detach().numpy()}
+    if name == "shallow-classifier":
+        return {"probabilities": model.predict_proba(table[FEW_COLUMNS])}
+    if name == "regressor":
+        return {
+            "moments": model.predict(table[FEW_COLUMNS], return_std=True),
+            "quantiles": model.predict_quantiles(table[FEW_COLUMNS], [0.1, 0.9]),
+        }
     if name == "image-classifier":
         return {"probabilities": model.predict_proba(images)}
     if name == "image-density":
@@ -83,7 +110,7 @@ def answers(name, model):
         "days": filled["came"].dt.day_of_year,
         "uncertainty": model.uncertainty(holed)[["age", "mass", "ward"]],
     }
-    if name == "table-density":
+    if name in ("table-density", "shallow-density"):
         found["scores"] = model.score_samples(table)
         found["conditional"] = model.score_samples(table, given=["ward", "mass"])
     return found

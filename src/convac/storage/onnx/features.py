@@ -37,8 +37,8 @@ def _logs(family: Representation, values: Symbol) -> Symbol:
         return _log_gaussians(values, missing, family.mean.double(), family.log_scale.double())
     if isinstance(family, Covariance):
         owners, size, count = family.mean.shape
-        rows = values.transpose(1, 0, 2).reshape(-1, owners, size)
-        logs = log_densities(family.normals(), rows).logs
+        patches = values.transpose(1, 0, 2).reshape(-1, owners, size)
+        logs = log_densities(family.normals(), patches).logs
         return logs.reshape(-1, family.layout.leaves, count).transpose(1, 0, 2)
     if not isinstance(family, Discrete):
         raise ValueError(
