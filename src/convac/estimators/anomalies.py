@@ -1,54 +1,54 @@
 """Odd rows, and the odd cells in them."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
 import torch
-from scipy.optimize import nnls
 from scipy.special import logsumexp
 
-from convac.aliases import Floats, Mask
+from convac.aliases import Floats
 from convac.data.columns.numbers import Numbers
 from convac.data.encodings.encoding import Readings
 from convac.data.encodings.table import TableEncoding
+from convac.estimators.conditional import Conditional
 from convac.estimators.filling import new_values
 from convac.estimators.joint import Joint
+from convac.estimators.usual_losses import UsualLosses
 
 ODD = 8.0
 """In nats: that of four standard deviations, or of a category with a chance of 1 in 3,000."""
-_REFERENCE_VALUES, _REFERENCE_ROWS = 2**18, (256, 8192)
-_POWERS, _MOST_OWN_TERMS, _RIDGE = 5, 128, 1.0
-_LEAST_DEVIATION = 0.1
-"""In nats. Without it, rounding would make an outlier of a row in which nothing can vary."""
+_ORDINARY_VALUES, _ORDINARY_ROWS = 2**17, (256, 4096)
+_HIDDEN = -0.25, 1.0
+"""The range of the share hidden in an ordinary row: a fifth of them stay as they are."""
+_FROM_SAMPLES: WeakKeyDictionary[Joint, UsualLosses] = WeakKeyDictionary()
+"""For models that were fitted without their usual losses, such as those of images."""
 
 
 def surprises(joint: Joint, X: Any) -> tuple[Floats, Floats]:
     """Return the (rows, inputs) cells' surprises and expected values, with NaN for a gap."""
     readings, values = joint.encoding.cells(X)
-    found, expected = np.full((2, *values.shape), np.nan)
-    for cells, rows, given in joint.exact_conditionals(readings, present := ~np.isnan(values)):
-        own, logs = (
-            present[rows, cells],
-            given.log_density(values[rows, cells][present[rows, cells]]),
-        )
-        centre = given.estimate("mean")
-        if isinstance(column := given.column, Numbers):
-            width = math.sqrt(math.tau) * given.uncertainty() / (column.unit or 1)
-            levels = column.score(values[rows, cells][own])[0].astype(int)
-            is_point = np.equal(column.lows, column.highs)[levels] & (
-                np.array(column.lows)[levels] == values[rows, cells][own]
-            )
-            logs += np.log(
-                width.clip(min=1) if column.unit else np.where(is_point, 1, width + 1e-300)
-            )
-        for result, figures in (found, (-logs).clip(min=0)), (expected, centre):
-            block = result[rows, cells]
-            block[own] = figures
-            result[rows, cells] = block
-    return found, expected
+    present, results = ~np.isnan(values), np.full((2, *values.shape), np.nan)
+    for cells, rows, given in joint.exact_conditionals(readings, present):
+        own, block = present[rows, cells], results[:, rows, cells]
+        block[:, own] = _surprise(given, values[rows, cells][own]), given.estimate("mean")
+        results[:, rows, cells] = block
+    return results[0], results[1]
+
+
+def _surprise(given: Conditional, values: Floats) -> Floats:
+    """Return minus the log-probability; a density is measured against that of a Gaussian's peak."""
+    logs = given.log_density(values)
+    if isinstance(column := given.column, Numbers):
+        width = math.sqrt(math.tau) * given.uncertainty()
+        if column.unit:
+            logs += np.log((width / column.unit).clip(min=1))
+        else:
+            has_mass = np.isin(values, np.array(column.lows)[np.equal(column.lows, column.highs)])
+            logs += np.log(np.where(has_mass, 1, width + np.finfo(float).tiny))
+    return np.asarray((-logs).clip(min=0))
 
 
 def odd_cells(joint: Joint, X: Any, least: float) -> pd.DataFrame:
@@ -78,65 +78,39 @@ def odd_cells(joint: Joint, X: Any, least: float) -> pd.DataFrame:
 
 
 def anomaly_scores(joint: Joint, X: Any) -> Floats:
-    """Return how far each row's loss lies above that of the model's own samples with such gaps."""
-    if joint not in _REFERENCES:
-        _REFERENCES[joint] = _Reference.of(joint)
+    """Return by how many deviations each row's loss exceeds that of ordinary rows with its gaps."""
+    if not (usual := joint.usual_losses or _FROM_SAMPLES.get(joint)):
+        usual = _FROM_SAMPLES[joint] = usual_losses(joint)
     readings, within = joint.encoding.score(X, None)
     present = ~np.isnan(joint.encoding.cells(X)[1])
-    return np.asarray(
-        _REFERENCES[joint].standardised(_losses(joint, readings, within), present).mean(1)
-    )
+    return np.asarray(usual.standardised(_losses(joint, readings, within), present).mean(1))
 
 
-class _Reference(NamedTuple):
-    """The losses of samples with some cells hidden, as functions of which cells are present."""
+def usual_losses(joint: Joint, training: Floats | None = None) -> UsualLosses:
+    """Measure ordinary rows with some cells hidden: samples, and as many rows of a `training` table.
 
-    usual: Floats
-    """(values, kinds) what each cell adds to the loss alone, by the units of its column."""
-    means: Floats
-    deviations: Floats
-    """Both are (terms, kinds) coefficients of `_terms`."""
-
-    @classmethod
-    def of(cls, joint: Joint) -> "_Reference":
-        random, size = np.random.default_rng(0), math.prod(joint.encoding.shape)
-        values = new_values(
-            joint, int(np.clip(_REFERENCE_VALUES // size, *_REFERENCE_ROWS)), random
-        )[0]
-        levels, within = np.zeros((2, *values.shape))
-        values[random.random(values.shape) < random.uniform(-0.25, 1, (len(values), 1))] = np.nan
-        for column, cells in joint.encoding.parts:
-            own = column.score(values[:, cells].ravel())
-            levels[:, cells], within[:, cells] = np.reshape(own, (2, len(values), -1))
-        inputs = levels.astype(np.float32).reshape(-1, *joint.encoding.shape)
-        losses, present = _losses(joint, Readings(inputs, values), within.sum(1)), ~np.isnan(values)
-        usual = np.outer(
-            -within.sum(0) / present.sum(0).clip(min=1), np.arange(losses.shape[1]) == 0
-        )
-        losses, terms = losses - present @ usual, _terms(present)
-        ridge = np.diag(np.r_[np.full(_POWERS, 1e-9), np.full(terms.shape[1] - _POWERS, _RIDGE)])
-        means = np.linalg.solve(terms.T @ terms + ridge, terms.T @ losses)
-        errors = np.abs(losses - terms @ means) * math.sqrt(math.pi / 2)
-        return cls(
-            usual, means, np.stack([nnls(terms[:, :_POWERS], each)[0] for each in errors.T], 1)
-        )
-
-    def standardised(self, losses: Floats, present: Mask) -> Floats:
-        terms = _terms(present)
-        excess = losses - present @ self.usual - terms @ self.means
-        return np.asarray(
-            excess / (terms[:, :_POWERS] @ self.deviations).clip(min=_LEAST_DEVIATION)
-        )
+    A model is smoother than its data, so its samples are less likely than new rows are, and its
+    training rows are more so. Together they come close.
+    """
+    random, size = np.random.default_rng(0), math.prod(joint.encoding.shape)
+    count = int(np.clip(_ORDINARY_VALUES // size, *_ORDINARY_ROWS))
+    values = new_values(joint, count if training is None else count // 2, random)[0]
+    if training is not None:
+        values = np.vstack([values, random.choice(training, count // 2)])
+    values[random.random(values.shape) < random.uniform(*_HIDDEN, (len(values), 1))] = np.nan
+    levels, within = np.zeros((2, *values.shape))
+    for column, cells in joint.encoding.parts:
+        own = column.score(values[:, cells].ravel())
+        levels[:, cells], within[:, cells] = np.reshape(own, (2, len(values), -1))
+    inputs = levels.astype(np.float32).reshape(-1, *joint.encoding.shape)
+    losses, present = _losses(joint, Readings(inputs, values), within.sum(1)), ~np.isnan(values)
+    by_cell = np.zeros((size, losses.shape[1]))
+    by_cell[:, 0] = -within.sum(0) / present.sum(0).clip(min=1)
+    return UsualLosses.of(losses, present, by_cell)
 
 
-_REFERENCES: WeakKeyDictionary[Joint, _Reference] = WeakKeyDictionary()
-
-
-def _terms(present: Mask) -> Floats:
-    """Return powers of the share of cells present; then, if they are few, which those are."""
-    share = present.mean(1, keepdims=True)
-    own = (present - share)[:, : present.shape[1] * (present.shape[1] <= _MOST_OWN_TERMS)]
-    return np.hstack([share ** np.array([0.25, 0.5, 1, 2, 3]), own, own * share])
+def kinds_of_loss(joint: Joint) -> int:
+    return 1 + any(each.view.scale.is_linear for each in joint.shallow.gaussians)
 
 
 def _losses(joint: Joint, readings: Readings, within: Floats) -> Floats:
@@ -144,15 +118,11 @@ def _losses(joint: Joint, readings: Readings, within: Floats) -> Floats:
 
     The first has heavy tails and forgives a distant row, which the second does not.
     """
-    logs = [logsumexp(joint.log_members(readings), 1) + within]
-    linear = [each for each in joint.shallow.gaussians if each.view.scale.is_linear]
-    own = [
-        torch.cat(
-            [
-                joint.log_components(each, part).logsumexp(1)
-                for part in joint.chunks(readings, each.mixture.chunk)
-            ]
-        )
-        for each in linear
-    ]
-    return -np.stack(logs + ([torch.stack(own).mean(0).numpy()] if own else []), 1)
+    logs, linear = [logsumexp(joint.log_members(readings), 1) + within], []
+    for member in joint.shallow.gaussians:
+        if member.view.scale.is_linear:
+            parts = joint.chunks(readings, member.mixture.chunk)
+            linear.append(torch.cat([joint.log_components(member, x).logsumexp(1) for x in parts]))
+    if linear:
+        logs.append(torch.stack(linear).mean(0).numpy())
+    return -np.stack(logs, 1)

@@ -101,7 +101,7 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
         """Move to another device, and return self."""
         target = _checked_device(device)
         if self.__sklearn_is_fitted__():
-            (self.joint_.network or torch.nn.ModuleList(self.models_)).to(target)
+            (self.joint_.network or torch.nn.ModuleList(self.joint_.models)).to(target)
         self.device = device
         return self
 

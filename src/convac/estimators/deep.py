@@ -74,6 +74,10 @@ class DeepEstimator(Estimator):
     def _candidates(self, task: Task, given: dict[str, Any]) -> list[Settings]:
         """Return the settings worth comparing, with the options that the user has `given`."""
 
+    def _completed(self, joint: Joint, task: Task) -> Joint:
+        """Add whatever else this kind of estimator needs of its training rows."""
+        return joint
+
     def _fit(
         self, X: Samples, weights: Floats, labels: Indices, classes: NDArray[Any] | None
     ) -> Self:
@@ -91,6 +95,7 @@ class DeepEstimator(Estimator):
         )
         candidates = self._candidates(task, given)
         found = fit(task, self.objective, candidates, self.time_budget, self.checkpoint)
-        self.joint_ = Joint(task.encoding, found.models, found.network, classes, found.shallow)
+        joint = Joint(task.encoding, found.models, found.network, classes, found.shallow)
+        self.joint_ = self._completed(joint, task)
         self.history_, self.race_, self.source_ = found.history, found.losses, {}
         return self

@@ -1,7 +1,7 @@
 """The density model for tables and images."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self, final
 
 import numpy as np
@@ -16,6 +16,7 @@ from convac.estimators.base import checked_weights
 from convac.estimators.deep import DeepEstimator
 from convac.estimators.defaults import for_density
 from convac.estimators.filling import METHODS
+from convac.estimators.joint import Joint
 from convac.estimators.likelihood import Likelihood
 from convac.estimators.settings import Settings
 from convac.estimators.task import Task
@@ -127,3 +128,8 @@ class ConvACDensity(DensityMixin, DensityEstimator):  # type: ignore[misc]
     def score(self, X: Any, y: object = None) -> float:
         """Return the mean log-likelihood. `y` is ignored."""
         return float(np.mean(self.score_samples(X)))
+
+    def _completed(self, joint: Joint, task: Task) -> Joint:
+        if not task.values.size:
+            return joint
+        return replace(joint, usual_losses=anomalies.usual_losses(joint, task.values))

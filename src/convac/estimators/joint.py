@@ -19,6 +19,7 @@ from convac.estimators.bayes import BayesRule
 from convac.estimators.conditional import Bells, Conditional
 from convac.estimators.shallow.members import GaussianMember, Shallow
 from convac.estimators.target import Target
+from convac.estimators.usual_losses import UsualLosses
 from convac.model.convac import ConvAC
 from convac.model.mixture import Mixture
 from convac.model.queries import log_probability
@@ -47,6 +48,8 @@ class Joint:
     shallow: Shallow = field(default_factory=Shallow)
     target: Target | None = None
     """What a regressor predicts. Such a model has only shallow members."""
+    usual_losses: UsualLosses | None = None
+    """What a density of a table measures anomalies against."""
 
     @property
     def not_known(self) -> float:

@@ -66,17 +66,10 @@ def fit_forest(
     pooled: Floats = np.stack([np.bincount(each, weights, size + 1)[:size] for each in levels.T])
     pooled += 1e-3
     places = np.tile(np.arange(size), (len(cuts), 1))
-    for at in (
-        np.flatnonzero(~ordered) if targets.shape[1] == 2 else ()
-    ):  # categories by their target
-        places[at] = (
-            (
-                np.bincount(x[:, at], weights * y, size)
-                / (np.bincount(x[:, at], weights, size) + 1e-9)
-            )
-            .argsort()
-            .argsort()
-        )
+    if targets.shape[1] == 2:  # with two classes or a number, order categories by their target
+        for at in np.flatnonzero(~ordered):
+            sums, counts = (np.bincount(x[:, at], each, size) for each in (weights * y, weights))
+            places[at] = (sums / (counts + 1e-9)).argsort().argsort()
     x = np.asfortranarray(np.take_along_axis(places.T, x, 0), np.float32)
     boxes = int(np.clip(_MOST_ENTRIES // (_TREES * pooled.size), 2, _MOST_BOXES))
     trees = []
@@ -84,15 +77,19 @@ def fit_forest(
         resampled = weights * np.bincount(random.integers(len(y), size=len(y)), minlength=len(y))
         tree = grown(x, resampled, boxes, max_features=_COLUMN_SHARE)
         trees.append(_network(tree, x, levels, places, pooled, targets, weights))
-    most = max(len(mass) for _, mass, _ in trees)
+    return _joined(edges, trees)
+
+
+def _joined(edges: torch.Tensor, trees: list[tuple[Floats, Floats, Floats]]) -> Forest:
+    """Pad smaller trees with copies of their last box, which have no mass."""
+    sizes = np.array([len(mass) for _, mass, _ in trees])
+    boxes = np.arange(sizes.max())
+    padded = [[each[boxes.clip(max=len(each) - 1)] for each in tree] for tree in trees]
     tables, mass, outputs = (
-        torch.from_numpy(
-            np.stack([each[np.minimum(np.arange(most), len(each) - 1)] for each in part])
-        ).float()
-        for part in zip(*trees, strict=True)
+        torch.from_numpy(np.stack(each)).float() for each in zip(*padded, strict=True)
     )
-    exists = torch.arange(most) < torch.tensor([len(mass) for _, mass, _ in trees])[:, None]
     tables = torch.nn.functional.pad(tables.log(), (0, 1)).permute(2, 3, 0, 1).flatten(2)
+    exists = torch.from_numpy(boxes < sizes[:, None])
     return Forest(edges, tables.contiguous(), (mass * exists).log(), outputs)
 
 
@@ -113,12 +110,21 @@ def _with_splits(
     for at, given in enumerate(cuts):
         below = tree.threshold[tree.feature == at][: _MOST_NEW_CUTS * ordered[at]].astype(int)
         columns.append(
-            np.unique(np.r_[given, distinct[at][below] / 2 + distinct[at][below + 1] / 2])
+            np.union1d(given, _round_between(distinct[at][below], distinct[at][below + 1]))
         )
     padded = np.full((len(cuts), max(1, *map(len, columns))), np.finfo(float).max)
     for row, column in zip(padded, columns, strict=True):
         row[: len(column)] = column
     return torch.from_numpy(padded)
+
+
+def _round_between(lows: Floats, highs: Floats) -> Floats:
+    """Return a round number between each pair. Their midpoint would give the two values away."""
+    middles, units = (
+        lows / 2 + highs / 2,
+        10 ** np.floor(np.log10((highs / 2 - lows / 2).clip(1e-300))),
+    )
+    return np.asarray(np.round(middles / units) * units)
 
 
 def _network(
@@ -128,10 +134,8 @@ def _network(
     tree, (columns, size) = grown.tree_, pooled.shape
     paths = grown.decision_path(x, check_input=False).T
     mass, sums = paths @ weights, paths @ (weights[:, None] * targets)
-    low, high = (
-        np.zeros((tree.node_count, columns)),
-        np.full((tree.node_count, columns), size, float),
-    )
+    low = np.zeros((tree.node_count, columns))
+    high = low + size
     expected, nodes = sums / mass[0], np.zeros(1, int)
     while len(nodes := nodes[tree.children_left[nodes] > 0]):
         sides = tree.children_left[nodes], tree.children_right[nodes]
@@ -142,14 +146,11 @@ def _network(
             expected[children] = imagined / (mass[children, None] + _PARENT_ROWS)
         nodes = np.concatenate(sides)
     boxes = np.flatnonzero(tree.children_left < 0)
-    cells = (
-        np.searchsorted(boxes, grown.apply(x, check_input=False))[:, None] * columns
-        + np.arange(columns)
-    ) * (size + 1) + levels
+    own_box = np.searchsorted(boxes, grown.apply(x, check_input=False))
+    cells = (own_box[:, None] * columns + np.arange(columns)) * (size + 1) + levels
     counts = np.bincount(cells.ravel(), weights.repeat(columns), len(boxes) * columns * (size + 1))
     inside = (low[boxes, :, None] <= places) & (places <= high[boxes, :, None])
     prior = pooled * np.where(inside, 1, _OUTSIDE)
-    tables = counts.reshape(len(boxes), columns, -1)[..., :size] + _TABLE_ROWS * prior / prior.sum(
-        2, keepdims=True
-    )
+    prior /= prior.sum(2, keepdims=True)
+    tables = counts.reshape(len(boxes), columns, -1)[..., :size] + _TABLE_ROWS * prior
     return tables / tables.sum(2, keepdims=True), mass[boxes], expected[boxes]

@@ -7,6 +7,7 @@ import numpy as np
 from convac.data.columns.numbers import Numbers
 from convac.data.described import describe, rebuild, tagged, untagged
 from convac.data.encodings.encoding import Encoding
+from convac.estimators.anomalies import kinds_of_loss
 from convac.estimators.base import Estimator
 from convac.estimators.bayes import BayesRule
 from convac.estimators.classifier import ConvACClassifier
@@ -19,6 +20,7 @@ from convac.estimators.settings import MOST_SHIFT
 from convac.estimators.shallow.members import Shallow
 from convac.estimators.shallow.scale import Scale
 from convac.estimators.target import Target
+from convac.estimators.usual_losses import UsualLosses
 from convac.learning.history import History
 from convac.model.convac import ConvAC
 from convac.storage.format_1 import upgrade
@@ -43,6 +45,8 @@ def describe_estimator(estimator: Estimator) -> tuple[list[ConvAC], dict[str, An
         options["random_state"] = None
     state: dict[str, Any] = {"race": estimator.race_}
     tensors = tensors_of(joint.shallow, "shallow.")
+    if joint.usual_losses:
+        tensors |= tensors_of(joint.usual_losses, "usual_losses.")
     if target := joint.target:
         state["target"] = describe(target.column)
         tensors |= tensors_of(target.scale, "target.scale.") | {
@@ -95,15 +99,17 @@ def rebuild_estimator(
     if isinstance(estimator, ConvACRegressor):
         scale = assembled(Scale, under("target.scale.", tensors))
         target = Target(rebuild(Numbers, state["target"]), scale, tensors["target.calibration"])
-    estimator.joint_ = Joint(
-        rebuild(Encoding, described["schema"]), models, network, classes, shallow, target
-    )
+    usual = assembled(UsualLosses, own) if (own := under("usual_losses.", tensors)) else None
+    encoding = rebuild(Encoding, described["schema"])
+    estimator.joint_ = Joint(encoding, models, network, classes, shallow, target, usual)
     estimator.history_ = rebuild(History, described["history"])
     estimator.race_ = {str(name): float(loss) for name, loss in state.get("race", {}).items()}
     estimator.source_ = dict(described.get("source", {}))
     if not _is_consistent(estimator.joint_):
         raise ValueError("it is inconsistent: its networks do not fit its inputs or its classes")
     check_shallow(estimator.joint_)
+    if usual and not usual.fits(encoding.shape[0], kinds_of_loss(estimator.joint_)):
+        raise ValueError("it is inconsistent: its usual losses do not fit its members")
     return estimator
 
 

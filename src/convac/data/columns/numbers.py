@@ -24,7 +24,7 @@ from convac.data.columns.number_text import is_gap_word, is_limit
 from convac.structure.regions import Indices
 
 _TAIL, _TAIL_OF_ONE_VALUE = 1e-3, 1e-6
-_INVERSE_SQUARE = 1e8
+INVERSE_SQUARE = 1e8
 """From this distance on, the tail is an inverse square to the last digit."""
 _BESIDE = 3
 """So many levels beside an empty stretch are the yardstick of its length."""
@@ -85,7 +85,7 @@ class Numbers(Column):
     @cached_property
     def bounds(self) -> tuple[float, float]:
         """The range of what may be filled in."""
-        (starts, ends), half = self._even_part, self.unit / 2
+        (starts, ends), half = self.even_part, self.unit / 2
         return starts[self.fillable][0] + half, ends[self.fillable][-1] - half
 
     @cached_property
@@ -160,12 +160,12 @@ class Numbers(Column):
         gaps = np.isnan(values)
         values = np.where(gaps, self.lows[0], values.astype(np.float64))
         level = np.searchsorted(self.cuts, values, "right")
-        (starts, ends), (centres, scales, _, mass, share) = self._even_part, self._tails
+        (starts, ends), (centres, scales, _, mass, share) = self.even_part, self.tails
         distance = (values - centres[level]) / scales[level]
         if self.unit:
-            step, near = self.unit / scales[level], distance.clip(-_INVERSE_SQUARE, _INVERSE_SQUARE)
+            step, near = self.unit / scales[level], distance.clip(-INVERSE_SQUARE, INVERSE_SQUARE)
             tail = np.log(np.arctan(step / (1 + near**2 - step**2 / 4)))
-            tail -= 2 * np.log(np.maximum(np.abs(distance) / _INVERSE_SQUARE, 1))
+            tail -= 2 * np.log(np.maximum(np.abs(distance) / INVERSE_SQUARE, 1))
         else:
             tail = -2 * np.log(np.hypot(1, distance)) - np.log(scales[level])
         tail += np.log(share / mass)[level]
@@ -176,7 +176,7 @@ class Numbers(Column):
 
     def below(self, points: Floats) -> Floats:
         """Return the share of each level that lies below each point, as (*points.shape, levels)."""
-        (starts, ends), (centres, scales, first, mass, share) = self._even_part, self._tails
+        (starts, ends), (centres, scales, first, mass, share) = self.even_part, self.tails
         points = points[..., None]
         even = np.where(ends > starts, (points - starts) / scales, points > starts).clip(0, 1)
         tail = ((np.arctan((points - centres) / scales) - first) / mass).clip(0, 1)
@@ -253,7 +253,7 @@ class Numbers(Column):
         return (np.ceil(cuts / self.unit) - 0.5) * self.unit if self.unit else cuts
 
     @cached_property
-    def _even_part(self) -> tuple[Floats, Floats]:
+    def even_part(self) -> tuple[Floats, Floats]:
         """Where each level's even part starts and ends.
 
         Between levels of several values it reaches the cut, unless the gap is wider than the level.
@@ -266,9 +266,9 @@ class Numbers(Column):
         return starts, np.minimum(highs + reach, np.r_[self.boundaries, highs[-1] + unit / 2])
 
     @cached_property
-    def _tails(self) -> tuple[Floats, ...]:
+    def tails(self) -> tuple[Floats, ...]:
         """Each tail's centre and scale, the angle where it starts, its mass, and its share."""
-        starts, ends = self._even_part
+        starts, ends = self.even_part
         typical = np.median(np.diff(self.means)) if self.levels > 1 else 1.0
         centres, scales = (
             starts / 2 + ends / 2,
@@ -281,7 +281,7 @@ class Numbers(Column):
 
     def _at_share(self, levels: Indices, share: Floats) -> Floats:
         """Return the value that lies a share of the way through each level's even part."""
-        starts, ends = (each[levels] for each in self._even_part)
+        starts, ends = (each[levels] for each in self.even_part)
         values = starts + share * (ends - starts)
         if not self.unit:
             return values

@@ -21,6 +21,8 @@ from convac.model.gaussian_mixture import GaussianMixture
 SOFT_LIMIT = 4.0
 """Beyond about so many nats, a class's distance from the best counts only by its logarithm: real
 data has heavier tails than a Gaussian."""
+LEAST_CHANCE, LEAST_LOG_PRIOR = 1e-30, -60
+"""They keep the score of a class without any weight finite."""
 
 
 @final
@@ -77,7 +79,10 @@ def softened(scores: Tensor) -> Tensor:
 def forest_scores(forest: Forest, readings: Readings, log_prior: Floats) -> Tensor:
     """Return the (rows, classes) log-likelihoods, but for a constant, that a forest implies."""
     chances = forest(torch.from_numpy(readings.values)).mean(1)
-    return softened(chances.clamp(min=1e-30).log() - torch.from_numpy(log_prior.clip(min=-60)))
+    return softened(
+        chances.clamp(min=LEAST_CHANCE).log()
+        - torch.from_numpy(log_prior.clip(min=LEAST_LOG_PRIOR))
+    )
 
 
 @final

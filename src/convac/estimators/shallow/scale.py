@@ -16,7 +16,7 @@ _MOST_KNOTS = 16
 _RANGE = 8
 """A linear scale's unit is the standard deviation, or the range over this if that is more. Else a
 column that is almost always the same would make its few other values outliers."""
-_FARTHEST = 1e6
+FARTHEST = 1e6
 _ROOT = 4
 
 Knots = tuple[Floats, Floats]
@@ -48,7 +48,7 @@ class Scale:
         )
 
     def __call__(self, values: Tensor) -> Tensor:
-        return _interpolated(values, self.knots, self.images)[0].clamp(-_FARTHEST, _FARTHEST)
+        return _interpolated(values, self.knots, self.images)[0].clamp(-FARTHEST, FARTHEST)
 
     @property
     def is_linear(self) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from convac.aliases import Floats
 from convac.data.columns.categories import LOG_UNSEEN, Categories
 from convac.data.columns.column import Column
-from convac.data.columns.numbers import _INVERSE_SQUARE, Numbers
+from convac.data.columns.numbers import INVERSE_SQUARE, Numbers
 from convac.estimators.joint import Joint
 from convac.storage.onnx.algebras import Logs
 from convac.storage.onnx.graph import Symbol, concatenate
@@ -71,21 +71,21 @@ def _logs_of_numbers(columns: Sequence[Numbers | None], x: Symbol, levels: Symbo
         look_up(each, levels) for each in zip(*tables, strict=True)
     )
     distance = ((x - centre) / scale).op("Abs")
-    near = distance.op("Min", _INVERSE_SQUARE)
+    near = distance.op("Min", INVERSE_SQUARE)
     spread = near * near + 1.0
     units = np.array([each.unit if each else 0.0 for each in columns])
     step = scale.op("Reciprocal") * units
     tail = x.graph.symbol(units > 0).choose(
         _log_arc_tangent(step / (spread - step * step / 4.0)), (spread * scale).op("Log") * -1.0
     )
-    tail += log_tail - (distance / _INVERSE_SQUARE).op("Max", 1.0).op("Log") * 2.0
+    tail += log_tail - (distance / INVERSE_SQUARE).op("Max", 1.0).op("Log") * 2.0
     both = Logs(concatenate([log_even.unsqueeze(2), tail.unsqueeze(2)], 2)).sum(2).size
     return ((x >= start) & (end >= x)).choose((end > start).choose(both, log_even), tail)
 
 
 def _figures(column: Numbers) -> Floats:
     """Return each level's even part and tail: their places, and the logs of their weights."""
-    (starts, ends), (centres, scales, _, mass, share) = column._even_part, column._tails
+    (starts, ends), (centres, scales, _, mass, share) = column.even_part, column.tails
     even = (1 - share) / np.where(ends > starts, scales / (column.unit or 1), 1)
     return np.stack([starts, ends, centres, scales, np.log(even), np.log(share / mass)])
 

@@ -9,8 +9,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from convac.aliases import Floats
-from convac.estimators.shallow.members import SOFT_LIMIT, GaussianMember, Shallow
-from convac.estimators.shallow.scale import _FARTHEST
+from convac.estimators.shallow.members import (
+    LEAST_CHANCE,
+    LEAST_LOG_PRIOR,
+    SOFT_LIMIT,
+    GaussianMember,
+    Shallow,
+)
+from convac.estimators.shallow.scale import FARTHEST
 from convac.model.forest import Forest
 from convac.storage.onnx.algebras import Logs
 from convac.storage.onnx.graph import Symbol
@@ -18,7 +24,6 @@ from convac.storage.onnx.inputs import GraphInput
 from convac.storage.onnx.normals import log_densities
 from convac.storage.onnx.tables import count_below, in_blocks, look_up
 
-_LEAST_CHANCE, _LEAST_LOG_PRIOR = 1e-30, -60
 """As in `forest_scores`, which keeps the logarithms of a class without rows finite."""
 
 
@@ -38,7 +43,7 @@ def components(member: GaussianMember, given: GraphInput) -> Components:
     view, mixture = member.view, member.mixture
     numbers = given.values.op("Gather", view.smooth, axis=1)
     z, slopes = interpolated(numbers, view.scale.knots, view.scale.images)
-    z = z.clip(-_FARTHEST, _FARTHEST)
+    z = z.clip(-FARTHEST, FARTHEST)
     if sum(mixture.sizes) > len(view.smooth):  # the target, which is always a gap
         z = z.op("Pad", [0, 0, 0, 1], math.nan)
     logs = z.graph.symbol(mixture.log_weights)
@@ -85,8 +90,8 @@ def class_scores(shallow: Shallow, given: GraphInput, log_prior: Floats) -> list
         logs = components(member, given).logs.unsqueeze(1) + np.where(owns, 0, -math.inf)
         scores.append(Logs(logs).sum(2).size)
     for forest in shallow.forests:
-        logs = expectations(forest, given.values).op("Max", _LEAST_CHANCE).op("Log")
-        scores.append(logs - log_prior.clip(min=_LEAST_LOG_PRIOR))
+        logs = expectations(forest, given.values).op("Max", LEAST_CHANCE).op("Log")
+        scores.append(logs - log_prior.clip(min=LEAST_LOG_PRIOR))
     distances = (each.reduce("Max", 1, keep=True) - each for each in scores)
     return [(each / SOFT_LIMIT + 1.0).op("Log") * -SOFT_LIMIT for each in distances]
 
