@@ -212,3 +212,12 @@ def test_images_on_another_scale_or_of_another_shape_are_refused():
         encoding.encode((images + 1) * np.inf)
     with pytest.raises(ValueError, match="channels first"):
         infer_encoding(np.ones((2, 3, 8, 8)))
+
+
+def test_a_rare_round_value_among_others_has_a_finite_score():
+    rng = np.random.default_rng(0)
+    for rare in 0.0, 0.5:
+        found = column(
+            np.r_[rng.normal(-9, 0.01, 50), [rare] * 8, rng.normal(9, 0.01, 50)], bins=12
+        )
+        assert -1 < found.score(np.array([rare]))[1].item() < 10

@@ -1,6 +1,8 @@
 """Odd rows, and the odd cells in them."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -16,6 +18,10 @@ from convac.data.encodings.table import TableEncoding
 from convac.estimators.conditional import Conditional
 from convac.estimators.filling import new_values
 from convac.estimators.joint import Joint
+from convac.estimators.shallow.densities import blurred_mixtures
+from convac.estimators.shallow.members import GaussianMember
+from convac.estimators.shallow.search import Search
+from convac.estimators.task import Task
 from convac.estimators.usual_losses import UsualLosses
 
 ODD = 8.0
@@ -83,46 +89,45 @@ def anomaly_scores(joint: Joint, X: Any) -> Floats:
         usual = _FROM_SAMPLES[joint] = usual_losses(joint)
     readings, within = joint.encoding.score(X, None)
     present = ~np.isnan(joint.encoding.cells(X)[1])
-    return np.asarray(usual.standardised(_losses(joint, readings, within), present).mean(1))
+    losses = _losses(joint, usual.blurred, readings, within)
+    return np.asarray(usual.standardised(losses, present).mean(1))
 
 
-def usual_losses(joint: Joint, training: Floats | None = None) -> UsualLosses:
-    """Measure ordinary rows with some cells hidden: samples, and as many rows of a `training` table.
+def usual_losses(joint: Joint, task: Task | None = None) -> UsualLosses:
+    """Measure ordinary rows with some cells hidden: samples, and as many of a table's own rows.
 
     A model is smoother than its data, so its samples are less likely than new rows are, and its
     training rows are more so. Together they come close.
     """
     random, size = np.random.default_rng(0), math.prod(joint.encoding.shape)
     count = int(np.clip(_ORDINARY_VALUES // size, *_ORDINARY_ROWS))
-    values = new_values(joint, count if training is None else count // 2, random)[0]
-    if training is not None:
-        values = np.vstack([values, random.choice(training, count // 2)])
+    values = new_values(joint, count // 2 if task else count, random)[0]
+    if task:
+        values = np.vstack([values, random.choice(task.values, count // 2)])
     values[random.random(values.shape) < random.uniform(*_HIDDEN, (len(values), 1))] = np.nan
     levels, within = np.zeros((2, *values.shape))
     for column, cells in joint.encoding.parts:
         own = column.score(values[:, cells].ravel())
         levels[:, cells], within[:, cells] = np.reshape(own, (2, len(values), -1))
     inputs = levels.astype(np.float32).reshape(-1, *joint.encoding.shape)
-    losses, present = _losses(joint, Readings(inputs, values), within.sum(1)), ~np.isnan(values)
+    blurred = blurred_mixtures(Search(task, None)) if task else ()
+    losses, present = (
+        _losses(joint, blurred, Readings(inputs, values), within.sum(1)),
+        ~np.isnan(values),
+    )
     by_cell = np.zeros((size, losses.shape[1]))
     by_cell[:, 0] = -within.sum(0) / present.sum(0).clip(min=1)
-    return UsualLosses.of(losses, present, by_cell)
+    return replace(UsualLosses.of(losses, present, by_cell), blurred=blurred)
 
 
-def kinds_of_loss(joint: Joint) -> int:
-    return 1 + any(each.view.scale.is_linear for each in joint.shallow.gaussians)
-
-
-def _losses(joint: Joint, readings: Readings, within: Floats) -> Floats:
-    """Return the model's negative log-likelihood, and that of its Gaussians on linear scales.
-
-    The first has heavy tails and forgives a distant row, which the second does not.
-    """
-    logs, linear = [logsumexp(joint.log_members(readings), 1) + within], []
-    for member in joint.shallow.gaussians:
-        if member.view.scale.is_linear:
-            parts = joint.chunks(readings, member.mixture.chunk)
-            linear.append(torch.cat([joint.log_components(member, x).logsumexp(1) for x in parts]))
-    if linear:
-        logs.append(torch.stack(linear).mean(0).numpy())
+def _losses(
+    joint: Joint, blurred: Sequence[GaussianMember], readings: Readings, within: Floats
+) -> Floats:
+    """Return the negative log-likelihoods of the model and any blurred mixture: (rows, kinds)."""
+    logs = [logsumexp(joint.log_members(readings), 1) + within]
+    for member in blurred:
+        parts = joint.chunks(readings, member.mixture.chunk)
+        logs.append(
+            torch.cat([joint.log_components(member, x).logsumexp(1) for x in parts]).numpy()
+        )
     return -np.stack(logs, 1)

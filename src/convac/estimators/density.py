@@ -132,4 +132,4 @@ class ConvACDensity(DensityMixin, DensityEstimator):  # type: ignore[misc]
     def _completed(self, joint: Joint, task: Task) -> Joint:
         if not task.values.size:
             return joint
-        return replace(joint, usual_losses=anomalies.usual_losses(joint, task.values))
+        return replace(joint, usual_losses=anomalies.usual_losses(joint, task))

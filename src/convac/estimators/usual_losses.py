@@ -10,6 +10,7 @@ from scipy.optimize import nnls
 from torch import Tensor
 
 from convac.aliases import Floats, Mask
+from convac.estimators.shallow.members import GaussianMember
 
 _POWERS = np.array([0.25, 0.5, 1, 2, 3])
 _MOST_OWN_TERMS, _RIDGE = 128, 1.0
@@ -28,6 +29,8 @@ class UsualLosses:
     means: Tensor
     deviations: Tensor
     """Both are (terms, kinds) coefficients; the deviation has only the first terms."""
+    blurred: tuple[GaussianMember, ...] = ()
+    """The first kind of loss is the model's own, and the others are those of these mixtures."""
 
     @classmethod
     def of(cls, losses: Floats, present: Mask, by_cell: Floats) -> "UsualLosses":
@@ -36,11 +39,12 @@ class UsualLosses:
         means = np.linalg.solve(terms.T @ terms + ridge, terms.T @ losses)
         errors = np.abs(losses - terms @ means) * math.sqrt(math.pi / 2)
         deviations = np.stack([nnls(terms[:, :count], each)[0] for each in errors.T], 1)
-        return cls(*map(torch.from_numpy, (by_cell, means, deviations)))
+        return cls(torch.from_numpy(by_cell), torch.from_numpy(means), torch.from_numpy(deviations))
 
-    def fits(self, values: int, kinds: int) -> bool:
+    def fits(self, values: int) -> bool:
         """Whether the tensors are finite, and of the shapes that such a model needs."""
         rows = values, _terms(np.ones((1, values), bool)).shape[1], len(_POWERS)
+        kinds = 1 + len(self.blurred)
         pairs = zip((self.by_cell, self.means, self.deviations), rows, strict=True)
         return all(each.shape == (count, kinds) and each.isfinite().all() for each, count in pairs)
 

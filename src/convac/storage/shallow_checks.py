@@ -33,6 +33,12 @@ def check_shallow(joint: Joint) -> None:
     """Raise a `ValueError` that names the first part that does not fit the rest of the model."""
     shallow, target = joint.shallow, joint.target
     _check_weights(shallow, math.prod(joint.encoding.shape), has_networks=not target)
+    if usual := joint.usual_losses:
+        is_table = isinstance(joint.encoding, TableEncoding)
+        _require(is_table and usual.fits(len(joint.columns)), "its usual losses do not fit")
+        for member in usual.blurred:
+            _check_view(member.view, joint.columns, is_density=True)
+            _check_mixture(member, joint.columns, classes=1, targets=0)
     if not (shallow.gaussians or shallow.forests or target):
         return
     _require(isinstance(joint.encoding, TableEncoding), "only a table has shallow members")

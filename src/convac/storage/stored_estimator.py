@@ -7,7 +7,6 @@ import numpy as np
 from convac.data.columns.numbers import Numbers
 from convac.data.described import describe, rebuild, tagged, untagged
 from convac.data.encodings.encoding import Encoding
-from convac.estimators.anomalies import kinds_of_loss
 from convac.estimators.base import Estimator
 from convac.estimators.bayes import BayesRule
 from convac.estimators.classifier import ConvACClassifier
@@ -108,8 +107,6 @@ def rebuild_estimator(
     if not _is_consistent(estimator.joint_):
         raise ValueError("it is inconsistent: its networks do not fit its inputs or its classes")
     check_shallow(estimator.joint_)
-    if usual and not usual.fits(encoding.shape[0], kinds_of_loss(estimator.joint_)):
-        raise ValueError("it is inconsistent: its usual losses do not fit its members")
     return estimator
 
 

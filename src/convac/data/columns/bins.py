@@ -101,5 +101,8 @@ def _coarsened(levels: Floats, step: float) -> Floats:
     below = np.minimum(rounded(lows, np.floor), np.nextafter(lows, -np.inf)) - step / 2
     above = np.maximum(rounded(highs, np.ceil), np.nextafter(highs, np.inf)) + step / 2
     below, above = np.maximum(below, between[:-1]), np.minimum(above, between[1:])
+    # One value that is round already, such as 0, would get a sliver with no bound on its density.
+    is_round = (rounded(lows, np.floor) == rounded(highs, np.ceil)) & (step == 0)
+    below, above = np.where(is_round, lows, below), np.where(is_round, highs, above)
     means = rounded(means, np.round).clip(below, above)
     return np.stack([below, above, means, rounded(spreads, np.round)])

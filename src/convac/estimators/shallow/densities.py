@@ -32,6 +32,9 @@ _COMPONENTS, _LEAST_ROWS = (1, 2, 4, 8, 24, 64), 15
 """The sizes to try, while each component has so many rows and the last size helped."""
 _WORK = 6e9
 """About the most vector multiply-adds of the whole search, which take some five seconds."""
+_MOST_ENTRIES = 2**18
+"""Of one mixture's covariances."""
+_BLUR = Shrinkage(0.25, 0.2)
 _POOLINGS = (0.15, 1.0, math.inf)
 _STAGES, _ROUNDS = 6, 3
 """EM runs in stages of some rounds. After each, the held-out rows choose the regularisation."""
@@ -130,6 +133,31 @@ def shallow_densities(
     )
 
 
+def blurred_mixtures(search: Search) -> tuple[GaussianMember, ...]:
+    """Return a smooth mixture on the numbers' own scales, if there are numbers.
+
+    A fitted density has heavy tails, and forgives a row that is far from all others. This does not.
+    """
+    rows, knots = search.rows_outside(np.zeros(0, int)), {}
+    for at, column in search.numbers.items():
+        if column.levels > 1 and column.fillable.all():
+            shares = search.counts(at)[None] + 1e-9
+            mean, deviation = column.estimate(shares, "mean")[0], column.uncertainty(shares)[0]
+            if mean + deviation > mean:
+                knots[at] = np.array([mean, mean + deviation]), np.array([0.0, 1.0])
+    if not knots:
+        return ()
+    view, sizes = search.view(knots)
+    individuals, levels = len(rows) * search.share_of_individuals(view), search.levels(view)
+    count = min(
+        _COMPONENTS[-1],
+        math.ceil(individuals / _LEAST_ROWS),
+        search.most_components(view, sizes, _MOST_ENTRIES),
+    )
+    counts = clustered_counts(search.inputs(view, rows), sizes, levels, [count], search.task.seed)
+    return (GaussianMember(view, counts.mixture(_BLUR, levels)),)
+
+
 def _views(search: Search) -> Iterator[tuple[View, list[int], bool]]:
     """Yield views on both scales, and whether a mixture on each is a density of the table.
 
@@ -185,7 +213,7 @@ def _candidates(
         gaps = float(inputs.z.isnan().any(1).double().mean())
         work = len(rows) * sum(size**2 * (2 + gaps * size / 4) for size in sizes)
         individuals = len(rows) * search.share_of_individuals(view)
-        most = min(individuals / _LEAST_ROWS, search.most_components(view, sizes, 2**18))
+        most = min(individuals / _LEAST_ROWS, search.most_components(view, sizes, _MOST_ENTRIES))
         allowance += _WORK / len(views)
         least, shrinkage, filled = math.inf, Shrinkage(1.0, 3e-3), inputs
         for count in _COMPONENTS:
