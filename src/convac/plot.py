@@ -4,6 +4,8 @@ from convac.report.correlation import entanglement, spectrum
 from convac.report.expressiveness import dense_gain, partition, ranks
 from convac.report.images import completions, samples
 from convac.report.networks import architecture, geometry
+from convac.report.questions import distribution, explanation, next_measurement, surprise
+from convac.report.regression import predictions
 from convac.report.results import calibration, missing, training
 
 __all__ = [
@@ -11,12 +13,17 @@ __all__ = [
     "calibration",
     "completions",
     "dense_gain",
+    "distribution",
     "entanglement",
+    "explanation",
     "geometry",
     "missing",
+    "next_measurement",
     "partition",
+    "predictions",
     "ranks",
     "samples",
     "spectrum",
+    "surprise",
     "training",
 ]

@@ -4,6 +4,7 @@ import datetime
 import io
 import json
 import logging
+import re
 import sys
 import zipfile
 from decimal import Decimal
@@ -288,3 +289,21 @@ def test_redirected_output_is_utf_8_in_any_locale(monkeypatch):
     monkeypatch.setattr(logging.getLogger("convac"), "handlers", [])
     main()
     assert sys.stdout.buffer.getvalue() == "Łódź".encode()
+
+
+@pytest.mark.parametrize(
+    ("spell", "notation"),
+    [
+        (lambda n: f"{30 + n}%", r"[34]\d%"),
+        (lambda n: str(123_456_789_000 + 7 * n), r"1234567890\d\d"),
+        (lambda n: f"2024-03-{10 + n}T09:30:00+02:00", r"2024-03-[12]\dT\d\d:\d\d:00\+02:00"),
+    ],
+    ids=["per cent", "twelve digits", "time zone"],
+)
+def test_fills_are_in_the_notation_of_their_column(tmp_path, impute, spell, notation):
+    typed = ["" if row % 5 == 0 else spell(row % 14) for row in range(ROWS)]
+    lines = ["kind,value", *(f"{'ab'[row % 2]},{cell}" for row, cell in enumerate(typed))]
+    (path := tmp_path / "a.csv").write_text("\n".join(lines) + "\n")
+    filled = [line.split(",")[1] for line in impute(path).read_text().splitlines()[1:]]
+    assert [new if old else "" for old, new in zip(typed, filled, strict=True)] == typed
+    assert [cell for cell in filled if not re.fullmatch(notation, cell)] == []

@@ -30,6 +30,22 @@ def table():
 
 
 @pytest.fixture(scope="session")
+def sales():
+    random = np.random.default_rng(0)
+    X = pd.DataFrame(random.normal(size=(200, 14)), columns=[f"$ of item {n} $" for n in range(14)])
+    X["day"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(random.integers(0, 400, 200), "D")
+    X["kind"] = random.choice(CLASSES, 200)
+    y = 1e6 + 1e5 * (X.iloc[:, 0] - X.iloc[:, 1] + random.normal(0, 0.3, 200))
+    options = {"steps": 10, "members": 1, "random_state": 0}
+    return SimpleNamespace(
+        X=X[150:],
+        y=y[150:],
+        regressor=convac.ConvACRegressor(**options).fit(X[:150], y[:150]),
+        density=convac.ConvACDensity(**options).fit(X[:150]),
+    )
+
+
+@pytest.fixture(scope="session")
 def digits():
     X, y = load_digits(return_X_y=True)
     X, options = X.reshape(-1, 8, 8), {"steps": 20, "members": 1, "widths": 8, "random_state": 0}

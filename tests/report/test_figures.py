@@ -67,14 +67,29 @@ FIGURES = {
     "calibration": lambda ax, d: plot.calibration(d.classifier, d.X, d.y, ax=ax),
     "samples": lambda ax, d: plot.samples(d.density, 10, ax=ax),
     "completions": lambda ax, d: plot.completions(d.density, with_gaps(d.X), d.X, ax=ax),
+    "shares of an image": lambda ax, d: plot.explanation(d.classifier, d.X, 2, ax=ax),
+    "surprise of an image": lambda ax, d: plot.surprise(d.density, d.X, ax=ax),
+}
+OF_SALES = {
+    "predictions": lambda ax, s: plot.predictions(s.regressor, s.X, s.y, ax=ax),
+    "intervals": lambda ax, s: plot.calibration(s.regressor, s.X, s.y, ax=ax),
+    "error": lambda ax, s: plot.missing(s.regressor, s.X, s.y, shares=[0, 0.5], ax=ax),
+    "target": lambda ax, s: plot.distribution(s.regressor, s.X, ax=ax),
+    "number": lambda ax, s: plot.distribution(s.density, s.X, s.X.columns[0], ax=ax),
+    "date": lambda ax, s: plot.distribution(s.density, s.X, "day", ax=ax),
+    "category": lambda ax, s: plot.distribution(s.density, s.X, "kind", ax=ax),
+    "shares": lambda ax, s: plot.explanation(s.regressor, s.X, ax=ax),
+    "gaps": lambda ax, s: plot.next_measurement(s.regressor, {"kind": None}, ax=ax),
+    "surprise": lambda ax, s: plot.surprise(s.density, s.X, ax=ax),
 }
 
 
-@pytest.mark.parametrize("name", FIGURES)
+@pytest.mark.parametrize("name", FIGURES | OF_SALES)
 @pytest.mark.parametrize("size", [None, (6.4, 4.8)], ids=["own height", "given axes"])
-def test_text_neither_overlaps_nor_is_clipped(name, size, digits, monkeypatch):
+def test_text_neither_overlaps_nor_is_clipped(name, size, request, monkeypatch):
     ax = sheet() if size is None else Figure(size, layout="constrained").add_subplot()
-    assert FIGURES[name](ax, digits) is ax
+    fitted = request.getfixturevalue("digits" if name in FIGURES else "sales")
+    assert (FIGURES | OF_SALES)[name](ax, fitted) is ax
     assert size is None or tuple(ax.figure.get_size_inches()) == size
     texts = drawn_text(ax.figure, monkeypatch)
     assert texts
@@ -149,6 +164,48 @@ def test_the_missing_curve_starts_at_the_score(table):
     assert blind in [np.mean(table.y == name) for name in table.classifier.classes_]
 
 
+def test_predictions_stand_at_the_truth_with_their_intervals(sales):
+    ax = plot.predictions(sales.regressor, sales.X, sales.y, coverage=0.5, ax=sheet())
+    ends = sales.regressor.predict_quantiles(sales.X, [0.25, 0.75])
+    inside, means = sales.y.between(*ends.T).to_numpy(), sales.regressor.predict(sales.X)
+    for rows, (lines, dots) in ((inside, ax.collections[:2]), (~inside, ax.collections[2:])):
+        np.testing.assert_allclose(np.array(lines.get_segments())[..., 1], ends[rows])
+        np.testing.assert_allclose(dots.get_offsets(), np.c_[sales.y, means][rows])
+
+
+def test_a_drawn_density_has_the_models_mass_and_mean(sales):
+    heights, edges, _ = (
+        plot.distribution(sales.regressor, sales.X, row=3, ax=sheet()).patches[0].get_data()
+    )
+    mass, (mean, std) = heights * np.diff(edges), sales.regressor.predict(sales.X[3:4], True)
+    assert mass.sum() == pytest.approx(1, abs=0.01)
+    assert mass @ (edges[1:] + edges[:-1]) / 2 / mass.sum() == pytest.approx(mean, abs=std[0] / 20)
+
+
+def test_the_bars_of_an_explanation_add_up_even_if_some_are_merged(sales):
+    ax = plot.explanation(sales.regressor, sales.X, 4, ax=sheet())
+    shares, widths = sales.regressor.explain(sales.X[4:5]).iloc[0], ax.containers[0].datavalues
+    largest, *_, rest = (each.get_text() for each in ax.get_yticklabels())
+    assert sum(widths) == pytest.approx(shares.sum())
+    assert widths[0] == pytest.approx(shares[shares.abs().idxmax()])
+    assert largest.replace("\\", "").startswith(f"{shares.abs().idxmax()} = ")
+    assert rest == "5 other columns"
+
+
+def test_only_gaps_are_offered_for_measurement(table):
+    row = table.X[:1].assign(plain=None, _hidden=np.nan)
+    ax = plot.next_measurement(table.classifier, row, costs={"plain": 1000}, ax=sheet())
+    assert [each.get_text() for each in ax.get_yticklabels()] == ["_hidden", "plain"]
+
+
+def test_an_odd_cell_is_marked_in_the_first_row(sales):
+    X = sales.X.copy()
+    X.iloc[7, 2] = 40
+    ax = plot.surprise(sales.density, X, ax=sheet())
+    assert ax.get_xticklabels()[0].get_text() == str(X.index[7])
+    assert [0, 2] in ax.collections[0].get_offsets().tolist()
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
@@ -160,6 +217,12 @@ def test_the_missing_curve_starts_at_the_score(table):
         (lambda t: plot.missing(t.classifier), "with X and y"),
         (lambda t: plot.missing(t.classifier, t.X, t.y[:3]), "150 samples but 3 labels"),
         (lambda t: plot.calibration(t.classifier, t.X, range(150)), "none of the model's classes"),
+        (lambda t: plot.predictions(t.classifier, t.X, t.y), "fitted regressor"),
+        (lambda t: plot.explanation(t.density, t.X), "classifier or regressor"),
+        (lambda t: plot.explanation(t.classifier, t.X, 150), "row"),
+        (lambda t: plot.next_measurement(t.classifier, t.X), "no gap"),
+        (lambda t: plot.distribution(t.density, t.X, "absent"), "not a column"),
+        (lambda t: plot.surprise(t.classifier, t.X), "density model"),
         (lambda t: plot.training(SMALL), "fitted estimator"),
     ],
 )

@@ -29,14 +29,17 @@ TargetOption = Annotated[
     option(
         "--target",
         "COLUMN",
-        "The labels: a column's name, its number from 1, 'last', a range of one-hot columns such "
-        "as 257-266, or an array of an NPZ file.",
+        "What to predict: a column's name, its number from 1, 'last', a range of one-hot columns "
+        "such as 257-266, or an array of an NPZ file.",
     ),
 ]
 LabelsOption = Annotated[Path | None, option("--labels", "FILE", "A file of labels.")]
 MissingColumnsOption = Annotated[
     bool,
     typer.Option("--allow-missing-columns", help="Treat columns that DATA lacks as missing."),
+]
+IdOption = Annotated[
+    list[str] | None, option("--id", "COLUMN", "A column to copy to the output. Repeatable.")
 ]
 SeedOption = Annotated[int, typer.Option("--seed", min=0, max=2**32 - 1, help="The random seed.")]
 DeviceOption = Annotated[str | None, option("--device", "NAME", "cpu, cuda or cuda:1.")]

@@ -4,6 +4,7 @@ Each is None when the user does not give it, so that a command can tell, and kee
 """
 
 import json
+import math
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -89,6 +90,17 @@ def parse_numbers(option: str, text: str, example: str) -> tuple[int, ...]:
         return tuple(int(number) for number in re.split("[,:xX\u00d7]", text))
     except ValueError:
         raise ValueError(f"{option} takes whole numbers such as {example}, not {text!r}") from None
+
+
+def parse_share(option: str, text: str, example: str) -> float:
+    """Read a share, as a fraction or a percentage."""
+    try:
+        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        share = math.nan
+    if not 0 <= share <= 1:
+        raise ValueError(f"{option} takes shares from 0 to 1, such as {example}, not {text!r}")
+    return share
 
 
 def parse_shape(text: str) -> tuple[int, ...]:

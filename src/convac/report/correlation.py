@@ -9,7 +9,7 @@ from matplotlib.colors import LogNorm, Normalize
 from matplotlib.ticker import MaxNLocator
 
 from convac.report.panels import Panels
-from convac.report.style import BLUE, canvas
+from convac.report.style import BLUE, canvas, colour_bar
 from convac.report.subjects import Subject, column_names
 from convac.report.trees import Names, dendrogram, regions_at, shown_levels, suits_dendrogram
 from convac.theory.algebras import Array
@@ -45,9 +45,7 @@ def entanglement(
             if level:
                 panels.outline(number, regions)
         ax = panels.ax
-    bar = ax.figure.colorbar(ScalarMappable(**scale), cax=_beside(ax))
-    bar.set_label("R\u00e9nyi-2 entropy, nats", fontsize="small")
-    bar.ax.tick_params(labelsize="small")
+    colour_bar(ax, ScalarMappable(**scale), "R\u00e9nyi-2 entropy, nats")
     ax.set_title("Entanglement of each region with the rest")
     return ax
 
@@ -58,12 +56,6 @@ def _scale(values: Array) -> Normalize:
     if top < _SMALLEST or np.median(values) > top / 20:
         return Normalize(0, max(top, 1e-6))
     return LogNorm(top / 1e6, top, clip=True)
-
-
-def _beside(ax: Axes) -> Axes:
-    """Return axes for a colour bar, which keep to the top of a very tall figure."""
-    share = min(0.9, 2.5 * ax.figure.dpi / ax.bbox.height)
-    return ax.inset_axes((1.03, max(1 - share, 0.5) - share / 2 * (share > 0.5), 0.03, share))
 
 
 def spectrum(found: Entanglement, *, ax: Axes | None = None) -> Axes:

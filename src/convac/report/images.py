@@ -22,7 +22,7 @@ def samples(model: Subject, count: int = 24, *, seed: int = 0, ax: Axes | None =
     shape, count = _schema(model).shape, integer("count", count, most=_MOST_IMAGES)
     across = min(count, max(_ACROSS, math.isqrt(count)))
     drawn = model.sample(count, seed).reshape(count, *shape).astype(float)
-    ax = _tiles(model, [drawn[at : at + across] for at in range(0, count, across)], ax)
+    ax = tiles(model, [drawn[at : at + across] for at in range(0, count, across)], ax)
     ax.set_title("Samples")
     return ax
 
@@ -46,7 +46,7 @@ def completions(
         "Mean": model.impute(given, "mean"),
         "A draw": model.impute(given, "sample", seed),
     }
-    ax = _tiles(model, list(rows.values()), ax)
+    ax = tiles(model, list(rows.values()), ax)
     ax.set_yticks(np.arange(len(rows)) + 0.5, list(rows), fontsize="small")
     ax.set_title("Completions")
     return ax
@@ -58,9 +58,17 @@ def _schema(model: Subject) -> Any:
     return model.schema_
 
 
-def _tiles(model: Subject, rows: Sequence[NDArray[Any]], ax: Axes | None) -> Axes:
-    """Draw rows of (h, w, channels) images: in colour if they have three channels, else in grey."""
-    schema, across = model.schema_, len(rows[0])
+def tile_extent(left: int, top: int) -> tuple[float, float, float, float]:
+    """Return where `imshow` draws a tile, with a margin around it."""
+    return left + 0.03, left + 0.97, top + 0.97, top + 0.03
+
+
+def tiles(model: Subject, rows: Sequence[NDArray[Any]], ax: Axes | None, across: int = 0) -> Axes:
+    """Draw rows of (h, w, channels) images: in colour if they have three channels, else in grey.
+
+    `across` leaves room for more tiles in a row than there are images.
+    """
+    schema, across = model.schema_, across or len(rows[0])
     tall = schema.shape[0] / schema.shape[1]
     ax = canvas(ax, min(WIDTH * 0.9 / across * tall, 1.5) * len(rows) + 0.4)
     for top, row in enumerate(rows):
@@ -68,8 +76,7 @@ def _tiles(model: Subject, rows: Sequence[NDArray[Any]], ax: Axes | None) -> Axe
             shade = ((image - schema.low) / (schema.high - schema.low or 1)).clip(0, 1)
             shade = shade if schema.shape[2] == 3 else shade.mean(axis=2, keepdims=True)
             colours = np.where(np.isnan(shade).any(axis=2, keepdims=True), to_rgb(SKY), shade)
-            extent = left + 0.03, left + 0.97, top + 0.97, top + 0.03
-            ax.imshow(colours, extent=extent, interpolation="nearest", aspect=tall)
+            ax.imshow(colours, extent=tile_extent(left, top), interpolation="nearest", aspect=tall)
     ax.set(xlim=(0, across), ylim=(len(rows), 0), xticks=[], yticks=[])
     ax.tick_params(length=0)
     ax.spines[:].set_visible(False)

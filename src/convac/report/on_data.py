@@ -14,7 +14,10 @@ from convac.data.encodings.image import ImageEncoding
 from convac.data.masking import mask
 from convac.estimators.evaluation import Predictions, checked_samples, predictions, wilson
 from convac.estimators.joint import Joint
-from convac.report import filling, images, results
+from convac.report import filling, forecasts, images, regression, results
+from convac.report.forecasts import COVERAGE, Forecasts
+from convac.report.regression import COVERAGES
+from convac.report.rendering import Drawing
 from convac.report.results import SHARES, Curve
 from convac.report.sections import Section, in_prose, quoted
 from convac.report.style import counted
@@ -22,11 +25,14 @@ from convac.report.subjects import Subject
 
 _MOST_CLASSIFIED = 20_000
 """The samples that are classified again for each share that is hidden."""
+_MOST_REGRESSED = 5_000
+"""Likewise for a regressor, each of whose intervals takes a search."""
 _MOST_FILLED = 200_000
 """Likewise, the values of the samples that are filled."""
 _MOST_CLASSES = 30
 _GOOD_CALIBRATION, _FAIR_CALIBRATION = 0.02, 0.05
 _PATTERNS = {"random": "at random", "rectangle": "in one rectangle"}
+_NOT_GUESSED = "Hidden values are not guessed: the model is asked without them."
 _CAUTION = "These figures are fair only if the model was not trained on this data."
 
 
@@ -96,7 +102,7 @@ def _degradation(hidden: dict[str, dict[float, Predictions]], count: int) -> Sec
         f"With half of the values hidden at random it gets {scattered[0.5]:.1%}, "
         f"and with nine tenths {scattered[0.9]:.1%}."
     )
-    paragraphs = [f"{finding} Hidden values are not guessed: the model is asked without them."]
+    paragraphs = [f"{finding} {_NOT_GUESSED}"]
     if block := curves.get("in one rectangle"):
         paragraphs.append(f"With one rectangle over half of each image it gets {block[0.5]:.1%}.")
     if count > _MOST_CLASSIFIED:
@@ -149,6 +155,72 @@ def _calibration(answers: dict[str, Predictions]) -> Section:
     caption = "Larger marks hold more answers. Bars are 95% intervals."
     figure = partial(results.reliability, answers)
     return Section("How well calibrated it is", findings[:1], paragraphs, figures={caption: figure})
+
+
+def regressor(joint: Joint, X: Any, y: Any, seed: int) -> Iterator[Section]:
+    """Yield the sections on a regressor's error, missing values and intervals."""
+    samples, truth = forecasts.checked_rows(joint, X, y)
+    yield _error(forecasts.measured(joint, samples, truth))
+
+    rows = _chosen_rows(len(truth), _MOST_REGRESSED, seed)
+    predict = partial(forecasts.measured, joint, samples[rows], truth[rows], seed=seed)
+    with _repeating():
+        hidden = {share: predict(share) for share in SHARES}
+        both = {"as given": 0.0, "half missing": 0.5}
+        answers = {name: predict(share, coverages=COVERAGES) for name, share in both.items()}
+    yield _rising_error(hidden, len(truth))
+    yield _coverage(answers)
+
+
+def _error(found: Forecasts) -> Section:
+    finding = (
+        f"Its RMSE on these {counted(len(found.truth), 'sample')} is {found.rmse:.4g}, where "
+        f"always answering their mean would give {found.truth.std():.4g}."
+    )
+    paragraphs = [f"{finding} Its mean log-loss is {found.log_loss.mean():.3f} nats. {_CAUTION}"]
+    caption = "Predictions against the truth. Of many samples, only some are drawn."
+    figure = partial(regression.against_truth, found, COVERAGE)
+    return Section("How accurate it is", [finding], paragraphs, figures={caption: figure})
+
+
+def _rising_error(hidden: dict[float, Forecasts], count: int) -> Section:
+    finding = (
+        f"With half of the values hidden at random its RMSE is {hidden[0.5].rmse:.4g}, "
+        f"and with nine tenths {hidden[0.9].rmse:.4g}."
+    )
+    section = Section("As values go missing", [finding], [f"{finding} {_NOT_GUESSED}"])
+    if count > _MOST_REGRESSED:
+        section.paragraphs.append(f"This is measured on {_MOST_REGRESSED:,} of the samples.")
+    curve = {share: each.relative_error for share, each in hidden.items()}
+    caption = (
+        "The RMSE, as a share of a constant's, against the share of the values that is hidden."
+    )
+    section.figures[caption] = partial(results.by_share, {"": curve}, "Relative error")
+    section.table = [["Missing", "RMSE", "Log-loss", f"In the {COVERAGE:.0%} interval"]] + [
+        [f"{share:.0%}", f"{f.rmse:.4g}", f"{f.log_loss.mean():.3f}", f"{f.covered.mean():.1%}"]
+        for share, f in hidden.items()
+    ]
+    return section
+
+
+def _coverage(answers: dict[str, Forecasts]) -> Section:
+    paragraphs = []
+    for each, opening in zip(answers.values(), ("Its", "With half missing, its"), strict=True):
+        covered = each.covered[:, COVERAGES.index(COVERAGE)]
+        low, high = wilson(covered.sum(), len(covered))
+        if abs(covered.mean() - COVERAGE) <= _GOOD_CALIBRATION:
+            verdict = "are well calibrated"
+        elif low <= COVERAGE <= high:
+            verdict = "are calibrated as far as so few samples can tell"
+        else:
+            verdict = "are too narrow" if high < COVERAGE else "are too wide"
+        paragraphs.append(
+            f"{opening} {COVERAGE:.0%} intervals {verdict}: they hold {covered.mean():.1%} of the "
+            "true values."
+        )
+    caption = "How often intervals hold the truth. Bars show what chance allows, at 95%."
+    figures: dict[str, Drawing] = {caption: partial(regression.interval_reliability, answers)}
+    return Section("How well calibrated it is", paragraphs[:1], paragraphs, figures=figures)
 
 
 def density(model: Subject, X: Any, seed: int) -> Iterator[Section]:

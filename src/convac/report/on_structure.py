@@ -2,7 +2,7 @@
 
 import math
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -21,6 +21,9 @@ from convac.theory.dense.gain import dense_gain
 from convac.theory.network import network_of
 from convac.theory.ranks.rank import Rank
 from convac.theory.text import readable
+
+if TYPE_CHECKING:
+    from convac.estimators.joint import Joint
 
 _NAMED = 3
 _BRANCH, _NEIGHBOURS = "largest branch", "one of each window"
@@ -50,6 +53,18 @@ def network(subject: Subject) -> Section:
         "The channels of each layer, and any skips.": partial(networks.architecture, subject),
     }
     return Section("How it is built", paragraphs=sentences, code=repr(built), figures=figures)
+
+
+def mixtures(joint: "Joint") -> Section:
+    """Describe a regressor's members."""
+    members = joint.shallow.gaussians
+    sentence = (
+        f"The model averages {counted(len(members), 'mixture')} of Gaussians"
+        f"{' and a forest of decision trees' * bool(joint.shallow.forests)}, over "
+        f"{counted(len(joint.columns), 'column')}."
+    )
+    shallow = "These are shallow networks, so there is no pooling geometry to analyse."
+    return Section("How it is built", [sentence], [f"{sentence} {shallow}"])
 
 
 def capacity(subject: Subject, partitions: Parts | None, seed: int) -> Section:

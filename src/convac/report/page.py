@@ -36,7 +36,7 @@ def write_report(
         subject: An architecture, a `ConvAC` or a fitted estimator.
         path: The file to write, which is returned.
         X: Samples that the estimator was not trained on.
-        y: Their labels, for a classifier.
+        y: Their labels for a classifier, or their targets for a regressor.
         partitions: As for `analyze`.
         title: The page's heading.
         seed: Chooses the values that are hidden, and the random partition.
@@ -45,12 +45,16 @@ def write_report(
     built = architecture_of(subject)
     subject = built if isinstance(subject, Geometry) else subject
     joint = joint_of(subject)
+    if partitions is not None and joint and joint.target:
+        raise ValueError("a regressor's members are shallow, and have no partitions to compare")
     if X is not None and not joint:
         raise ValueError(
             f"data needs a fitted estimator, such as ConvACClassifier, not {subject!r:.50}"
         )
-    if y is not None and (X is None or not (joint and joint.network)):
-        raise ValueError("labels need a classifier and its samples: leave y out, or give both")
+    if y is not None and (X is None or not (joint and (joint.network or joint.target))):
+        raise ValueError(
+            "labels need a classifier or a regressor, and its samples: leave y out, or give both"
+        )
     sections, figures = [], {}
     with progress("Writing the report", _MOST_SECTIONS) as show:
         for section in filter(None, _sections(subject, X, y, partitions, seed)):
@@ -89,6 +93,11 @@ def _sections(
     if joint := joint_of(subject):
         from convac.report import on_data  # an architecture's report needs no pandas
 
+    if joint and joint.target:  # its members are shallow, so ranks and entanglement say nothing
+        yield from on_data.regressor(joint, X, y, seed) if X is not None else ()
+        yield on_structure.mixtures(joint)
+        yield on_data.training(subject, seed)
+        return
     if joint and X is not None:
         yield from (
             on_data.classifier(joint, X, y, seed)

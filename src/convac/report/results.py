@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import PercentFormatter
 
-from convac.report.style import GREY, canvas, label, legend_below, series
+from convac.report.regression import COVERAGES, forecasts_of, interval_reliability
+from convac.report.style import GREY, canvas, in_percent, label, legend_below, series
 from convac.report.subjects import Subject, joint_of
 
 if TYPE_CHECKING:
@@ -51,10 +51,12 @@ def missing(
 ) -> Axes:
     """Draw accuracy against the share of the values that is hidden.
 
+    For regressors it is the RMSE, as a share of the one that a constant would have.
+
     Args:
-        models: A fitted classifier, or a dict of them by name. In the dict, `{share: accuracy}`
-            may stand for a model that was measured elsewhere.
-        X, y: Samples that the classifiers were not trained on, and their labels.
+        models: A fitted classifier or regressor, or a dict of them by name. In the dict,
+            `{share: accuracy}` may stand for a model that was measured elsewhere.
+        X, y: Samples that the models were not trained on, and their labels.
         shares: The shares to hide.
         pattern: "random" hides each value by itself; "rectangle", one block of each image.
         seed: Chooses what is hidden.
@@ -64,10 +66,14 @@ def missing(
     def measured(model: Subject) -> Mapping[Any, float]:
         if isinstance(model, Mapping):
             return model
+        if regresses:
+            return {s: forecasts_of(model, X, y, s, pattern, seed).relative_error for s in shares}
         return {share: _answers(model, X, y, share, pattern, seed).accuracy for share in shares}
 
     named = models if isinstance(models, Mapping) else {"": models}
-    return by_share({name: measured(model) for name, model in named.items()}, "Accuracy", ax)
+    regresses = any(map(_is_regressor, named.values()))
+    curves = {name: measured(model) for name, model in named.items()}
+    return by_share(curves, "Relative error" if regresses else "Accuracy", ax)
 
 
 def by_share(curves: Mapping[str, Mapping[Any, float]], measure: str, ax: Axes | None) -> Axes:
@@ -79,14 +85,19 @@ def by_share(curves: Mapping[str, Mapping[Any, float]], measure: str, ax: Axes |
         (keys[label(name, 36)],) = ax.plot(*points.T, markersize=5, clip_on=False, **series(number))
     ax.set(xlabel="Values missing", ylabel=measure, xlim=(0, 1))
     ax.set_ylim(0, max(1, *(value for curve in curves.values() for value in curve.values())))
-    _in_percent(ax)
+    in_percent(ax)
     if any(keys):
         legend_below(ax, keys, 3 if max(map(len, keys)) < 16 else 2)
     return ax
 
 
 def calibration(model: Subject, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
-    """Draw how often a classifier is right against how sure it says it is, with 95% intervals."""
+    """Draw how often a classifier is right against how sure it says it is, with 95% intervals.
+
+    For a regressor, how often its intervals hold the truth against how often they should.
+    """
+    if _is_regressor(model):
+        return interval_reliability({"": forecasts_of(model, X, y, coverages=COVERAGES)}, ax)
     return reliability({"": _answers(model, X, y)}, ax)
 
 
@@ -106,9 +117,13 @@ def reliability(answers: Mapping[str, "Predictions"], ax: Axes | None) -> Axes:
     (keys["calibrated"],) = ax.plot([0, 1], [0, 1], "--", color=GREY, linewidth=1)
     ax.set(xlabel="How sure it says it is", ylabel="How often it is right")
     ax.set(xlim=(max(0, least - 0.05), 1), ylim=(0, 1))
-    _in_percent(ax)
+    in_percent(ax)
     legend_below(ax, {name: line for name, line in keys.items() if name}, 3)
     return ax
+
+
+def _is_regressor(model: Subject) -> bool:
+    return bool((joint := joint_of(model)) and joint.target)
 
 
 def _answers(model: Subject, X: Any, y: Any, *hiding: Any) -> "Predictions":
@@ -117,9 +132,3 @@ def _answers(model: Subject, X: Any, y: Any, *hiding: Any) -> "Predictions":
     if not ((joint := joint_of(model)) and joint.network) or X is None:
         raise ValueError(f"this figure needs a fitted classifier with X and y, not {model!r:.50}")
     return predictions(joint, *checked_samples(joint, X, y), *hiding)
-
-
-def _in_percent(ax: Axes) -> None:
-    for axis in (ax.xaxis, ax.yaxis):
-        axis.set_major_formatter(PercentFormatter(1, decimals=0))
-    ax.grid(axis="y", color=GREY, alpha=0.25)

@@ -3,7 +3,9 @@
 from typing import Any, final
 
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
 
 BLUE, ORANGE, GREEN, RED, PINK, SKY, GREY = COLOURS = (
     "#0072b2",
@@ -79,6 +81,22 @@ def legend_below(ax: Axes, entries: dict[str, Any], columns: int = 2, drop: floa
         frameon=False,
         fontsize="small",
     )
+
+
+def colour_bar(ax: Axes, colours: ScalarMappable, measure: str, **options: Any) -> None:
+    """Put a colour bar beside the axes. It keeps to the top of a very tall figure."""
+    share = min(0.9, 2.5 * ax.figure.dpi / ax.bbox.height)
+    beside = ax.inset_axes((1.03, max(1 - share, 0.5) - share / 2 * (share > 0.5), 0.03, share))
+    bar = ax.figure.colorbar(colours, cax=beside, **options)
+    bar.set_label(measure, fontsize="small")
+    bar.ax.tick_params(labelsize="small")
+
+
+def in_percent(ax: Axes) -> None:
+    """Mark both axes as shares."""
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_formatter(PercentFormatter(1, decimals=0))
+    ax.grid(axis="y", color=GREY, alpha=0.25)
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:

@@ -1,6 +1,7 @@
 """`convac analyze`: what an architecture costs, and what it can model."""
 
 import json
+import logging
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -48,6 +49,10 @@ def analyze(
 
         options.refuse_beside_model(**described)
         subjects = [load(model)]
+        if (joint := getattr(subjects[0], "joint_", None)) and joint.target:
+            logging.getLogger(__name__).info(
+                "A regressor's members are shallow mixtures, with no pooling. This is the first."
+            )
     found = [analysis.analyze(each, parts, effort=effort, seed=seed) for each in subjects]
     texts = (json.dumps(each.to_dict()) if as_json else str(each) for each in found)
     print(*texts, sep="\n" if as_json else "\n\n\n")

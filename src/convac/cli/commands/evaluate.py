@@ -17,7 +17,7 @@ from convac.cli.file_options import (
     in_first_process,
     reads_files,
 )
-from convac.cli.options import JsonOption
+from convac.cli.options import JsonOption, parse_share
 
 
 @in_first_process
@@ -40,13 +40,13 @@ def evaluate(
     *,
     reading: Any,
 ) -> None:
-    """Measure a model's accuracy, or log-likelihood, as values go missing.
+    """Measure a model's accuracy, error or log-likelihood as values go missing.
 
     \b
     convac evaluate model.safetensors test.csv --missing 0,0.25,0.5
     convac evaluate model.safetensors x.npy --labels y.npy --missing 0.25 --pattern rectangle
     """
-    shares = [_share(text) for text in missing.split(",")]
+    shares = [parse_share("--missing", text, "0,0.5") for text in missing.split(",")]
 
     from convac.cli.jobs.evaluation import evaluate_file
     from convac.cli.jobs.fitted import load_fitted
@@ -63,13 +63,3 @@ def evaluate(
     print("missing", *(f"{name.replace('_', '-'):>14}" for name in measures))
     for share in dict.fromkeys(shares):
         print(f"{share:7g}", *(f"{means[str(share)]:14.4f}" for means in measures.values()))
-
-
-def _share(text: str) -> float:
-    try:
-        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
-    except ValueError:
-        share = math.nan
-    if not 0 <= share <= 1:
-        raise ValueError(f"--missing takes shares from 0 to 1, such as 0,0.5, not {text!r}")
-    return share

@@ -18,6 +18,7 @@ from convac.cli.file_options import (
 from convac.cli.options import option
 
 _Columns = list[str] | None
+_TASKS = ("classification", "regression")
 
 
 @reads_files
@@ -26,6 +27,10 @@ def fit(
     output: Annotated[Path, option("--output -o", "MODEL", "The model file to write.")],
     target: TargetOption = None,
     labels: LabelsOption = None,
+    task: Annotated[
+        str | None,
+        option("--task", "KIND", "classification or regression. By default the labels decide."),
+    ] = None,
     density: Annotated[
         bool, typer.Option("--density", help="Disregard the class folders of pictures.")
     ] = False,
@@ -73,17 +78,21 @@ def fit(
     *,
     reading: Any,
 ) -> None:
-    """Train a classifier or, without labels, a density model.
+    """Train a classifier, a regressor or, without labels, a density model.
 
-    If a long fit is stopped, the same command resumes it.
+    A target with many different numbers gets a regressor. If a long fit is stopped, the same
+    command resumes it.
 
     \b
     convac fit penguins.csv --target species -o model.safetensors
+    convac fit houses.csv --target price -o model.safetensors
     convac fit images-idx3-ubyte.gz --labels labels-idx1-ubyte.gz -o model.safetensors
     convac fit folder-per-class -o model.safetensors
     """
     from convac.data.atomic import check_outputs
 
+    if task not in (None, *_TASKS):
+        raise ValueError(f"--task is {' or '.join(_TASKS)}, not {task!r}")
     if density and (target is not None or labels is not None):
         raise ValueError("--density uses no labels. Leave out --target and --labels.")
     tree_file = Path(geometry) if geometry and geometry.endswith(".json") else None
@@ -106,7 +115,7 @@ def fit(
 
     from convac.data.files.training_files import Selection, read_training
 
-    selection = Selection(target, labels, ignore or (), categorical or (), sides, density)
+    selection = Selection(target, labels, ignore or (), categorical or (), sides, density, task)
     samples = read_training(data, selection, reading)
     if geometry and (geometry.lstrip().startswith("[") or tree_file):
         parameters["geometry"] = options.parse_geometry(geometry, samples.X.shape[1:3])

@@ -44,9 +44,11 @@ def impute(
 
     check_outputs([output], inputs=[model, data], folder=True)
 
-    from convac.cli.jobs.fitted import load_fitted
+    from convac.cli.jobs.fitted import load_generative
     from convac.cli.jobs.imputation import impute_file
     from convac.data.files.model_inputs import Request
 
     request = Request(data, reading, allow_missing_columns)
-    impute_file(load_fitted(model, device), request, output, method, seed, uncertainty)
+    impute_file(
+        load_generative(model, device, "impute"), request, output, method, seed, uncertainty
+    )

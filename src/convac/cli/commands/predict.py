@@ -5,13 +5,14 @@ from typing import Annotated, Any
 from convac.cli.file_options import (
     DataArgument,
     DeviceOption,
+    IdOption,
     MissingColumnsOption,
     ModelArgument,
     OutputOption,
     in_first_process,
     reads_files,
 )
-from convac.cli.options import option
+from convac.cli.options import option, parse_share
 
 
 @in_first_process
@@ -20,18 +21,23 @@ def predict(
     model: ModelArgument,
     data: DataArgument,
     output: OutputOption = None,
-    carried: Annotated[
-        list[str] | None, option("--id", "COLUMN", "A column to copy to the output. Repeatable.")
+    carried: IdOption = None,
+    interval: Annotated[
+        str | None,
+        option("--interval", "SHARE", "How much a regressor's interval covers; by default 0.9."),
     ] = None,
     allow_missing_columns: MissingColumnsOption = False,
     device: DeviceOption = None,
     *,
     reading: Any,
 ) -> None:
-    """Give each row's class and probabilities, or for a density model its log-likelihood.
+    """Give each row's class, number or log-likelihood, by the kind of model.
+
+    A classifier adds each class's probability; a regressor, a standard deviation and an interval.
 
     \b
     convac predict model.safetensors new.csv --id ring_number -o predictions.csv
+    convac predict prices.safetensors houses.csv --interval 0.8
     """
     from convac.data.atomic import check_outputs
     from convac.data.files.model_inputs import Request
@@ -39,9 +45,10 @@ def predict(
 
     check_outputs([output], inputs=[model, data])
     check_table_output(output)
+    coverage = None if interval is None else parse_share("--interval", interval, "0.9")
 
     from convac.cli.jobs.fitted import load_fitted
     from convac.cli.jobs.prediction import predict_file
 
     request = Request(data, reading, allow_missing_columns, carried or ())
-    predict_file(load_fitted(model, device), request, output)
+    predict_file(load_fitted(model, device), request, output, coverage)

@@ -31,7 +31,7 @@ def sample(
 
     check_outputs([output], inputs=[model], folder=True)
 
-    from convac.cli.jobs.fitted import load_fitted
+    from convac.cli.jobs.fitted import load_generative
     from convac.cli.jobs.sampling import sample_file
 
-    sample_file(load_fitted(model, device), count, output, seed)
+    sample_file(load_generative(model, device, "sample"), count, output, seed)

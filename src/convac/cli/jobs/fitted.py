@@ -1,20 +1,39 @@
 """A saved estimator, and a file opened for it."""
 
+import dataclasses
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
+from convac.data.columns.number_text import Spelling
 from convac.data.encodings.encoding import Samples
+from convac.data.encodings.table import TableEncoding
 from convac.data.files.labels import Labels
-from convac.data.files.model_inputs import Input, Request, open_input
-from convac.data.files.training_files import Source
-from convac.data.names import listed
+from convac.data.files.measurements import measurements_in
+from convac.data.files.model_inputs import Batch, Input, Request, open_input
+from convac.data.files.tables.table import positional_name
+from convac.data.files.training_files import Source, is_another
+from convac.data.names import find_columns, listed
 from convac.estimators.base import Estimator
+from convac.estimators.classifier import ConvACClassifier
+from convac.estimators.deep import DeepEstimator
+from convac.estimators.density import ConvACDensity, DensityEstimator
+from convac.estimators.explaining import Explaining
+from convac.estimators.imputer import ConvACImputer
+from convac.estimators.regressor import ConvACRegressor
 from convac.storage.model_file import load
+
+KIND_NAMES: dict[type[Estimator], str] = {
+    ConvACClassifier: "classifier",
+    ConvACRegressor: "regressor",
+    ConvACDensity: "density model",
+    ConvACImputer: "density model",
+}
+_Kind = TypeVar("_Kind", bound=Estimator)
 
 
 def load_fitted(path: Path, device: str | None = None) -> Estimator:
@@ -27,27 +46,84 @@ def load_fitted(path: Path, device: str | None = None) -> Estimator:
     return model if device is None else model.to(device)
 
 
+def load_density(path: Path, device: str | None, command: str) -> DensityEstimator:
+    """Load a density model, and refuse any other kind in the name of a command."""
+    needed = "a density model: fit one without --target"
+    return _checked(load_fitted(path, device), DensityEstimator, path, command, needed)
+
+
+def load_generative(path: Path, device: str | None, command: str) -> DeepEstimator:
+    """Likewise a model that can make up values. A regressor is trained only on its target."""
+    needed = "a model of all the columns: fit a density model, without --target"
+    return _checked(load_fitted(path, device), DeepEstimator, path, command, needed)
+
+
+def load_predictor(path: Path, device: str | None, command: str) -> Explaining:
+    """Likewise a classifier or a regressor."""
+    needed = "a classifier or a regressor: fit one with --target"
+    return _checked(load_fitted(path, device), Explaining, path, command, needed)
+
+
+def _checked(model: Estimator, kind: type[_Kind], path: Path, command: str, needed: str) -> _Kind:
+    if not isinstance(model, kind):
+        raise ValueError(
+            f"'{path}' holds a {KIND_NAMES[type(model)]}, and `convac {command}` needs {needed}."
+        )
+    return model
+
+
 def input_for(model: Estimator, request: Request, every_column: bool = False) -> Input:
     """Open a file for a model, without labels; `open_input` describes the arguments."""
     return open_input(request, model.schema_, Source.of(model.source_), False, every_column)
 
 
 def labelled_input_for(model: Estimator, request: Request) -> Input:
-    """Open a file on which to measure a model: with labels if, and only if, it is a classifier."""
-    source, classifies = Source.of(model.source_), model.joint_.classes is not None
-    if not classifies and (request.labels or request.target):
+    """Open a file on which to measure a model: with labels, unless it is a density model.
+
+    A regressor's labels come as numbers, with NaN for a gap.
+    """
+    source, predicts = Source.of(model.source_), isinstance(model, Explaining)
+    if not predicts and (request.labels or request.target):
         raise ValueError("This is a density model, which uses no labels. Leave them out.")
-    opened = open_input(request, model.schema_, source, classifies, not classifies)
-    if classifies and not opened.labelled:
+    opened = open_input(request, model.schema_, source, predicts, not predicts)
+    if predicts and not opened.labelled:
         usual = f" in {listed(source.target, most=2)}" if source.target and opened.table else ""
         raise ValueError(
             f"'{request.path}' has no labels{usual}. Give them with --target or --labels."
         )
-    return opened
+    return _with_measurements(opened, request) if model.joint_.target else opened
+
+
+def _with_measurements(opened: Input, request: Request) -> Input:
+    own = None if is_another(request.labels, request.path) else opened.table
+    spelling = (own and own.tidier.spelling) or Spelling(request.reading.decimal)
+
+    def measured(batch: Batch) -> Batch:
+        assert batch.labels is not None
+        numbers = measurements_in(batch.labels, spelling, f"'{request.labels or request.path}'")
+        return dataclasses.replace(batch, labels=numbers)
+
+    return dataclasses.replace(opened, batches=map(measured, opened.batches))
+
+
+def shown_names(model: Estimator, opened: Input) -> list[str]:
+    """Name each of a sample's values: as in training, or else as the file does, or by position."""
+    if isinstance(encoding := model.schema_, TableEncoding) and encoding.labels:
+        return encoding.names
+    return [*opened.columns] or [*map(positional_name, range(model.n_features_in_))]
+
+
+def place_of(model: Estimator, opened: Input, name: str) -> int:
+    """Return where the column that a user means stands among the `shown_names`."""
+    names = shown_names(model, opened)
+    (place,) = find_columns([name], names)
+    if place < 0:
+        raise ValueError(f"{name!r:.60} is not a column. The model has {listed(names)}.")
+    return place
 
 
 def read_for(model: Estimator, request: Request) -> tuple[Samples, Labels | None]:
-    """Read all of a file for a model: its samples, and for a classifier their labels."""
+    """Read all of a file for a model: its samples, and their labels unless it is a density."""
     batches = list(labelled_input_for(model, request).batches)
     parts: list[Any] = [batch.X for batch in batches]
     labels = [batch.labels for batch in batches if batch.labels is not None]

@@ -9,12 +9,14 @@ from typing import Any
 
 import pandas as pd
 
+from convac.cli.jobs.fitted import KIND_NAMES
 from convac.data.encodings.table import TableEncoding
 from convac.data.files.training_files import TrainingData
 from convac.data.names import listed
 from convac.estimators.base import Estimator
 from convac.estimators.classifier import ConvACClassifier
 from convac.estimators.density import ConvACDensity
+from convac.estimators.regressor import ConvACRegressor
 from convac.learning import distributed
 from convac.learning.checkpoint import fingerprint
 from convac.storage.model_file import save
@@ -26,13 +28,12 @@ _log = logging.getLogger(__name__)
 
 
 def fit_and_save(samples: TrainingData, options: dict[str, Any], output: Path) -> None:
-    """Fit a classifier, or without labels a density model. `options` are its parameters.
+    """Fit the estimator that the labels call for. `options` are its parameters.
 
     Unless they name a checkpoint, a long fit keeps one beside `output`.
     """
-    model: Estimator = ConvACDensity() if samples.y is None else ConvACClassifier()
-    kind = "density model" if samples.y is None else "classifier"
-    known = model.get_params()
+    model = _estimator_for(samples)
+    kind, known = KIND_NAMES[type(model)], model.get_params()
     if unknown := [name for name in options if name not in known]:
         raise ValueError(f"A {kind} has no option {listed(unknown)}. It has: {', '.join(known)}.")
     model.set_params(**options)
@@ -57,6 +58,12 @@ def fit_and_save(samples: TrainingData, options: dict[str, Any], output: Path) -
             digest = "[0-9a-f]" * _DIGITS
             for abandoned in output.parent.glob(f"{glob.escape(output.name)}.{digest}.checkpoint"):
                 abandoned.unlink(missing_ok=True)
+
+
+def _estimator_for(samples: TrainingData) -> Estimator:
+    if samples.y is None:
+        return ConvACDensity()
+    return ConvACRegressor() if samples.y.dtype.kind == "f" else ConvACClassifier()
 
 
 def _refuse_model_of_nothing(model: Estimator) -> None:
@@ -85,7 +92,14 @@ def _described(samples: TrainingData) -> str:
             f"All samples have the label {listed(classes)}, so there is nothing to tell apart. "
             "Choose other labels, or the folder that holds a folder per class."
         )
-    return f"{size}, in {len(classes):,} classes: {listed(classes, most=4)}"
+    if samples.y.dtype.kind == "f":
+        return (
+            f"{size}, with {len(classes):,} different targets from {classes[0]:g} to "
+            f"{classes[-1]:g}. If those are classes, give --task classification"
+        )
+    may_be_measured = samples.y.dtype.kind == "i" and len(classes) > 2 and len(shape) == 1
+    other = ". If those are measurements, give --task regression" * may_be_measured
+    return f"{size}, in {len(classes):,} classes: {listed(classes, most=4)}{other}"
 
 
 def _digest(samples: TrainingData, options: dict[str, Any]) -> str:

@@ -17,8 +17,10 @@ Labels = Array
 """One object a row; None where a row has no label."""
 
 UNLABELLED, UNKNOWN = -1, -2
-_MOST_FRACTIONS, _MOST_INTEGERS = 20, 50
-"""With more labels than these, numbers are measurements, unless they count from 0 or 1."""
+MOST_NUMERIC_CLASSES = 20
+"""With more different labels than this, numbers are measurements, unless they count from 0 or 1."""
+_MOST_INTEGERS = 50
+"""Images cannot be regressed, so up to this many integers are taken for their classes."""
 
 _log = logging.getLogger(__name__)
 
@@ -56,6 +58,16 @@ def targets(table: Table, target: str) -> list[str]:
     return table.names[first - 1 : last]
 
 
+def _integers(keys: Sequence[str]) -> list[int]:
+    return [int(key) for key in keys if re.fullmatch(r"0|[+-]?[1-9][0-9]{0,14}", key)]
+
+
+def number_the_classes(distinct: Sequence[object]) -> bool:
+    """Whether different labels count from 0 or 1, as the numbers of classes do."""
+    found = _integers([category_key(each) for each in distinct])
+    return len(found) == len(distinct) and min(found) >= 0 and max(found) <= len(found)
+
+
 def classes_of(labels: Labels, where: str, merge: bool, declared: bool) -> Array:
     """Return labels without gaps as integers or text, to train on.
 
@@ -65,17 +77,17 @@ def classes_of(labels: Labels, where: str, merge: bool, declared: bool) -> Array
     codes, values = pd.factorize(labels)
     counts, names = np.bincount(codes), [str(value) for value in values]
     keys = [category_key(value) for value in values]
-    integers = [int(key) for key in keys if re.fullmatch(r"0|[+-]?[1-9][0-9]{0,14}", key)]
+    integers = _integers(keys)
     are_integers, most = len(integers) == len(keys), max(_MOST_INTEGERS, len(labels) // 2)
-    if not (are_integers and min(integers) >= 0 and max(integers) <= len(integers)):
+    if not number_the_classes(keys):
         are_numbers = all(readings(key) and not re.match("0[0-9]", key) for key in keys)
-        most = _MOST_FRACTIONS if are_numbers and not are_integers else most
+        most = MOST_NUMERIC_CLASSES if are_numbers and not are_integers else most
         most = _MOST_INTEGERS if are_integers and merge else most
     if len(values) > most and not declared:
         raise ValueError(
             f"{where} has {len(values):,} different labels, such as {listed(names[:3])}: "
             "measurements or IDs, not classes. Choose other labels, or group these; if they are "
-            "classes, give their column to --categorical too."
+            "classes, give --task classification."
         )
     if all(isinstance(value, bool) for value in values):
         return labels.astype(bool)

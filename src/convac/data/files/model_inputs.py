@@ -36,6 +36,8 @@ class Request:
     """Columns to copy to the output."""
     labels: Path | None = None
     target: str | None = None
+    optional: Collection[str] = ()
+    """Columns of the model that the file need not have."""
 
 
 @final
@@ -229,9 +231,10 @@ def _matched(
                 f"'{table.path}' has none of the model's columns, {listed(needed, most=5)}.\n"
                 f"It has {listed(table.names, most=5)}."
             )
-        if not request.allow_missing_columns:
+        lacking = [name for name in absent if name not in request.optional]
+        if lacking and not request.allow_missing_columns:
             raise ValueError(
-                f"'{table.path}' lacks {listed(absent)}, which the model needs.\n"
+                f"'{table.path}' lacks {listed(lacking)}, which the model needs.\n"
                 "Add what it lacks, or give --allow-missing-columns to treat that as missing."
             )
     columns = {name: table.names[place] for name, place in places.items() if place >= 0}

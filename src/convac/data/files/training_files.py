@@ -12,11 +12,13 @@ import numpy as np
 import pandas as pd
 
 from convac.data.columns.infer import DECIMAL_MARKS
+from convac.data.columns.number_text import Spelling
 from convac.data.described import rebuild
 from convac.data.encodings.encoding import Samples
 from convac.data.files.arrays import Archive, Array, open_array
 from convac.data.files.label_files import read_labels
 from convac.data.files.labels import Labels, classes_of, labels_in, targets
+from convac.data.files.measurements import are_measurements, measurements_in
 from convac.data.files.opening import TABLE_KINDS, Clues, Reading, kind_of
 from convac.data.files.tables.table import open_table, positional_name
 from convac.data.names import listed
@@ -66,6 +68,13 @@ class Selection:
     """The shape of the image that each row spells out."""
     unlabelled: bool = False
     """Whether to disregard the names of picture folders."""
+    task: str | None = None
+    """ "classification" or "regression"; None to go by the labels."""
+
+    @property
+    def names_classes(self) -> bool:
+        """Whether the user says that the labels are classes, whatever they look like."""
+        return self.task == "classification" or self.target in self.categorical
 
 
 @final
@@ -75,6 +84,7 @@ class TrainingData:
 
     X: Samples
     y: Labels | None
+    """Floats for a regressor; classes are integers, truth values or text."""
     source: Source
     types: dict[str, str] = field(default_factory=dict)
     """What the user or the file has settled about some columns, as an estimator takes it."""
@@ -94,9 +104,15 @@ def read_training(path: Path, selection: Selection, reading: Reading) -> Trainin
     if selection.shape is not None:
         X = _as_images(X, selection.shape, path)
     if y is None:
+        if selection.task:
+            raise ValueError(f"--task {selection.task} needs labels. Give --target or --labels.")
         return dataclasses.replace(samples, X=X)
     where = selection.labels or path
     check_label_count(len(y), len(X), where, path)
+    if regresses := _is_regression(X, y, selection, f"'{where}'"):
+        source = Source() if is_another(selection.labels, path) else samples.source
+        spelling = Spelling(reading.decimal or source.decimal, source.separator != ";")
+        y = measurements_in(y, spelling, f"'{where}'")
     labelled = ~pd.isna(y)
     if not labelled.any():
         raise ValueError(f"No row of '{where}' has a label. Choose another column with --target.")
@@ -105,9 +121,19 @@ def read_training(path: Path, selection: Selection, reading: Reading) -> Trainin
         X, y = X[labelled], y[labelled]
         if samples.weights is not None:
             samples = dataclasses.replace(samples, weights=samples.weights[labelled])
-    typed = kind_of(where) in TABLE_KINDS
-    declared = selection.target in selection.categorical
-    return dataclasses.replace(samples, X=X, y=classes_of(y, f"'{where}'", typed, declared))
+    if not regresses:
+        y = classes_of(y, f"'{where}'", kind_of(where) in TABLE_KINDS, selection.names_classes)
+    return dataclasses.replace(samples, X=X, y=y)
+
+
+def _is_regression(X: Samples, y: Labels, selection: Selection, where: str) -> bool:
+    if selection.task != "regression":
+        return X.ndim == 2 and not selection.names_classes and are_measurements(y, where)
+    if selection.names_classes:
+        raise ValueError("--task regression needs numbers. Do not give --categorical the target.")
+    if X.ndim > 2:
+        raise ValueError("--task regression takes the rows of a table, and these are images.")
+    return True
 
 
 def check_label_count(labels: int, samples: int, labels_path: Path, path: Path) -> None:
