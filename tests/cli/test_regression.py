@@ -54,6 +54,7 @@ def targets(folder, typed, separator=";", **selection):
     ("typed", "expected"),
     [
         (PRICES, PRICES),
+        ([f"${each:,}" for each in PRICES], PRICES),
         ([f"${each:,}.50" for each in PRICES], [each + 0.5 for each in PRICES]),
         ([f"{each:,}".replace(",", ".") + ",5" for each in PRICES], [n + 0.5 for n in PRICES]),
         ([f"{n}%" for n in range(30)], [n / 100 for n in range(30)]),

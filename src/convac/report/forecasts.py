@@ -8,9 +8,9 @@ import pandas as pd
 
 from convac.aliases import Floats, Mask
 from convac.data.encodings.encoding import Samples
-from convac.estimators.conditional import Conditional
-from convac.estimators.evaluation import hidden_in
-from convac.estimators.joint import Joint
+from convac.data.masking import mask
+from convac.estimators.regressor import ConvACRegressor
+from convac.report.repeats import repeating
 
 COVERAGE = 0.9
 """Of an interval, unless another is asked for: few enough misses to trust, enough to count."""
@@ -43,10 +43,10 @@ class Forecasts(NamedTuple):
         return (self.lower <= self.truth[:, None]) & (self.truth[:, None] <= self.upper)
 
 
-def intervals(target: Conditional, coverages: Sequence[float]) -> Floats:
-    """Return each row's lower ends of some central intervals, and then their upper ends."""
+def intervals(regressor: ConvACRegressor, X: Samples, coverages: Sequence[float]) -> list[Floats]:
+    """Return the lower and the upper ends of some central intervals, each as (rows, coverages)."""
     half = np.array(coverages) / 2
-    return target.quantiles(np.r_[0.5 - half, 0.5 + half])
+    return np.split(regressor.predict_quantiles(X, np.r_[0.5 - half, 0.5 + half]), 2, axis=1)
 
 
 def with_targets(X: Samples, y: Any) -> tuple[Samples, Floats]:
@@ -54,7 +54,7 @@ def with_targets(X: Samples, y: Any) -> tuple[Samples, Floats]:
     if y is None:
         raise ValueError("a regressor is measured against targets, and the data has none")
     try:
-        truth = pd.Series(np.ravel(y)).to_numpy(np.float64, na_value=np.nan)
+        truth: Any = pd.Series(np.ravel(y)).to_numpy(np.float64, na_value=np.nan)
     except (TypeError, ValueError) as error:
         raise ValueError(f"a regressor's targets are numbers: {error}") from None
     if len(truth) != len(X):
@@ -62,16 +62,16 @@ def with_targets(X: Samples, y: Any) -> tuple[Samples, Floats]:
     return X[~np.isnan(truth)], truth[~np.isnan(truth)]
 
 
-def checked_rows(joint: Joint, X: Any, y: Any) -> tuple[Samples, Floats]:
+def checked_rows(regressor: ConvACRegressor, X: Any, y: Any) -> tuple[Samples, Floats]:
     """Return what `with_targets` does, for a whole data set; refuse one without any target."""
-    samples, truth = with_targets(joint.encoding.accept(X), y)
+    samples, truth = with_targets(regressor.schema_.accept(X), y)
     if not len(truth):
         raise ValueError("the data has no samples with a target")
     return samples, truth
 
 
 def measured(
-    joint: Joint,
+    regressor: ConvACRegressor,
     X: Samples,
     truth: Floats,
     share: float = 0,
@@ -79,12 +79,9 @@ def measured(
     seed: Any = 0,
     coverages: Sequence[float] = (COVERAGE,),
 ) -> Forecasts:
-    """Predict rows with a share of their values hidden."""
-
-    def summary(target: Conditional, rows: slice) -> Floats:
-        losses = -target.log_density(truth[rows])
-        return np.column_stack([target.estimate("mean"), losses, intervals(target, coverages)])
-
-    readings = joint.encoding.read(X, hidden_in(joint, X, share, seed, pattern))
-    found = joint.predict(readings, summary)
-    return Forecasts(truth, found[:, 0], found[:, 1], *np.split(found[:, 2:], 2, axis=1))
+    """Predict rows with a share of their values hidden. To a regressor, those are as any gap."""
+    X = mask(X, share, np.random.default_rng(seed), pattern)
+    mean = regressor.predict(X)
+    with repeating():
+        losses = -regressor.log_density(X, truth)
+        return Forecasts(truth, mean, losses, *intervals(regressor, X, coverages))

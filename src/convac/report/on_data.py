@@ -1,7 +1,6 @@
 """The report's sections on data: accuracy, calibration, and what missing values cost."""
 
 import math
-import warnings
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -18,6 +17,7 @@ from convac.report import filling, forecasts, images, regression, results
 from convac.report.forecasts import COVERAGE, Forecasts
 from convac.report.regression import COVERAGES
 from convac.report.rendering import Drawing
+from convac.report.repeats import repeating
 from convac.report.results import SHARES, Curve
 from convac.report.sections import Section, in_prose, quoted
 from convac.report.style import counted
@@ -45,7 +45,7 @@ def classifier(joint: Joint, X: Any, y: Any, seed: int) -> Iterator[Section]:
     rows = _chosen_rows(len(truth), _MOST_CLASSIFIED, seed)
     classify = partial(predictions, joint, samples[rows], truth[rows], seed=seed)
     as_given = Predictions._make(part[rows] for part in answers)
-    with _repeating():
+    with repeating():
         hidden = {
             pattern: {share: classify(share, pattern) if share else as_given for share in SHARES}
             for pattern in list(_PATTERNS)[: len(joint.encoding.cell_shape)]
@@ -56,11 +56,6 @@ def classifier(joint: Joint, X: Any, y: Any, seed: int) -> Iterator[Section]:
 
 def _chosen_rows(count: int, most: int, seed: int) -> Mask:
     return np.asarray(np.random.default_rng(seed).permutation(count) < most)
-
-
-def _repeating() -> "warnings.catch_warnings[None]":
-    """Silence warnings about data, such as unseen categories, that an earlier pass has given."""
-    return warnings.catch_warnings(action="ignore", category=UserWarning)
 
 
 def _accuracy(answers: Predictions, classes: Any) -> Section:
@@ -157,14 +152,14 @@ def _calibration(answers: dict[str, Predictions]) -> Section:
     return Section("How well calibrated it is", findings[:1], paragraphs, figures={caption: figure})
 
 
-def regressor(joint: Joint, X: Any, y: Any, seed: int) -> Iterator[Section]:
+def regressor(model: Subject, X: Any, y: Any, seed: int) -> Iterator[Section]:
     """Yield the sections on a regressor's error, missing values and intervals."""
-    samples, truth = forecasts.checked_rows(joint, X, y)
-    yield _error(forecasts.measured(joint, samples, truth))
+    samples, truth = forecasts.checked_rows(model, X, y)
+    yield _error(forecasts.measured(model, samples, truth))
 
     rows = _chosen_rows(len(truth), _MOST_REGRESSED, seed)
-    predict = partial(forecasts.measured, joint, samples[rows], truth[rows], seed=seed)
-    with _repeating():
+    predict = partial(forecasts.measured, model, samples[rows], truth[rows], seed=seed)
+    with repeating():
         hidden = {share: predict(share) for share in SHARES}
         both = {"as given": 0.0, "half missing": 0.5}
         answers = {name: predict(share, coverages=COVERAGES) for name, share in both.items()}
@@ -230,7 +225,7 @@ def density(model: Subject, X: Any, seed: int) -> Iterator[Section]:
     most = max(_MOST_FILLED // math.prod(samples.shape[1:]), 16)
     some = samples[_chosen_rows(len(samples), most, seed)]
     model.schema_.encode(some)  # gives the warnings about this data, once
-    with _repeating():
+    with repeating():
         filled = _filling(model, some, seed)
         errors = filling.calibration(model, some, 0.25, seed)
     yield filled

@@ -94,7 +94,7 @@ def _sections(
         from convac.report import on_data  # an architecture's report needs no pandas
 
     if joint and joint.target:  # its members are shallow, so ranks and entanglement say nothing
-        yield from on_data.regressor(joint, X, y, seed) if X is not None else ()
+        yield from on_data.regressor(subject, X, y, seed) if X is not None else ()
         yield on_structure.mixtures(joint)
         yield on_data.training(subject, seed)
         return

@@ -3,13 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import matplotlib.dates
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, Normalize
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 
 from convac.aliases import Floats
 from convac.report.images import tile_extent, tiles
+from convac.report.repeats import repeating
 from convac.report.sections import quoted
 from convac.report.style import BLUE, GREY, RED, canvas, colour_bar, label
 from convac.report.subjects import Subject, column_names, joint_of
@@ -29,7 +30,9 @@ _RISING = LinearSegmentedColormap.from_list("rising", ["white", RED])
 def explanation(model: Subject, X: Any, row: int = 0, *, ax: Axes | None = None) -> Axes:
     """Draw each cell's share of one prediction: bars for a table's row, or a map for an image."""
     sample = _one(model, X, row, "explain", "a fitted classifier or regressor")
-    shares, (predicted,) = model.explain(sample), model.predict(sample)
+    shares = model.explain(sample)
+    with repeating():
+        (predicted,) = model.predict(sample)
     if is_number := bool(model.joint_.target):
         title = f"Why {predicted:.5g} and not {predicted - np.sum(np.asarray(shares)):.5g}"
     else:
@@ -90,12 +93,7 @@ def distribution(
     if fitted.kind == "date" and fitted.lows != fitted.highs:
         (low, high), half = fitted.bounds, fitted.unit / 2
         seconds = np.r_[low - half, fitted.boundaries, high + half]
-        days = date2num((seconds * 1e6).astype("datetime64[us]"))
-        ax = _curve(days, chances.to_numpy(), fitted.name, ax)
-        ax.xaxis.set_major_locator(ticks := AutoDateLocator(minticks=2, maxticks=6))
-        ax.xaxis.set_major_formatter(ConciseDateFormatter(ticks))
-        ax.set_ylabel("Probability per day")
-        return ax
+        return _dated_curve(seconds, chances.to_numpy(), fitted.name, ax)
     names, values = outcome_names(chances.index), chances.to_numpy()
     shown = np.argsort(-values, kind="stable")[:_MOST_BARS]
     shown = shown if fitted.kind == "category" else np.sort(shown)
@@ -119,7 +117,8 @@ def surprise(model: Subject, X: Any, *, ax: Axes | None = None) -> Axes:
     ax = canvas(ax, _BAR * len(columns) + 1.5)
     shown, scale = figures[np.ix_(rows, columns)].T, Normalize(0, 2 * ODD)
     image = ax.imshow(shown, _RISING, scale, aspect="auto", interpolation="nearest")
-    ax.scatter(*np.nonzero(shown.T >= ODD), 12, "black", marker="x", linewidths=1)
+    across, down = np.nonzero(shown.T >= ODD)
+    ax.scatter(across, down, s=12, c="black", marker="x", linewidths=1)
     index = getattr(found, "index", range(len(figures)))
     ax.set_xticks(range(len(rows)), [label(index[at], 10) for at in rows], rotation=90, size=8)
     ax.set_yticks(range(len(columns)), [label(names[at], 18) for at in columns], size="small")
@@ -191,6 +190,15 @@ def _curve(edges: Floats, chances: Floats, name: str, ax: Axes | None) -> Axes:
     ax.stairs(chances / np.where(widths > 0, widths, np.inf), edges, fill=True, color=BLUE)
     ax.set(xlabel=label(name), ylabel="Density", title="Given the rest of the row")
     ax.locator_params(axis="x", nbins=5)
+    return ax
+
+
+def _dated_curve(seconds: Floats, chances: Floats, name: str, ax: Axes | None) -> Axes:
+    dates: Any = matplotlib.dates  # which has no types
+    ax = _curve(dates.date2num((seconds * 1e6).astype("datetime64[us]")), chances, name, ax)
+    ax.xaxis.set_major_locator(ticks := dates.AutoDateLocator(minticks=2, maxticks=6))
+    ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(ticks))
+    ax.set_ylabel("Probability per day")
     return ax
 
 

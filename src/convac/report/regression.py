@@ -33,7 +33,7 @@ def forecasts_of(model: Subject, X: Any, y: Any, *hiding: Any, **options: Any) -
 
     if not ((joint := joint_of(model)) and joint.target) or X is None:
         raise ValueError(f"this figure needs a fitted regressor with X and y, not {model!r:.50}")
-    return measured(joint, *checked_rows(joint, X, y), *hiding, **options)
+    return measured(model, *checked_rows(model, X, y), *hiding, **options)
 
 
 def against_truth(found: "Forecasts", coverage: float, ax: Axes | None) -> Axes:

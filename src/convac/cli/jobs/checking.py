@@ -1,7 +1,6 @@
 """The odd rows of a file, and their odd cells."""
 
 import logging
-import warnings
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,6 +18,7 @@ from convac.data.files.model_inputs import Batch, Input, Request
 from convac.data.files.table_output import as_text, write_table
 from convac.estimators.anomalies import ODD
 from convac.estimators.density import DensityEstimator
+from convac.report.repeats import repeating
 
 ODD_ROW = 4.0
 """The anomaly score from which a row is listed: four standard deviations, as for a cell."""
@@ -76,7 +76,7 @@ def _odd_cells(model: DensityEstimator, opened: Input, batch: Batch, least: floa
     parts = [_CELLS.empty_table()]
     if not isinstance(encoding := model.schema_, TableEncoding):
         return parts[0]
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # scoring has given them
+    with repeating():
         listing = model.odd_cells(batch.X, least).sort_values("row")
     names, table = shown_names(model, opened), opened.table
     for label, odd in listing.groupby("column", sort=False):

@@ -16,7 +16,7 @@ from convac.data.files.labels import UNKNOWN
 from convac.data.files.model_inputs import Request
 from convac.estimators import evaluation
 from convac.estimators.base import Estimator
-from convac.estimators.joint import Joint
+from convac.estimators.regressor import ConvACRegressor
 from convac.report import forecasts
 
 _SQUARED_ERROR = "squared_error"
@@ -49,7 +49,7 @@ def evaluate_file(
                 tally.update(unlabelled=len(labels) - len(X), unknown=(truth == UNKNOWN).sum())
             tally["rows"] += len(X)
             for share, rng in generators.items() if len(X) else ():
-                for name, values in _measures(joint, X, truth, share, pattern, rng).items():
+                for name, values in _measures(model, X, truth, share, pattern, rng).items():
                     sums[name][share] += np.nansum(values), (values == values).sum()
     if tally["unknown"] == tally["rows"]:
         raise evaluation.no_known_label(joint, labels)
@@ -69,11 +69,12 @@ def evaluate_file(
 
 
 def _measures(
-    joint: Joint, X: Samples, truth: Any, share: float, pattern: str, rng: np.random.Generator
+    model: Estimator, X: Samples, truth: Any, share: float, pattern: str, rng: np.random.Generator
 ) -> dict[str, Floats]:
     """Return each measure of each sample, with a share of the values hidden."""
-    if joint.target:
-        found = forecasts.measured(joint, X, truth, share, pattern, rng)
+    joint = model.joint_
+    if isinstance(model, ConvACRegressor):
+        found = forecasts.measured(model, X, truth, share, pattern, rng)
         return {
             _SQUARED_ERROR: found.squared_errors,
             "log_loss": found.log_loss,

@@ -1,6 +1,5 @@
 """Each cell's share of its row's prediction, and what to measure next, for a file."""
 
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -19,6 +18,7 @@ from convac.data.files.array_output import write_arrays
 from convac.data.files.model_inputs import Batch, Input, Request
 from convac.data.files.table_output import check_table_output
 from convac.estimators.explaining import Explaining
+from convac.report.repeats import repeating
 
 _SAMPLES_AT_ONCE = 256
 """Each is predicted hundreds of times. So few keep memory small and the progress bar moving."""
@@ -57,8 +57,8 @@ def explain_file(
         return figures.reshape(len(figures), -1)[:, places]
 
     def results(batch: Batch) -> Results:
-        found = predictions(model.joint_, batch.X)
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # given just above
+        found = predictions(model, batch.X)
+        with repeating():
             found += by_name("share", names, as_columns(model.explain(batch.X)))
             if table:
                 gains = as_columns(model.next_measurement(batch.X, prices))

@@ -55,7 +55,7 @@ def load_density(path: Path, device: str | None, command: str) -> DensityEstimat
 def load_generative(path: Path, device: str | None, command: str) -> DeepEstimator:
     """Likewise a model that can make up values. A regressor is trained only on its target."""
     needed = "a model of all the columns: fit a density model, without --target"
-    return _checked(load_fitted(path, device), DeepEstimator, path, command, needed)
+    return _checked(load_fitted(path, device), DeepEstimator, path, command, needed)  # type: ignore[type-abstract]
 
 
 def load_predictor(path: Path, device: str | None, command: str) -> Explaining:

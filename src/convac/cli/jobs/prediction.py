@@ -11,8 +11,9 @@ from convac.data.encodings.encoding import Samples
 from convac.data.files.model_inputs import Request
 from convac.estimators.base import Estimator
 from convac.estimators.density import DensityEstimator
-from convac.estimators.joint import Joint
+from convac.estimators.regressor import ConvACRegressor
 from convac.report.forecasts import COVERAGE, intervals
+from convac.report.repeats import repeating
 
 
 def predict_file(
@@ -24,19 +25,19 @@ def predict_file(
     opened = input_for(model, request, every_column=isinstance(model, DensityEstimator))
     share = COVERAGE if coverage is None else coverage
     write_results(
-        opened, request, output, "Predicting", lambda each: predictions(model.joint_, each.X, share)
+        opened, request, output, "Predicting", lambda each: predictions(model, each.X, share)
     )
 
 
-def predictions(joint: Joint, X: Samples, coverage: float = COVERAGE) -> Results:
+def predictions(model: Estimator, X: Samples, coverage: float = COVERAGE) -> Results:
     """Return classes and probabilities; means, deviations and intervals; or log-likelihoods."""
-    if joint.target:
-        found = joint.predict(
-            joint.encoding.read(X),
-            lambda each, _: np.column_stack([*each.moments(), intervals(each, [coverage])]),
-        )
+    if isinstance(model, ConvACRegressor):
+        moments = model.predict(X, return_std=True)
+        with repeating():
+            ends = [each[:, 0] for each in intervals(model, X, [coverage])]
         names = "prediction", "std", "lower", "upper"
-        return list(zip(names, map(pa.array, found.T), strict=True))
+        return list(zip(names, map(pa.array, [*moments, *ends]), strict=True))
+    joint = model.joint_
     if (classes := joint.classes) is None:
         return [("log_likelihood", pa.array(joint.log_likelihood(X)))]
     chances = np.exp(joint.classify(X))

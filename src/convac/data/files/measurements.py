@@ -1,6 +1,7 @@
 """Labels that are measurements: how to tell them from classes, and the numbers that they spell."""
 
 import math
+import re
 from numbers import Number
 
 import numpy as np
@@ -10,6 +11,9 @@ import pyarrow as pa
 from convac.aliases import Floats
 from convac.data.columns.number_text import Spelling, holds_numbers, is_gap_word, readings
 from convac.data.files.labels import MOST_NUMERIC_CLASSES, Labels, number_the_classes
+
+_THOUSANDS_OF_MONEY = re.compile(r"[-(]?[$£¥] ?-?[0-9]+,[0-9]{3}\)?")
+"""Such a price has no three decimals, so its comma parts thousands unless the file says not."""
 
 
 def are_measurements(labels: Labels, where: str) -> bool:
@@ -51,7 +55,10 @@ def _number(label: object, spelling: Spelling, where: str) -> float:
     if isinstance(label, Number | np.bool_):
         number = float(label)  # type: ignore[arg-type]
     elif options := readings(text := str(label).strip()):
-        if (chosen := spelling.choose(options, text)) is None:
+        chosen = spelling.choose(options, text)
+        if chosen is None and _THOUSANDS_OF_MONEY.fullmatch(text):
+            chosen = options["."]
+        if chosen is None:
             raise ValueError(
                 f"The target {text!r} in {where} may mean {options['.']} or {options[',']}. "
                 "Name the decimal mark with --decimal . or --decimal ,"
