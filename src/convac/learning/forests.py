@@ -11,16 +11,17 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from convac.aliases import Floats, Mask
 from convac.model.forest import Forest, levels_in
 
-_TREES, _MOST_BOXES, _LEAST_ROWS = 12, 1024, 3
+_TREES, _MOST_BOXES, _LEAST_ROWS = 16, 1024, 3
 _MOST_ENTRIES = 2**22
 """Of all tables together, which bounds the file at 16 MB and the time of a prediction."""
-_COLUMN_SHARE = 0.5
+_COLUMN_SHARE = 0.7
 """Each split chooses among this share of the columns, so that the trees differ."""
 _MOST_NEW_CUTS = 24
 _TABLE_ROWS, _PARENT_ROWS = 16.0, 1.5
 """The imagined rows in a box's tables, from the whole column; in its target, from its parent."""
-_OUTSIDE = 1e-6
-"""What a level outside a box keeps, so that every row has some box."""
+_OUTSIDE = 1e-20
+"""What a level outside a box keeps, so that every row has some box. Were it more, the other
+columns together could pull a row out of its own box."""
 
 
 def fit_forest(
