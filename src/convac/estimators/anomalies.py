@@ -18,7 +18,7 @@ from convac.data.encodings.table import TableEncoding
 from convac.estimators.conditional import Conditional
 from convac.estimators.filling import new_values
 from convac.estimators.joint import Joint
-from convac.estimators.shallow.densities import blurred_mixtures
+from convac.estimators.shallow.density_candidates import blurred_mixtures
 from convac.estimators.shallow.members import GaussianMember
 from convac.estimators.shallow.search import Search
 from convac.estimators.task import Task
@@ -111,10 +111,8 @@ def usual_losses(joint: Joint, task: Task | None = None) -> UsualLosses:
         levels[:, cells], within[:, cells] = np.reshape(own, (2, len(values), -1))
     inputs = levels.astype(np.float32).reshape(-1, *joint.encoding.shape)
     blurred = blurred_mixtures(Search(task, None)) if task else ()
-    losses, present = (
-        _losses(joint, blurred, Readings(inputs, values), within.sum(1)),
-        ~np.isnan(values),
-    )
+    losses = _losses(joint, blurred, Readings(inputs, values), within.sum(1))
+    present = ~np.isnan(values)
     by_cell = np.zeros((size, losses.shape[1]))
     by_cell[:, 0] = -within.sum(0) / present.sum(0).clip(min=1)
     return replace(UsualLosses.of(losses, present, by_cell), blurred=blurred)

@@ -110,10 +110,8 @@ class Classification(Objective):
     def add_shallow(self, first: "Classification", time_budget: float | None) -> None:
         if first.others.numel():
             own = self._scores(all_views=True)[: len(first.others)]
-            self.shallow, self.calibration = (
-                first.shallow,
-                self._calibration(torch.cat([own, first.others], 1)),
-            )
+            self.shallow = first.shallow
+            self.calibration = self._calibration(torch.cat([own, first.others], 1))
             self.network.blend = torch.from_numpy(self.calibration.coefficients).to(
                 self.task.device
             )

@@ -21,7 +21,7 @@ from convac.structure.checks import integer, one_of
 from convac.structure.regions import Indices
 
 METHODS = ("mean", "median", "most-probable", "sample")
-_CHUNK_VALUES = 2**20
+_CHUNK_VALUES, _CHUNKS_IN_A_DRAW = 2**20, 16
 
 
 def impute(joint: Joint, X: Any, method: str, random: np.random.Generator) -> Samples:
@@ -31,17 +31,12 @@ def impute(joint: Joint, X: Any, method: str, random: np.random.Generator) -> Sa
     if method in ("mean", "median"):
         return joint.encoding.fill(X, joint.summaries(readings, lambda each: each.estimate(method)))
     if method == "most-probable":
-        best = (
-            most_probable(joint.models, readings.inputs, prior=np.exp(joint.log_prior))
-            .cpu()
-            .numpy()
-        )
-        return joint.encoding.fill(X, _values(joint, _fillable(joint, readings, best, None), None))
+        best = most_probable(joint.models, readings.inputs, prior=np.exp(joint.log_prior))
+        levels = _fillable(joint, readings, best.cpu().numpy(), None)
+        return joint.encoding.fill(X, _values(joint, levels, None))
     levels, numbers = _draw(_perturbed(joint, random), readings, random)
     values = _values(joint, _fillable(joint, readings, levels, random), random)
-    return joint.encoding.fill(
-        X, values if numbers is None else np.where(np.isnan(numbers), values, numbers)
-    )
+    return joint.encoding.fill(X, _with_numbers(values, numbers))
 
 
 def uncertainty(joint: Joint, X: Any) -> Samples:
@@ -60,8 +55,11 @@ def new_values(joint: Joint, count: int, random: np.random.Generator) -> tuple[F
         blank, blank.astype(float) if joint.shallow.gaussians else np.empty((count, 0))
     )
     levels, numbers = _draw(joint, readings, random, labels)
-    values = _values(joint, levels, random)
-    return values if numbers is None else np.where(np.isnan(numbers), values, numbers), labels
+    return _with_numbers(_values(joint, levels, random), numbers), labels
+
+
+def _with_numbers(values: Floats, numbers: Floats | None) -> Floats:
+    return values if numbers is None else np.where(np.isnan(numbers), values, numbers)
 
 
 def _read(joint: Joint, X: Any) -> Readings:
@@ -110,22 +108,10 @@ def _draw(
         kinds = (chances / random.exponential(size=(len(x), len(weights)))).argmax(1)
         numbers, generator = np.full(x.shape, np.nan), _generator(random)
         for kind, member in enumerate(joint.shallow.gaussians, 1):
-            own = np.flatnonzero(kinds == kind)
-            for rows in (
-                own[at : at + 16 * member.mixture.chunk]
-                for at in range(0, len(own), 16 * member.mixture.chunk)
-            ):
-                view, chunk = member.view, readings.take(rows)
-                components = choose(joint.log_components(member, chunk).softmax(1), generator)
-                z, codes = member.mixture.draw(*view.inputs(chunk), components, generator)
-                levels[np.ix_(rows, view.binned.numpy())] = codes.numpy()
-                for leaf, drawn in zip(
-                    view.smooth.tolist(), view.scale.inverse(z).numpy().T, strict=True
-                ):
-                    column = joint.columns[leaf]
-                    assert isinstance(column, Numbers)
-                    numbers[rows, leaf] = drawn = drawn.clip(*column.bounds)
-                    levels[rows, leaf] = np.searchsorted(column.cuts, drawn, "right")
+            own, step = np.flatnonzero(kinds == kind), _CHUNKS_IN_A_DRAW * member.mixture.chunk
+            for rows in (own[at : at + step] for at in range(0, len(own), step)):
+                drawn = _from_gaussians(joint, member, readings.take(rows), generator)
+                levels[rows], numbers[rows] = drawn
     generator = _generator(random, joint.models[0].weight.device)
     sources = random.integers(count, size=len(x)) + count * (0 if labels is None else labels)
     sources[(kinds > 0) | ~np.isnan(x).any(1)] = -1
@@ -135,6 +121,25 @@ def _draw(
         found = sample(joint.models[member_number], given, prior=prior, generator=generator)
         levels[rows] = found.flatten(1).cpu().numpy()
     return levels, numbers
+
+
+def _from_gaussians(
+    joint: Joint, member: GaussianMember, readings: Readings, generator: torch.Generator
+) -> Readings:
+    """Complete some rows. Only the columns that the member sees as numbers get values."""
+    view, components = (
+        member.view,
+        choose(joint.log_components(member, readings).softmax(1), generator),
+    )
+    z, codes = member.mixture.draw(*view.inputs(readings), components, generator)
+    levels, numbers = readings.inputs.copy(), np.full(readings.inputs.shape, np.nan)
+    levels[:, view.binned.numpy()] = codes.numpy()
+    for leaf, drawn in zip(view.smooth.tolist(), view.scale.inverse(z).numpy().T, strict=True):
+        column = joint.columns[leaf]
+        assert isinstance(column, Numbers)
+        numbers[:, leaf] = drawn.clip(*column.bounds)
+        levels[:, leaf] = np.searchsorted(column.cuts, numbers[:, leaf], "right")
+    return Readings(levels, numbers)
 
 
 def _fillable(
@@ -151,11 +156,8 @@ def _fillable(
         return np.asarray((found.chances * found.column.fillable / clocks).argmax(1))
 
     deep = dataclasses.replace(joint, shallow=Shallow())
-    return np.where(
-        np.isnan(again),
-        np.nan_to_num(deep.summaries(readings._replace(inputs=again), chosen)),
-        again,
-    )
+    redrawn = np.nan_to_num(deep.summaries(readings._replace(inputs=again), chosen))
+    return np.where(np.isnan(again), redrawn, again)
 
 
 def _values(joint: Joint, levels: Inputs, random: np.random.Generator | None) -> Floats:

@@ -67,10 +67,8 @@ class Objective(ABC):
             self.weights[fold, member], seed = 0, task.seed + member
             rows = np.random.default_rng(seed).permutation(np.flatnonzero(self.weights[:, member]))
             geometry = task.geometry(settings, member, rows[: self.geometry_rows])
-            architecture, generator = (
-                settings.architecture(geometry, task.classes),
-                torch.Generator(),
-            )
+            architecture = settings.architecture(geometry, task.classes)
+            generator = torch.Generator()
             levels = task.levels or None
             tables = len(task.levels) * max(task.levels, default=0) * settings.features
             size = settings.members * (architecture.plan.weight_count + tables)

@@ -126,10 +126,8 @@ class Joint:
         result, weights = np.full(gaps.shape, np.nan), self.shallow.fill_weights.numpy()
         for cells, rows, parts in self.member_conditionals(readings, gaps):
             if parts[0].column.fillable.any():
-                shares, block = (
-                    weights[(cells.start or 0) % len(weights)][None],
-                    result[rows, cells],
-                )
+                shares = weights[(cells.start or 0) % len(weights)][None]
+                block = result[rows, cells]
                 block[gaps[rows, cells]] = summarise(mixed(parts, shares))
                 result[rows, cells] = block
         return result
@@ -140,10 +138,8 @@ class Joint:
         """Yield a column's place, some rows, and what each kind of member says of their gaps."""
         columns, prior = self.columns, np.exp(self.log_prior)
         deep, gaussians = [Mixture(model, prior) for model in self.models], self.shallow.gaussians
-        asked, step = (
-            np.flatnonzero(wanted.any(1)),
-            min([each.chunk for each in deep] + [each.mixture.chunk for each in gaussians]),
-        )
+        asked = np.flatnonzero(wanted.any(1))
+        step = min([each.chunk for each in deep] + [each.mixture.chunk for each in gaussians])
         for rows in (asked[at : at + step] for at in range(0, len(asked), step)):
             chunk = readings.take(rows)
             chances = np.zeros(
@@ -164,10 +160,8 @@ class Joint:
     ) -> tuple[Callable[[int, Mask], Conditional], Floats]:
         """Return a mixture's conditional of a leaf in some rows, as a function; and log p(row)."""
         logs, view = self.log_components(member, readings), member.view
-        shares, (means, variances) = (
-            logs.softmax(1),
-            member.mixture.moments(member.inputs(readings)[0]),
-        )
+        shares = logs.softmax(1)
+        means, variances = member.mixture.moments(member.inputs(readings)[0])
         smooth, binned = (
             {leaf: at for at, leaf in enumerate(each.tolist())}
             for each in (view.smooth, view.binned)
@@ -201,10 +195,8 @@ class Joint:
         gaussians = [
             each for each, weight in zip(self.shallow.gaussians, weights[1:], strict=True) if weight
         ]
-        asked, step = (
-            np.flatnonzero(wanted.any(1)),
-            min([4 * deep.chunk, *(g.mixture.chunk for g in gaussians)]),
-        )
+        asked = np.flatnonzero(wanted.any(1))
+        step = min([4 * deep.chunk, *(g.mixture.chunk for g in gaussians)])
         for rows in (asked[at : at + step] for at in range(0, len(asked), step)):
             chunk = readings.take(rows)
             chances, rest = deep.leave_one_out(deep.patches.cut(deep.read(chunk.inputs)))

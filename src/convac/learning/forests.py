@@ -121,10 +121,8 @@ def _with_splits(
 
 def _round_between(lows: Floats, highs: Floats) -> Floats:
     """Return a round number between each pair. Their midpoint would give the two values away."""
-    middles, units = (
-        lows / 2 + highs / 2,
-        10 ** np.floor(np.log10((highs / 2 - lows / 2).clip(1e-300))),
-    )
+    middles = lows / 2 + highs / 2
+    units = 10 ** np.floor(np.log10((highs / 2 - lows / 2).clip(1e-300)))
     return np.asarray(np.round(middles / units) * units)
 
 

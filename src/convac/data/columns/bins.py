@@ -29,11 +29,9 @@ def cut(
     cuts = _equal_count_cuts(counts, bins) | _jumps(distinct, bins) | apart[1:] | apart[:-1]
     opens = np.r_[True, cuts]
     first, level = np.flatnonzero(opens), opens.cumsum() - 1
-    lows, highs, rows = (
-        distinct[first],
-        np.maximum.reduceat(distinct, first),
-        np.bincount(level, counts),
-    )
+    lows = distinct[first]
+    highs = np.maximum.reduceat(distinct, first)
+    rows = np.bincount(level, counts)
     share = counts / rows[level]
     means = np.bincount(level, share * distinct).clip(lows, highs)
     unit = np.maximum(np.abs(lows), np.abs(highs)).clip(min=1)  # keeps squares finite

@@ -185,11 +185,9 @@ class Numbers(Column):
     @cached_property
     def groups(self) -> Indices:
         """The group of each level. An empty stretch that dwarfs the levels beside it starts one."""
-        lows, highs, at = (
-            np.array(self.lows) / 2,
-            np.array(self.highs) / 2,
-            np.arange(1, self.levels),
-        )
+        lows = np.array(self.lows) / 2
+        highs = np.array(self.highs) / 2
+        at = np.arange(1, self.levels)
         below = highs[at - 1] - lows[np.maximum(at - _BESIDE, 0)]
         above = highs[np.minimum(at + _BESIDE, self.levels) - 1] - lows[at]
         beside = np.minimum(np.where(below, below, np.inf), np.where(above, above, np.inf))
@@ -270,10 +268,8 @@ class Numbers(Column):
         """Each tail's centre and scale, the angle where it starts, its mass, and its share."""
         starts, ends = self.even_part
         typical = np.median(np.diff(self.means)) if self.levels > 1 else 1.0
-        centres, scales = (
-            starts / 2 + ends / 2,
-            np.where(ends > starts, ends - starts, typical or 1.0),
-        )
+        centres = starts / 2 + ends / 2
+        scales = np.where(ends > starts, ends - starts, typical or 1.0)
         bounds = np.r_[-np.inf, self.boundaries, np.inf]
         first, last = (np.arctan((each - centres) / scales) for each in (bounds[:-1], bounds[1:]))
         share = np.where(np.equal(self.lows, self.highs), _TAIL_OF_ONE_VALUE, _TAIL)

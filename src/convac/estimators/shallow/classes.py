@@ -111,10 +111,8 @@ def _of_each_size(
         if components in tried or search.is_late():
             continue
         tried.append(components)
-        counts, best = (
-            [_fitted(search, view, sizes, components, each) for each in training],
-            math.inf,
-        )
+        counts = [_fitted(search, view, sizes, components, each) for each in training]
+        best = math.inf
         for pooling in (math.inf, _WHILE_FITTING.pooling)[: 1 + (most > 0)]:
             found, ridge = best_ridge(partial(loss, counts, pooling), ridge)
             best = min(best, found)

@@ -78,10 +78,8 @@ class Search:
 
         Too many for one patch are grouped by their correlation.
         """
-        smooth, binned = (
-            np.array([*knots]),
-            [at for at in range(len(self.columns)) if at not in knots],
-        )
+        smooth = np.array([*knots])
+        binned = [at for at in range(len(self.columns)) if at not in knots]
         work = min(_PATCH_WORK, _FIT_WORK / (1 + self.share_with_gaps * self.least_rows))
         size = int(np.clip(math.sqrt(work / len(smooth)), _SMALLEST_PATCH, _LARGEST_PATCH))
         groups = np.array_split(np.arange(len(smooth)), math.ceil(len(smooth) / size))

@@ -1,0 +1,214 @@
+"""Fit the mixtures of Gaussians that a density may add to its deep networks."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple, final
+
+import numpy as np
+import torch
+
+from convac.aliases import Mask
+from convac.data.encodings.encoding import Readings
+from convac.engine.cpu.doubles import DOUBLES
+from convac.estimators.shallow.members import GaussianMember, View
+from convac.estimators.shallow.scale import linear_knots, normal_knots
+from convac.estimators.shallow.search import Search, best_ridge
+from convac.learning.mixtures import (
+    MixtureCounts,
+    MixtureRows,
+    Shrinkage,
+    clustered_counts,
+    expected_counts,
+)
+from convac.model.gaussian_mixture import GaussianMixture
+from convac.structure.regions import Indices
+
+_COMPONENTS, _LEAST_ROWS = (1, 2, 4, 8, 24, 64), 15
+"""The sizes to try, while each component has so many rows and the last size helped."""
+_WORK = 6e9
+"""About the most vector multiply-adds of the whole search, which take some five seconds."""
+_MOST_ENTRIES = 2**18
+"""Of one mixture's covariances."""
+_BLUR = Shrinkage(0.25, 0.2)
+"""From 0.2 to 1, the ridge found anomalies about equally well."""
+_POOLINGS = (0.15, 1.0, math.inf)
+_STAGES, _ROUNDS = 6, 3
+"""EM runs in stages of some rounds. After each, the held-out rows choose the regularisation."""
+_LEAST_GAIN = 3e-3
+"""In nats for each cell, by which a stage must lower the loss for another to follow."""
+CLEAR_GAIN = 0.005
+"""In nats for each cell. Regularising weakens relations, so more of it must gain this much."""
+_FINE = 4
+"""Integers are smooth enough for a density if their standard deviation is so many units."""
+_LEAST_DEVIATION = 0.8
+"""In units. A narrower Gaussian's densities at the integers would not sum to one."""
+MOST_MEMBERS = 6
+
+
+class Candidate(NamedTuple):
+    member: GaussianMember
+    shrinkage: Shrinkage
+    is_density: bool
+    rounds: int
+    """How many more rounds of EM it can afford, on all rows."""
+
+    def refitted(self, search: Search, rows: Indices) -> GaussianMember:
+        view, mixture = self.member.view, self.member.mixture
+        inputs, levels = search.inputs(view, rows), search.levels(view)
+        for _ in range(self.rounds):
+            mixture = expected_counts(inputs, mixture).mixture(self.shrinkage, levels)
+        return GaussianMember(view, mixture)
+
+
+class Checks(NamedTuple):
+    """Held-out rows; and the same rows, some times over, with which of their cells to hide."""
+
+    rows: Indices
+    truth: Readings
+    hidden: Mask
+
+
+def candidates(search: Search, checks: Checks) -> Iterator[Candidate]:
+    """Yield mixtures of more and more components on each view, while that helps and time allows."""
+    rows, views, allowance = search.rows_outside(checks.rows), list(_views(search)), 0.0
+    for view, sizes, is_density in views:
+        trial = _Trial.of(search, view, is_density, rows, checks)
+        inputs, levels = trial.inputs, trial.levels
+        gaps = float(inputs.z.isnan().any(1).double().mean())
+        work = len(rows) * sum(size**2 * (2 + gaps * size / 4) for size in sizes)
+        most = _most_components(search, view, sizes, len(rows))
+        allowance += _WORK / len(views)
+        least, shrinkage, filled = math.inf, Shrinkage(1.0, 3e-3), inputs
+        for count in _COMPONENTS:
+            stage = _ROUNDS * work * math.ceil(count / DOUBLES)
+            if (count > 1 and (count > most or allowance < 2 * stage)) or search.is_late():
+                break
+            counts = clustered_counts(filled, sizes, levels, [count], search.task.seed)
+            stages = int(np.clip(allowance / stage, 2, _STAGES * (1 + 3 * (count == 1))))
+            (loss, shrinkage, mixture), used = trial.converged(counts, shrinkage, stages)
+            allowance -= used * stage * (count > 1 or gaps > 0)
+            if math.isfinite(loss):
+                rounds = int(np.clip(_WORK / MOST_MEMBERS / stage, 2, 4 * _ROUNDS))
+                floored = shrinkage._replace(ridge=shrinkage.ridge + trial.floor)
+                yield Candidate(GaussianMember(view, mixture), floored, is_density, rounds)
+            if count == 1 and gaps:  # the clusters start from rows that are already well filled
+                means = mixture.moments(inputs.z)[0][..., 0]
+                filled = inputs._replace(z=means.where(inputs.z.isnan(), inputs.z))
+            if loss > least and count > 2:
+                break
+            least = min(least, loss)
+
+
+def blurred_mixtures(search: Search) -> tuple[GaussianMember, ...]:
+    """Return a smooth mixture on the numbers' own scales, if there are numbers.
+
+    A fitted density has heavy tails, and forgives a row that is far from all others. This does not.
+    """
+    rows, knots = search.rows_outside(np.zeros(0, int)), {}
+    for at, column in search.numbers.items():
+        if column.levels > 1 and column.fillable.all():
+            shares = search.counts(at)[None] + 1e-9
+            mean, deviation = column.estimate(shares, "mean")[0], column.uncertainty(shares)[0]
+            if mean + deviation > mean:
+                knots[at] = np.array([mean, mean + deviation]), np.array([0.0, 1.0])
+    if not knots:
+        return ()
+    view, sizes = search.view(knots)
+    count = min(_COMPONENTS[-1], math.ceil(_most_components(search, view, sizes, len(rows))))
+    levels = search.levels(view)
+    counts = clustered_counts(search.inputs(view, rows), sizes, levels, [count], search.task.seed)
+    return (GaussianMember(view, counts.mixture(_BLUR, levels)),)
+
+
+def _most_components(search: Search, view: View, sizes: list[int], rows: int) -> float:
+    individuals = rows * search.share_of_individuals(view)
+    return min(individuals / _LEAST_ROWS, search.most_components(view, sizes, _MOST_ENTRIES))
+
+
+def _views(search: Search) -> Iterator[tuple[View, list[int], bool]]:
+    """Yield views on both scales, and whether a mixture on each is a density of the table.
+
+    For that, a column with point masses must be seen by its levels. To fill gaps, it need not be.
+    """
+    columns = {
+        at: each for at, each in search.numbers.items() if each.levels > 1 and not each.groups[-1]
+    }
+    columns = {at: each for at, each in columns.items() if each.fillable.all()}
+    linear = {at: linear_knots(each, search.counts(at)) for at, each in columns.items()}
+    normal = {at: normal_knots(each, search.counts(at)) for at, each in columns.items()}
+    exact = [at for at, each in columns.items() if np.equal(each.lows, each.highs).any()]
+    fine = [at for at, each in columns.items() if np.ptp(linear[at][0]) >= _FINE * each.unit]
+    smooth = [at for at in fine if columns[at].unit or at not in exact]
+    if smooth:
+        yield *search.view({at: linear[at] for at in smooth}), True
+    if set(smooth) - set(exact):
+        yield *search.view({at: (linear if at in exact else normal)[at] for at in smooth}), True
+    if len(smooth) < len(columns):
+        yield *search.view(linear), False
+    if len(smooth) < len(columns) or exact:
+        yield *search.view(normal), False
+
+
+@final
+@dataclass(frozen=True)
+class _Trial:
+    """EM on one view, judged on held-out rows."""
+
+    inputs: MixtureRows
+    levels: torch.Tensor
+    floor: torch.Tensor
+    """What each variance gets beside the ridge."""
+    loss: Callable[[GaussianMixture], float]
+    """For each cell, in nats: the negative log-likelihood, or half the log of the squared error."""
+
+    @classmethod
+    def of(
+        cls, search: Search, view: View, is_density: bool, rows: Indices, checks: Checks
+    ) -> "_Trial":
+        held, truth = search.inputs(view, checks.rows), view.inputs(checks.truth)[0]
+        z, codes = view.inputs(checks.truth.without(checks.hidden))
+
+        def log_loss(mixture: GaussianMixture) -> float:
+            logs = mixture.log_joint(held.z, held.codes).logsumexp(1)
+            return -float(logs @ held.weights) / len(logs) / len(search.columns)
+
+        def log_error(mixture: GaussianMixture) -> float:
+            means = mixture.moments(z)[0] @ mixture.log_joint(z, codes).softmax(1)[..., None]
+            squares = (means[..., 0] - truth).square().where(z.isnan(), math.nan)
+            return float(squares.nanmean(0).sqrt().nanmean().log().nan_to_num())
+
+        units = torch.tensor([search.numbers[at].unit for at in view.smooth.tolist()])
+        steepest = (view.scale.images.diff() / view.scale.knots.diff()).amax(1)
+        floor = (_LEAST_DEVIATION * units * steepest).square() * is_density
+        loss = log_loss if is_density else log_error
+        return cls(search.inputs(view, rows), search.levels(view), floor, loss)
+
+    def converged(
+        self, counts: MixtureCounts, shrinkage: Shrinkage, stages: int
+    ) -> tuple[tuple[float, Shrinkage, GaussianMixture], int]:
+        """Run EM until the held-out loss stops falling. Return the best fit, and the stages run."""
+        is_single = len(counts.mass) == 1
+
+        def regularised(pooling: float, ridge: float) -> GaussianMixture:
+            return counts.mixture(Shrinkage(pooling, ridge + self.floor), self.levels)
+
+        def loss(pooling: float, ridge: float) -> float:
+            return self.loss(regularised(pooling, ridge))
+
+        pooling, ridge = shrinkage.pooling, float(shrinkage.ridge)
+        best = math.inf, shrinkage, regularised(pooling, ridge)
+        for stage in range(stages):
+            for _ in range(0 if is_single and not self.inputs.z.isnan().any() else _ROUNDS):
+                counts = expected_counts(self.inputs, regularised(pooling, ridge))
+            if not is_single and stage < 2:
+                losses = [loss(each, ridge) + at * CLEAR_GAIN for at, each in enumerate(_POOLINGS)]
+                pooling = _POOLINGS[np.argmin(losses)]
+            found, ridge = best_ridge(partial(loss, pooling), ridge, CLEAR_GAIN)
+            gain = best[0] - found
+            if gain > 0:
+                best = found, Shrinkage(pooling, ridge), regularised(pooling, ridge)
+            if not gain > _LEAST_GAIN:
+                break
+        return best, stage + 1
