@@ -5,11 +5,12 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
 
-from convac import Architecture, ConvAC, Geometry
-from convac.engine.cpu import launch
+from convac import Architecture, ConvAC, ConvACClassifier, ConvACDensity, Geometry
+from convac.engine.cpu import threads
 
 WORKERS = """
 import multiprocessing, sys, torch
@@ -55,10 +56,51 @@ def test_workers(method, tmp_path):
 
 
 def test_without_an_openmp_runtime(model, monkeypatch):
-    monkeypatch.setattr(launch, "_in_parallel", None)
+    monkeypatch.setattr(threads, "_in_parallel", None)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
     x = torch.randn(200, 144)
     torch.testing.assert_close(model(x), model.exact(x), rtol=1e-6, atol=1e-4)
+
+
+def test_the_team_shrinks_when_crowded_and_tries_again_later(monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 8)
+    team = threads.Team()
+    team.record(0, seconds=0.1, lost=0.1, preemptions=0)  # its threads slept
+    team.record(0, seconds=0.1, lost=0.01, preemptions=9)
+    assert team.size(0) == 8
+    for expected in 4, 2:
+        team.record(0, seconds=0.1, lost=0.1, preemptions=9)
+        assert team.size(0) == expected
+    assert [team.size(now) for now in (0.4, 0.6, 0.7, 9)] == [2, 4, 4, 8]
+
+
+@pytest.fixture
+def three_threads():
+    before = torch.get_num_threads()
+    torch.set_num_threads(3)
+    yield
+    torch.set_num_threads(before)
+
+
+@pytest.mark.parametrize("kind", [ConvACClassifier, ConvACDensity])
+def test_a_fit_does_not_depend_on_the_size_of_its_team(kind, three_threads, monkeypatch):
+    X, found = np.random.default_rng(0).normal(size=(300, 40)), []
+    for size in 1, 3:
+        monkeypatch.setattr(threads.Team, "size", lambda *_, size=size: size)
+        fitted = kind(widths=64, members=2, steps=4, random_state=0).fit(X, X[:, 0] > 0)
+        found.append(fitted.model_.weight)
+        assert torch.get_num_threads() == 3
+    assert found[0].numel() > 2**16  # torch leaves a small pass to one thread
+    assert torch.equal(*found)
+
+
+def test_torchs_setting_returns_after_an_error_and_other_threads_keep_it(three_threads):
+    with pytest.raises(ZeroDivisionError), threads.torch_on_one_thread():
+        assert (torch.get_num_threads(), threads.thread_count()) == (1, 3)
+        with ThreadPoolExecutor(1) as pool:
+            assert pool.submit(torch.get_num_threads).result() == 3
+        raise ZeroDivisionError
+    assert torch.get_num_threads() == 3
 
 
 def test_the_callers_floating_point_mode_is_left_alone(model):

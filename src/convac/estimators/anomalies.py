@@ -15,6 +15,7 @@ from convac.aliases import Floats
 from convac.data.columns.numbers import Numbers
 from convac.data.encodings.encoding import Readings
 from convac.data.encodings.table import TableEncoding
+from convac.engine.cpu.threads import torch_on_one_thread
 from convac.estimators.conditional import Conditional
 from convac.estimators.filling import new_values
 from convac.estimators.joint import Joint
@@ -33,6 +34,7 @@ _FROM_SAMPLES: WeakKeyDictionary[Joint, UsualLosses] = WeakKeyDictionary()
 """For models that were fitted without their usual losses, such as those of images."""
 
 
+@torch_on_one_thread()
 def surprises(joint: Joint, X: Any) -> tuple[Floats, Floats]:
     """Return the (rows, inputs) cells' surprises and expected values, with NaN for a gap."""
     readings, values = joint.encoding.cells(X)
@@ -83,6 +85,7 @@ def odd_cells(joint: Joint, X: Any, least: float) -> pd.DataFrame:
     return listing.sort_values("surprise", ascending=False, kind="stable", ignore_index=True)
 
 
+@torch_on_one_thread()
 def anomaly_scores(joint: Joint, X: Any) -> Floats:
     """Return by how many deviations each row's loss exceeds that of ordinary rows with its gaps."""
     if not (usual := joint.usual_losses or _FROM_SAMPLES.get(joint)):

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from convac.aliases import Floats
 from convac.data.encodings.encoding import Samples
+from convac.engine.cpu.threads import torch_on_one_thread
 from convac.estimators.base import Estimator
 from convac.estimators.filling import impute, new_values, uncertainty
 from convac.estimators.fit import Objective, fit
@@ -78,6 +79,7 @@ class DeepEstimator(Estimator):
         """Add whatever else this kind of estimator needs of its training rows."""
         return joint
 
+    @torch_on_one_thread()
     def _fit(
         self, X: Samples, weights: Floats, labels: Indices, classes: NDArray[Any] | None
     ) -> Self:

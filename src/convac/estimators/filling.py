@@ -11,6 +11,7 @@ from scipy.special import softmax
 from convac.aliases import Floats, Inputs
 from convac.data.columns.numbers import Numbers
 from convac.data.encodings.encoding import Readings, Samples
+from convac.engine.cpu.threads import torch_on_one_thread
 from convac.estimators.conditional import Conditional
 from convac.estimators.joint import Joint
 from convac.estimators.shallow.members import GaussianMember, Shallow
@@ -24,6 +25,7 @@ METHODS = ("mean", "median", "most-probable", "sample")
 _CHUNK_VALUES, _CHUNKS_IN_A_DRAW = 2**20, 16
 
 
+@torch_on_one_thread()
 def impute(joint: Joint, X: Any, method: str, random: np.random.Generator) -> Samples:
     """Return a copy of `X` with its gaps filled by one of the `METHODS`."""
     one_of("method", method, METHODS)
@@ -45,6 +47,7 @@ def uncertainty(joint: Joint, X: Any) -> Samples:
     return joint.encoding.laid_out(X, figures, unmodelled=math.nan)
 
 
+@torch_on_one_thread()
 def new_values(joint: Joint, count: int, random: np.random.Generator) -> tuple[Floats, Indices]:
     """Draw new samples' values, and their class numbers. A value that is not stored is NaN."""
     size = len(joint.columns) and math.prod(joint.encoding.shape)

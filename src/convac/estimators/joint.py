@@ -15,6 +15,7 @@ from torch import Tensor
 from convac.aliases import Floats, Mask
 from convac.data.columns.column import NOT_KNOWN, Column
 from convac.data.encodings.encoding import Encoding, Readings
+from convac.engine.cpu.threads import torch_on_one_thread
 from convac.estimators.bayes import BayesRule
 from convac.estimators.conditional import Bells, Conditional
 from convac.estimators.shallow.members import GaussianMember, Shallow
@@ -75,6 +76,7 @@ class Joint:
         return self.log_classes(self.encoding.read(X, hidden, self.not_known))
 
     @torch.no_grad()
+    @torch_on_one_thread()
     def log_classes(self, readings: Readings) -> Floats:
         assert self.network
         device, parts = self.network.log_prior.device, []
@@ -85,6 +87,7 @@ class Joint:
             )
         return np.concatenate(parts)
 
+    @torch_on_one_thread()
     def predict(
         self, readings: Readings, summarise: Callable[[Conditional, slice], Floats]
     ) -> Floats:
@@ -100,6 +103,7 @@ class Joint:
         readings, within = self.encoding.score(X, hidden)
         return np.asarray(logsumexp(self.log_members(readings), 1) + within)
 
+    @torch_on_one_thread()
     def log_members(self, readings: Readings) -> Floats:
         """Return log p(row, kind of member) as (rows, kinds), less the densities within levels."""
         logs = np.full((len(readings.inputs), len(self.shallow.weights)), -np.inf)
@@ -120,6 +124,7 @@ class Joint:
         logs = member.mixture.log_joint(*member.inputs(readings))
         return logs + torch.from_numpy(self.log_prior)[member.mixture.owners]
 
+    @torch_on_one_thread()
     def summaries(self, readings: Readings, summarise: Callable[[Conditional], Floats]) -> Floats:
         """Reduce what would fill each gap to one number, as (rows, values); elsewhere NaN."""
         gaps = np.isnan(readings.inputs).reshape(-1, math.prod(self.encoding.shape))

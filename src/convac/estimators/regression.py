@@ -13,6 +13,7 @@ from convac.data.atomic import StrPath
 from convac.data.columns.notation import NumberNotation
 from convac.data.columns.numbers import Numbers
 from convac.data.encodings.encoding import Readings
+from convac.engine.cpu.threads import torch_on_one_thread
 from convac.estimators.conditional import Bells
 from convac.estimators.fit import warn_if_nothing_learned
 from convac.estimators.joint import Joint
@@ -77,6 +78,7 @@ class _HeldOut(NamedTuple):
         )
 
 
+@torch_on_one_thread()
 def fit_regressor(
     task: Task, given: dict[str, Any], time_budget: float | None, checkpoint: StrPath | None
 ) -> tuple[Joint, History]:

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 
 from convac.data.atomic import StrPath
+from convac.engine.cpu.threads import torch_on_one_thread, torch_on_team
 from convac.learning import distributed
 from convac.learning.checkpoint import Checkpoint, fingerprint
 from convac.learning.hiding import hide
@@ -29,6 +30,7 @@ SECONDS_BETWEEN_CHECKPOINTS = 10.0
 _logger = logging.getLogger(__name__)
 
 
+@torch_on_one_thread()
 def train(
     model: nn.Module,
     x: ArrayLike,
@@ -167,7 +169,7 @@ class Trainer:
         self.losses.append(loss)
         if self.device.type == "cpu" and not math.isfinite(loss):  # a GPU is not made to wait
             self._diverged()
-        with torch.no_grad():
+        with torch.no_grad(), torch_on_team():
             self.rule.update(gradients, self.recipe.rate_at(done))
 
     def _batch(self) -> Examples:

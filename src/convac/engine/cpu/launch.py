@@ -7,14 +7,11 @@ point is a C callback, which torch's OpenMP runtime calls on each of its threads
 import ctypes
 import functools
 import logging
-import os
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, final
 
 import numba
 import numpy as np
-import torch
 from numba.core import event
 from numpy.typing import NDArray
 from torch import Tensor
@@ -22,18 +19,9 @@ from torch import Tensor
 from convac.engine.cpu.compile_cache import cached_callback
 from convac.engine.cpu.interpreter import work
 from convac.engine.cpu.records import JOB
+from convac.engine.cpu.threads import run_on_team
 from convac.engine.cpu.vectors import RecordPointer
 from convac.structure.regions import Indices
-
-_runtime = ctypes.CDLL(torch._C.__file__)
-_in_parallel = getattr(_runtime, "GOMP_parallel", None)
-if _in_parallel:
-    _in_parallel.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint
-    _in_parallel.restype = None
-if hasattr(_runtime, "omp_pause_resource_all") and hasattr(os, "register_at_fork"):
-    # A forked child would wait for ever on threads that it lacks; this retires them beforehand.
-    os.register_at_fork(before=lambda: _runtime.omp_pause_resource_all(1))
-_CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
 class _Record(ctypes.Structure):
@@ -95,9 +83,4 @@ class Job:
         record = self.record
         record.next_share, record.shares, record.task = 0, len(ranges), task
         record.ranges = _address(ranges)
-        entry, address = _entry_point().address, ctypes.addressof(record)
-        if _in_parallel:
-            _in_parallel(entry, address, len(ranges), 0)
-        else:
-            with ThreadPoolExecutor(len(ranges)) as pool:
-                list(pool.map(_CALLBACK(entry), [address] * len(ranges)))
+        run_on_team(_entry_point().address, ctypes.addressof(record), len(ranges))

@@ -3,7 +3,6 @@
 from typing import NamedTuple, final
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -11,6 +10,7 @@ from convac.engine.cpu import records as r
 from convac.engine.cpu.launch import Job
 from convac.engine.cpu.program import matrix_table
 from convac.engine.cpu.schedule import balanced_bounds, ranges
+from convac.engine.cpu.threads import thread_count
 from convac.engine.parameters import KINDS
 from convac.structure.plan import Plan
 from convac.structure.regions import Indices, starts
@@ -39,7 +39,7 @@ class Preparer:
         self.shares: dict[int, Indices] = {}
 
     def _launch(self, job: Job, task: int) -> None:
-        threads = torch.get_num_threads()
+        threads = thread_count()
         if threads not in self.shares:
             self.shares[threads] = ranges(balanced_bounds(self.costs, threads))
         job.run(task, self.shares[threads])

@@ -14,6 +14,7 @@ from convac.engine.cpu.launch import Job
 from convac.engine.cpu.prepared import Prepared, Preparer
 from convac.engine.cpu.program import Program, compile_plan
 from convac.engine.cpu.schedule import Schedule, even_bounds, make_schedule, ranges
+from convac.engine.cpu.threads import thread_count
 from convac.engine.cpu.weight_cache import WeightCache
 from convac.engine.exact import exact_gradients
 from convac.engine.leaves import (
@@ -63,7 +64,7 @@ class Runner:
             return apply(self, kind, type(leaves), *tensors)
         prepared = self.prepare_once(vector, kind)
         patches = leaves.patches
-        step = 64 * torch.get_num_threads()
+        step = 64 * thread_count()
         floats = self.program(False).store_rows + patches.shape[1] * patches.shape[2]
         step *= max(2, _CHUNK_FLOATS // (floats * step))
         if len(patches) <= step:
@@ -119,7 +120,7 @@ class Runner:
 
     def _outline(self, batch: int, size: int, training: bool) -> Outline:
         """Return all that depends only on the sizes, so that a small call costs little."""
-        vectors, threads = -(-batch // LANES), torch.get_num_threads()
+        vectors, threads = -(-batch // LANES), thread_count()
         key = vectors, size, threads, training
         if key not in self.outlines:
             program, columns = self.program(training), self.plan.leaves * size

@@ -12,6 +12,7 @@ from convac.engine.cpu import records as r
 from convac.engine.cpu.host import LANES
 from convac.engine.cpu.launch import Job
 from convac.engine.cpu.schedule import even_bounds, ranges
+from convac.engine.cpu.threads import thread_count
 from convac.engine.transforms import is_transformed
 from convac.structure.regions import Indices
 
@@ -35,7 +36,7 @@ class WeightCache(Generic[Derived]):
         self.kept: tuple[object, Derived] | None = None
 
     def __call__(self, tensor: Tensor, key: object, compute: Callable[[], Derived]) -> Derived:
-        shares = _hash_shares(tensor.numel(), torch.get_num_threads())
+        shares = _hash_shares(tensor.numel(), thread_count())
         sums = np.empty((len(shares), LANES), dtype=np.uint32)
         Job(parameters=tensor.contiguous(), checksums=sums).run(r.CHECKSUM, shares)
         kept, key = self.kept, (key, sums.tobytes())
