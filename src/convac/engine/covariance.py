@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, final
+from typing import Any, NamedTuple, final
 
 import torch
 from torch import Tensor
@@ -16,6 +16,19 @@ from torch import Tensor
 from convac.engine.cpu.covariance import LaneGaussians
 
 _CHUNK_ELEMENTS = 2**21
+"""About the most numbers in one of the reference's tensors, which bounds its memory."""
+
+
+class _Whitened(NamedTuple):
+    """Some rows under each of a patch's C covariances. Complete rows share a mask and a factor."""
+
+    rows: Tensor | slice
+    present: Tensor
+    """(rows or 1, N, D)."""
+    factor: Tensor
+    """(rows or 1, N, C, D, D) Cholesky factors L. A gap's row and column are the identity's."""
+    white: Tensor
+    """(rows, N, C, D, M / C): L^-1 (x - mean), with 0 for a gap."""
 
 
 @final
@@ -65,6 +78,17 @@ class Normals:
         return means, variances.clamp_(min=0)
 
     @torch.no_grad()
+    def regression(self, values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return `logs`, and the `moments` of each patch's last value alone, which is a gap.
+
+        All three are (batch, N, M). On a CPU they cost hardly more than `logs`.
+        """
+        if _is_fused(values):
+            return self._lanes.regression(values)
+        means, variances = self.exact_moments(values)
+        return self.exact_logs(values), means[:, :, -1], variances[:, :, -1]
+
+    @torch.no_grad()
     def draw(self, values: Tensor, features: Tensor, generator: torch.Generator | None) -> Tensor:
         """Draw the gaps given the rest, from the (batch, N) features' densities.
 
@@ -74,7 +98,8 @@ class Normals:
         for leaf, chosen in enumerate(features.T):
             for feature in chosen.unique().tolist():
                 rows, own = chosen == feature, self.select(leaf, feature)
-                given, factor = values[rows, leaf], torch.linalg.cholesky(own.covariance[0, ..., 0])
+                given = values[rows, leaf]
+                factor = torch.linalg.cholesky(own.covariance[0, ..., 0])
                 noise = torch.empty_like(given).normal_(generator=generator) @ factor.T
                 centre = own.moments((given - noise)[:, None])[0][:, 0, :, 0]
                 drawn[rows, leaf] = given.where(given == given, centre + noise)
@@ -109,38 +134,46 @@ class Normals:
     def _lanes(self) -> LaneGaussians:
         return LaneGaussians(self.mean, self.covariance)
 
-    def _whitened(self, values: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor, Tensor]]:
-        """Yield some rows, their mask of present values, Cholesky factors L, and L^-1 (x - mean).
+    def _whitened(self, values: Tensor) -> Iterator[_Whitened]:
+        """Yield the complete rows and then the others, a few at a time."""
+        if _is_traced():  # a trace cannot branch on the values
+            yield self._whiten(values, slice(None), has_gaps=True)
+            return
+        is_complete = ~values.isnan().flatten(1).any(1)
+        for chosen, has_gaps in (is_complete, False), (~is_complete, True):
+            per_row = self.mean.numel() + (self.covariance.numel() if has_gaps else 0)
+            if chosen.any():
+                for rows in chosen.nonzero()[:, 0].split(1 + _CHUNK_ELEMENTS // per_row):
+                    yield self._whiten(values, rows, has_gaps)
 
-        The last is (rows, N, matrices, D, M / matrices). A gap's row and column of the covariance
-        become the identity's. Complete rows share one mask and one factor.
-        """
+    def _whiten(self, values: Tensor, rows: Tensor | slice, has_gaps: bool) -> _Whitened:
         size, count = self.covariance.shape[2:]
-        matrices, identity = self.covariance.permute(0, 3, 1, 2), torch.eye(size).to(values)
-        has_gaps = values.isnan().flatten(1).any(1)
-        for chosen, elements in (~has_gaps, 0), (has_gaps, matrices.numel()):
-            step = 1 + _CHUNK_ELEMENTS // (self.mean.numel() + elements)
-            for rows in chosen.nonzero()[:, 0].split(step) if chosen.any() else ():
-                part = values[rows]
-                present = ~(part if elements else part[:1]).isnan()
-                both = (present[..., None] & present[:, :, None])[:, :, None]
-                factor = torch.linalg.cholesky(matrices.where(both, identity))
-                offsets = (part.nan_to_num()[..., None] - self.mean) * present[..., None]
-                sides = torch.unflatten(offsets, 3, (count, -1)).transpose(2, 3)
-                if elements:
-                    white = torch.linalg.solve_triangular(factor, sides, upper=False)
-                else:
-                    inverse = torch.linalg.solve_triangular(factor[0], identity, upper=False)
-                    white = torch.einsum("ncij,bncjm->bncim", inverse, sides)
-                yield rows, present, factor, white
+        part, identity = values[rows], torch.eye(size).to(values)
+        present = ~(part if has_gaps else part[:1]).isnan()
+        both = (present[..., None] & present[:, :, None])[:, :, None]
+        factor = torch.linalg.cholesky(self.covariance.permute(0, 3, 1, 2).where(both, identity))
+        offsets = (part.nan_to_num()[..., None] - self.mean) * present[..., None]
+        sides = torch.unflatten(offsets, 3, (count, self.mean.shape[2] // count)).transpose(2, 3)
+        if has_gaps:
+            white = torch.linalg.solve_triangular(factor, sides, upper=False)
+        else:
+            inverse = torch.linalg.solve_triangular(factor[0], identity, upper=False)
+            white = torch.einsum("ncij,bncjm->bncim", inverse, sides)
+        return _Whitened(rows, present, factor, white)
+
+
+def _is_traced() -> bool:
+    return torch._C._are_functorch_transforms_active() or torch.compiler.is_compiling()
 
 
 def _is_fused(values: Tensor) -> bool:
-    is_traced = torch._C._are_functorch_transforms_active() or torch.compiler.is_compiling()
-    return values.is_cpu and not is_traced and torch.autograd.forward_ad._current_level < 0
+    """Whether the kernel applies: on a CPU, and outside traces and forward mode."""
+    return values.is_cpu and not _is_traced() and torch.autograd.forward_ad._current_level < 0
 
 
 class _FusedLogs(torch.autograd.Function):
+    """The kernel's log-densities, with its gradients in the mean and the covariance."""
+
     @staticmethod
     def forward(context: Any, lanes: LaneGaussians, values: Tensor, *parameters: Tensor) -> Tensor:
         context.lanes = lanes

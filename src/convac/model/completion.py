@@ -16,6 +16,8 @@ from convac.structure.checks import integer
 
 _ROUNDS = 12
 _CLIMBS = 100
+_LEAST_STEP = 1e-3
+"""In standard deviations. A climb ends with a step shorter than this."""
 _MOST_COMPLETIONS = 2**24
 
 
@@ -47,6 +49,10 @@ def most_probable(
         if mixture.has_reals and all(family.is_smooth for family in mixture.families):
             search.climb(part, missing & (mixture.levels == 0))
     return mixture.patches.paste(patches, x.shape[1:])
+
+
+def _dot(first: Tensor, second: Tensor) -> Tensor:
+    return (first * second).sum((1, 2), keepdim=True)
 
 
 @final
@@ -102,18 +108,38 @@ class _Search:
         return best
 
     def climb(self, patches: Tensor, missing: Tensor) -> None:
-        """Move the missing values uphill to a peak, by EM in the values themselves."""
-        moving = missing.flatten(1).any(1)
+        """Move the missing values uphill to a peak, by conjugate gradients.
+
+        Each step goes to the top of EM's lower bound along its line, so none loses. That bound is
+        a parabola, since the features are Gaussians.
+        """
+        (rows,) = missing.flatten(1).any(1).nonzero(as_tuple=True)
+        points = patches[rows].double()
+        direction = old_slope = torch.zeros_like(points)
+        old_gain = torch.full_like(points[:, :1, :1], math.inf)
         for _ in range(_CLIMBS):
-            if not moving.any():
+            if not len(rows):
                 return
-            before = patches[moving]
-            centre, variance = self.mixture.moments(before.masked_fill(missing[moving], math.nan))
-            weights = torch.cat(self.mixture.responsibilities(before), 2)[:, :, None] / variance
-            peak = ((weights * centre).sum(3) / weights.sum(3)).to(before.dtype)
-            patches[moving] = after = peak.where(missing[moving], before)
-            step = ((after - before) * weights.sum(3).sqrt()).where(missing[moving], 0)
-            moving[moving.clone()] = step.abs().flatten(1).amax(1) > 1e-3
+            gaps, bound = missing[rows], self.mixture.lower_bound(points)
+            with torch.enable_grad():
+                height = bound(start := points.clone().requires_grad_())
+                slope = torch.autograd.grad(height.sum(), start)[0].where(gaps, 0)
+            uphill = (slope / self._precision(points, gaps)).where(gaps, 0)
+            momentum = (_dot(uphill, slope - old_slope) / old_gain).clamp(min=0)  # Polak, Ribiere
+            direction = uphill + momentum * direction
+            rise = _dot(slope, direction)
+            curvature = 2 * (rise - (bound(points + direction) - height)[:, None, None])
+            length = (rise / curvature).where(curvature > 0, 0)
+            points = points + length * direction
+            patches[rows] = points.to(patches.dtype)
+            moving = (length * rise).flatten() > _LEAST_STEP**2
+            rows, points, direction = rows[moving], points[moving], direction[moving]
+            old_slope, old_gain = slope[moving], _dot(uphill, slope)[moving]
+
+    def _precision(self, patches: Tensor, gaps: Tensor) -> Tensor:
+        """Return the mean over the features of one over each gap's variance, as (batch, N, D)."""
+        variance = self.mixture.moments(patches.masked_fill(gaps, math.nan))[1]
+        return (torch.cat(self.mixture.responsibilities(patches), 2)[:, :, None] / variance).sum(3)
 
     def _decimated(self, patches: Tensor) -> Tensor:
         """Fix the values that are most certain, condition on them, and go on with the rest."""

@@ -23,6 +23,8 @@ from convac.structure.architecture import Architecture
 from convac.structure.geometry import Geometry
 
 _CHUNK_ELEMENTS = 2**21
+_LEAST_LOGIT = -1e30
+"""Stands for the logarithm of zero in a module's parameters, which are finite."""
 
 
 @final
@@ -53,15 +55,15 @@ class GaussianMixture:
 
     def log_joint(self, z: Tensor, codes: Tensor) -> Tensor:
         """Return log p(row, component | the component's class), as (batch, M)."""
-        logs = self.log_weights
-        for patch, values in zip(self.patches, z.split(self.sizes, 1), strict=True):
-            logs = logs + patch.logs(values[:, None])[:, 0]
-        if len(self.tables):
-            count, levels, _ = self.tables.shape
-            first = (levels + 1) * torch.arange(count, device=z.device)
-            index = first + codes.nan_to_num(levels).long()
-            logs = logs + functional.embedding_bag(index, self._rows, mode="sum")
-        return logs
+        logs = [patch.logs(values)[:, 0] for patch, values in self._cut(z)]
+        return sum(logs, self._log_with_codes(codes))
+
+    def regression(self, z: Tensor, codes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return `log_joint`, and the (batch, M) `moments` of the last number, which is a gap."""
+        *others, (last, values) = self._cut(z)
+        logs, means, variances = (each[:, 0] for each in last.regression(values))
+        rest = [patch.logs(values)[:, 0] for patch, values in others]
+        return sum(rest, logs + self._log_with_codes(codes)), means, variances
 
     def scores(self, z: Tensor, codes: Tensor) -> Tensor:
         """Return log p(row | class), as (batch, classes)."""
@@ -72,17 +74,16 @@ class GaussianMixture:
 
     def moments(self, z: Tensor) -> tuple[Tensor, Tensor]:
         """Return each gap's mean and variance in each component, as (batch, D, M)."""
-        parts = zip(self.patches, z.split(self.sizes, 1), strict=True)
-        means, variances = zip(*(patch.moments(x[:, None]) for patch, x in parts), strict=True)
+        means, variances = zip(*(patch.moments(x) for patch, x in self._cut(z)), strict=True)
         return torch.cat(means, 2)[:, 0], torch.cat(variances, 2)[:, 0]
 
     def draw(
         self, z: Tensor, codes: Tensor, components: Tensor, generator: torch.Generator
     ) -> tuple[Tensor, Tensor]:
         """Draw each row's gaps from one of the components."""
-        parts = zip(self.patches, z.split(self.sizes, 1), strict=True)
-        drawn = [patch.draw(x[:, None], components[:, None], generator)[:, 0] for patch, x in parts]
+        drawn = [patch.draw(x, components[:, None], generator)[:, 0] for patch, x in self._cut(z)]
         chances = self.tables.exp()[..., components].permute(2, 0, 1)
+        # Of clocks that ring at these rates, the first to ring is a draw.
         clocks = torch.empty_like(chances).exponential_(generator=generator)
         return torch.cat(drawn, 1), codes.where(codes == codes, (chances / clocks).argmax(2))
 
@@ -96,10 +97,11 @@ class GaussianMixture:
 
     def as_convac(self) -> ConvAC:
         """Return the same density as a module, whose flat input is `z` and then `codes`."""
-        count, (columns, _, _) = len(self.owners), self.tables.shape
+        count, columns = len(self.owners), len(self.tables)
         edges = list(itertools.accumulate([0, *self.sizes, *[1] * columns]))
         levels = self.tables[..., 0].isfinite().sum(1).tolist()
-        leaves, sharing = len(edges) - 1, "full" if len(edges) > 2 else "none"
+        leaves = len(self.patches) + columns
+        sharing = "full" if leaves > 1 else "none"  # either way, one matrix for the convolution
         model = ConvAC(
             Architecture(Geometry.shallow(leaves), count, count, self._classes, sharing=sharing),
             ["covariance"] * len(self.patches) + ["categorical"] * columns,
@@ -116,35 +118,36 @@ class GaussianMixture:
             if isinstance(family, Covariance):
                 patches = [self.patches[leaf] for leaf in own]
                 covariances = [each.covariance.expand(-1, -1, -1, count) for each in patches]
-                family.set(
-                    Normals(torch.cat([each.mean for each in patches]), torch.cat(covariances))
-                )
+                means = torch.cat([each.mean for each in patches])
+                family.set(Normals(means, torch.cat(covariances)))
             else:
-                family.logits.data.copy_(self.tables[:, None].clamp(min=-1e30))
+                family.logits.data.copy_(self.tables[:, None].clamp(min=_LEAST_LOGIT))
         return model
 
     def perturbed(self, rows: float, generator: torch.Generator) -> "GaussianMixture":
         """Draw the parameters from about their posterior, had they been fitted to so many rows."""
-
-        def noise(like: Tensor) -> Tensor:
-            return torch.empty_like(like).normal_(generator=generator)
-
-        mass, patches = rows * self.log_weights.softmax(0) + 1, []
-        for patch in self.patches:
-            factor = torch.linalg.cholesky(patch.covariance[0].permute(2, 0, 1))
-            size, own = factor.shape[1], mass if len(factor) > 1 else mass.sum(0, keepdim=True)
-            moves = (factor @ noise(patch.mean[0].T[..., None]))[..., 0].T / mass.sqrt()
-            # Bartlett's factor of a Wishart matrix, with its diagonal taken as log-normal.
-            steps = noise(factor) / (own[:, None, None] + size).sqrt()
-            factor = factor @ (
-                steps.tril(-1) + (steps.diagonal(0, 1, 2) / 2**0.5).exp().diag_embed()
-            )
-            patches.append(Normals(patch.mean + moves, (factor @ factor.mT).permute(1, 2, 0)[None]))
-        tables = self.tables + noise(self.tables) / (mass * self.tables.exp() + 1).sqrt()
-        log_weights = self.log_weights + noise(mass) / mass.sqrt()
+        mass = rows * self.log_weights.softmax(0) + 1
+        patches = tuple(_perturbed(patch, mass, generator) for patch in self.patches)
+        # The logarithm of a count of n is uncertain by about 1 / sqrt(n).
+        counts = mass * self.tables.exp() + 1
+        tables = self.tables + _noise(self.tables, generator) / counts.sqrt()
+        log_weights = self.log_weights + _noise(mass, generator) / mass.sqrt()
         return dataclasses.replace(
-            self, patches=tuple(patches), tables=tables.log_softmax(1), log_weights=log_weights
+            self, patches=patches, tables=tables.log_softmax(1), log_weights=log_weights
         )
+
+    def _cut(self, z: Tensor) -> list[tuple[Normals, Tensor]]:
+        """Pair each patch with its (batch, 1, size) values."""
+        return list(zip(self.patches, z[:, None].split(self.sizes, 2), strict=True))
+
+    def _log_with_codes(self, codes: Tensor) -> Tensor:
+        """Return log p(codes, component | the component's class), as (batch or 1, M)."""
+        count, levels, _ = self.tables.shape
+        if not count:
+            return self.log_weights[None]
+        first_rows = (levels + 1) * torch.arange(count, device=codes.device)
+        index = first_rows + codes.nan_to_num(levels).long()
+        return self.log_weights + functional.embedding_bag(index, self._rows, mode="sum")
 
     @cached_property
     def _classes(self) -> int:
@@ -154,3 +157,20 @@ class GaussianMixture:
     def _rows(self) -> Tensor:
         """The tables as rows, each followed by a row of zeros for a gap."""
         return functional.pad(self.tables, (0, 0, 0, 1)).flatten(0, 1)
+
+
+def _perturbed(patch: Normals, mass: Tensor, generator: torch.Generator) -> Normals:
+    """Draw a patch's means and covariances, had each component been fitted to `mass` rows."""
+    factor = torch.linalg.cholesky(patch.covariance[0].permute(2, 0, 1))
+    moves = (factor @ _noise(patch.mean[0].T[..., None], generator))[..., 0].T / mass.sqrt()
+    count, size, _ = factor.shape
+    freedom = size + (mass if count > 1 else mass.sum(0, keepdim=True))
+    # Bartlett's factor of a Wishart matrix, with its diagonal taken as log-normal.
+    steps = _noise(factor, generator) / freedom[:, None, None].sqrt()
+    diagonal = (steps.diagonal(0, 1, 2) / math.sqrt(2)).exp()
+    factor = factor @ (steps.tril(-1) + diagonal.diag_embed())
+    return Normals(patch.mean + moves, (factor @ factor.mT).permute(1, 2, 0)[None])
+
+
+def _noise(like: Tensor, generator: torch.Generator) -> Tensor:
+    return torch.empty_like(like).normal_(generator=generator)

@@ -1,7 +1,7 @@
 """What every probabilistic query starts from: densities, their inputs and their posteriors."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from numbers import Integral
 from typing import cast, final
@@ -112,10 +112,31 @@ class Mixture:
         """
         return self._shares([each.log_features(patches) for each in self.families])[0]
 
-    @torch.inference_mode(False)
-    @torch.no_grad()
+    def lower_bound(self, patches: Tensor) -> Callable[[Tensor], Tensor]:
+        """Return EM's lower bound on log p that touches it at `patches`, but for a constant."""
+        shares = self._leaf_shares([each.log_features(patches) for each in self.families])[0]
+
+        def bound(others: Tensor) -> Tensor:
+            terms = [
+                (share * family(others).logs()).where(share > 0, 0).sum((1, 2))
+                for share, family in zip(shares, self.families, strict=True)
+            ]
+            return torch.stack(terms).sum(0)
+
+        return bound
+
     def _shares(self, features: list[Tensor]) -> tuple[list[Tensor], Tensor]:
         """Return the responsibilities and log p, given each network's log-features."""
+        by_leaf, total = self._leaf_shares(features)
+        shares = [share[:, each.owners] for share, each in zip(by_leaf, self.families, strict=True)]
+        # The fused kernels work in float32, and leave each sum a little off one.
+        sums = torch.stack([share.sum(2, keepdim=True) for share in shares]).sum(0)
+        return [share / sums for share in shares], total
+
+    @torch.inference_mode(False)
+    @torch.no_grad()
+    def _leaf_shares(self, features: list[Tensor]) -> tuple[Sequence[Tensor], Tensor]:
+        """Return the gradient of log p in each network's log-features, and log p."""
         logs = [
             (each.clone() if each.is_inference() else each.detach()).requires_grad_()
             for each in features
@@ -123,11 +144,7 @@ class Mixture:
         with torch.enable_grad():
             total = self._log_joint([LogFeatures(part) for part in logs]).logsumexp(1)
             require_possible(total)
-            by_leaf = torch.autograd.grad(total.sum(), logs)
-        shares = [share[:, each.owners] for share, each in zip(by_leaf, self.families, strict=True)]
-        # The fused kernels work in float32, and leave each sum a little off one.
-        sums = torch.stack([share.sum(2, keepdim=True) for share in shares]).sum(0)
-        return [share / sums for share in shares], total.detach()
+            return torch.autograd.grad(total.sum(), logs), total.detach()
 
     def marginals(self, patches: Tensor) -> Tensor:
         """Return the posterior over each missing value's categories, as (batch, N, D, V)."""
@@ -137,6 +154,7 @@ class Mixture:
         """Return each patch's (batch, N, D, V) posterior given the others, and their log p.
 
         The density is linear in a leaf's features, so this is each responsibility over its feature.
+        Each patch must be one category, and a leaf of its own.
         """
         logs = [each.log_features(patches).clamp(min=_LEAST_LOG) for each in self.families]
         shares, total = self._shares(logs)

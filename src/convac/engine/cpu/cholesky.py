@@ -23,11 +23,30 @@ from convac.engine.cpu.doubles import read_doubles as _read
 from convac.engine.cpu.doubles import square_roots as _roots
 from convac.engine.cpu.doubles import write_doubles as _write
 
-LOGS, GRADIENTS, MOMENTS = range(3)
+LOGS, GRADIENTS, MOMENTS, REGRESSION = range(4)
 _HALF_LOG_TAU = math.log(math.tau) / 2
-_FACTORS = 16
-"""So many of a factor's diagonal entries multiply without leaving the range of float64."""
+_FACTORS = 8
+"""So many diagonal entries share one logarithm. If each fits a float32, their product fits."""
 _step: Callable[[Any], Any] = njit(inline="always", error_model="numpy")
+
+
+@_step
+def _present_first(at: Any, x: Any, row: int, size: int) -> int:
+    """List a row's present values in `at`, then its gaps from last to first. Count the former."""
+    seen = 0
+    for d in range(size):
+        present = x[row + d] == x[row + d]
+        at[seen if present else size - 1 - d + seen] = d
+        seen += present
+    return seen
+
+
+@_step
+def _has_same_gaps(x: Any, row: int, other: int, size: int) -> bool:
+    differences = 0
+    for d in range(size):
+        differences += (x[row + d] == x[row + d]) != (x[other + d] == x[other + d])
+    return differences == 0
 
 
 @_step
@@ -46,6 +65,7 @@ def _factorise(factor: Any, covariance: Any, at: Any, size: int, seen: int, rows
 
 @_step
 def _log_peak(peak: Any, spare: Any, factor: Any, size: int, seen: int) -> None:
+    """Write the log-density at the mean to `peak`."""
     for lane in range(DOUBLES):
         peak[lane] = -seen * _HALF_LOG_TAU
     for start in range(0, seen, _FACTORS):
@@ -64,6 +84,46 @@ def _explained(factor: Any, start: int, white: Any, count: int) -> Any:
     for k in range(count):
         total += _read(factor, start + k) * _read(white, k)
     return total
+
+
+@_step
+def _whiten(
+    white: Any, x: Any, row: int, mean: Any, factor: Any, at: Any, size: int, seen: int
+) -> Any:
+    """Write L^-1 (x - mean) to `white`, and return its sum of squares."""
+    squares = _all(0.0)
+    for i in range(seen):
+        offset = _all(x[row + at[i]]) - _read(mean, at[i]) - _explained(factor, i * size, white, i)
+        offset *= _read(factor, i * size + i)
+        _write(white, i, offset)
+        squares += offset * offset
+    return squares
+
+
+@_step
+def _gap_moments(
+    white: Any, mean: Any, covariance: Any, factor: Any, at: Any, size: int, seen: int, i: int
+) -> Any:
+    """Return the mean and the variance of gap `at[i]`, given the values that are present."""
+    centre, variance = _read(mean, at[i]), _read(covariance, at[i] * size + at[i])
+    for k in range(seen):
+        link = _read(factor, i * size + k)
+        centre += link * _read(white, k)
+        variance -= link * link
+    return centre, variance
+
+
+@_step
+def _add_pulls(
+    by_mean: Any, by_covariance: Any, weight: Any, pulls: Any, at: Any, size: int, seen: int
+) -> None:
+    """Add `weight` times covariance^-1 (x - mean), the `pulls`, and times their outer product."""
+    for i in range(seen):
+        pull = weight * _read(pulls, i)
+        _write(by_mean, at[i], _read(by_mean, at[i]) + pull)
+        for j in range(i + 1):
+            cell = at[i] * size + at[j]
+            _write(by_covariance, cell, _read(by_covariance, cell) + pull * _read(pulls, j))
 
 
 @_step
@@ -115,71 +175,51 @@ def _run(
     """Do one job for one vector of features, over rows in an `order` that keeps patterns together.
 
     `x` is (rows, size), `mean` is size vectors and `covariance` size^2. A row's part of `by_row` is
-    `stride` vectors from the last one's. LOGS writes the log-densities there. GRADIENTS reads their
-    weights there, and adds the gradient in the mean to `first` and twice the lower half of that in
-    the covariance to `second`. MOMENTS writes each gap's mean to `first` and its variance to
-    `second`, as (rows, size, stride) vectors. `scratch` has room for 2 (size + 1)^2 vectors.
+    `stride` vectors from the last one's. `scratch` has room for 2 (size + 1)^2 vectors.
+
+    - LOGS writes the log-densities to `by_row`.
+    - GRADIENTS reads their weights there. It adds the gradient in the mean to `first`, and twice
+      the lower half of that in the covariance to `second`.
+    - MOMENTS writes each gap's mean to `first` and its variance to `second`, as (rows, size,
+      stride) vectors.
+    - REGRESSION does as LOGS, and writes the moments of the last gap alone, laid out as `by_row`.
     """
-    white, peak, spare, factor = (
-        scratch,
-        _after(scratch, size),
-        _after(scratch, size + 1),
-        _after(scratch, size + 2),
-    )
-    inverse, at = _after(factor, size * size), np.empty(size, np.int64)
+    white = scratch
+    peak = _after(white, size)
+    spare = _after(peak, 1)
+    factor = _after(spare, 1)
+    inverse = _after(factor, size * size)
+    at = np.empty(size, np.int64)
+    gives_logs = job in (LOGS, REGRESSION)
     start = 0
     while start < count:
-        seen, end, row = 0, start + 1, order[start] * size
-        for d in range(size):
-            present = x[row + d] == x[row + d]
-            at[seen if present else size - 1 - d + seen] = d
-            seen += present
-        while end < count and _has_same_gaps(x, row, order[end] * size, size):
+        leader, end = order[start] * size, start + 1
+        while end < count and _has_same_gaps(x, leader, order[end] * size, size):
             end += 1
-        _factorise(factor, covariance, at, size, seen, size if job == MOMENTS else seen)
-        if job == LOGS:
+        seen = _present_first(at, x, leader, size)
+        needed = size if job == MOMENTS else min(seen + (job == REGRESSION), size)
+        _factorise(factor, covariance, at, size, seen, needed)
+        if gives_logs:
             _log_peak(peak, spare, factor, size, seen)
         weights = _all(0.0)
         for place in range(start, end):
-            row, squares = order[place], _all(0.0)
-            for i in range(seen):
-                offset = _all(x[row * size + at[i]]) - _read(mean, at[i])
-                offset -= _explained(factor, i * size, white, i)
-                offset *= _read(factor, i * size + i)
-                _write(white, i, offset)
-                squares += offset * offset
-            if job == LOGS:
+            row = order[place]
+            squares = _whiten(white, x, row * size, mean, factor, at, size, seen)
+            if gives_logs:
                 _write(by_row, row * stride, _read(peak, 0) - _all(0.5) * squares)
-            elif job == GRADIENTS:
+            if job == GRADIENTS:
                 weight = _read(by_row, row * stride)
                 weights += weight
                 _solve_back(white, factor, size, seen)
-                for i in range(seen):
-                    pull = weight * _read(white, i)
-                    _write(first, at[i], _read(first, at[i]) + pull)
-                    for j in range(i + 1):
-                        cell = at[i] * size + at[j]
-                        _write(second, cell, _read(second, cell) + pull * _read(white, j))
-            else:
-                for i in range(seen, size):
-                    cell = (row * size + at[i]) * stride
-                    shift = _explained(factor, i * size, white, seen)
-                    _write(first, cell, _read(mean, at[i]) + shift)
-                    variance = _read(covariance, at[i] * size + at[i])
-                    for k in range(seen):
-                        variance -= _read(factor, i * size + k) * _read(factor, i * size + k)
-                    _write(second, cell, variance)
+                _add_pulls(first, second, weight, white, at, size, seen)
+            for i in range(seen, needed):
+                centre, variance = _gap_moments(white, mean, covariance, factor, at, size, seen, i)
+                cell = row * size + at[i] if job == MOMENTS else row
+                _write(first, cell * stride, centre)
+                _write(second, cell * stride, variance)
         if job == GRADIENTS:
             _subtract_precision(second, weights, factor, inverse, at, size, seen)
         start = end
-
-
-@_step
-def _has_same_gaps(x: Any, row: int, other: int, size: int) -> bool:
-    differences = 0
-    for d in range(size):
-        differences += (x[row + d] == x[row + d]) != (x[other + d] == x[other + d])
-    return differences == 0
 
 
 @functools.cache

@@ -15,6 +15,10 @@ from convac.structure.checks import integer
 
 MOST_VALUES = 2048
 """In one patch. A sample with gaps costs the cube of this."""
+_RESOLUTION = 1e-7
+"""The least scale as a share of the mean. Below it, the counts and the mean are mostly rounding."""
+_LEAST_MASS = 1e-100
+"""Keeps a feature that no sample chose from dividing by zero."""
 
 
 @final
@@ -25,8 +29,6 @@ class Covariance(Density):
     `slopes`[i] below a diagonal of ones. Those are (N, D, C) and (N, D, D, C), with C = M or 1.
     EM's counts are each feature's mass, and its sums of x and of x x^T, in float64.
     """
-
-    is_smooth = False
 
     def __init__(
         self, layout: FeatureLayout, generator: torch.Generator | None = None, shared: bool = False
@@ -55,11 +57,8 @@ class Covariance(Density):
 
     def forward(self, patches: Tensor) -> LogFeatures:
         refuse(patches, patches.isinf(), USE_NAN)
-        return LogFeatures(
-            self.normals()
-            .logs(self._folded(patches))
-            .reshape(*patches.shape[:2], self.layout.features)
-        )
+        logs = self.normals().logs(self._folded(patches))
+        return LogFeatures(logs.reshape(*patches.shape[:2], self.layout.features))
 
     def gram(self) -> Scaled:
         """The inner product of two Gaussians is a density, of the gap between their means."""
@@ -72,11 +71,8 @@ class Covariance(Density):
         return Scaled.exp(torch.stack(rows, 1))
 
     def draw(self, patches: Tensor, features: Tensor, generator: torch.Generator | None) -> Tensor:
-        return (
-            self.normals()
-            .draw(self._folded(patches), self._folded(features).long(), generator)
-            .view(patches.shape)
-        )
+        drawn = self.normals().draw(self._folded(patches), self._folded(features).long(), generator)
+        return drawn.reshape(patches.shape)
 
     def moments(self, patches: Tensor) -> tuple[Tensor, Tensor]:
         mean, variance = self.normals().moments(self._folded(patches))
@@ -84,12 +80,8 @@ class Covariance(Density):
         return mean.reshape(shape), variance.reshape(shape)
 
     def density(self, points: Tensor) -> Tensor:
-        variance = self.normals().covariance.diagonal(0, 1, 2).mT
-        return (
-            Gaussians(points, self.mean, variance.log().expand_as(self.mean) / 2)
-            .log_factors()
-            .exp()
-        )
+        log_scale = self.normals().covariance.diagonal(0, 1, 2).mT.log() / 2
+        return Gaussians(points, self.mean, log_scale.expand_as(self.mean)).log_factors().exp()
 
     def start_counts(self) -> list[Tensor]:
         normals, share = self.normals(), 1 / self.layout.features
@@ -102,7 +94,8 @@ class Covariance(Density):
 
     def counts(self, patches: Tensor, gradients: Iterator[Tensor]) -> list[Tensor]:
         normals, shares = self.normals(), self._folded(next(gradients))
-        (first, second), mass = normals.sums(self._folded(patches), shares), shares.sum(0)
+        first, second = normals.sums(self._folded(patches), shares)  # about the mean
+        mass = shares.sum(0)
         total = first + mass[:, None] * normals.mean
         return [mass, total, second + _outer(normals.mean, total) + _outer(first, normals.mean)]
 
@@ -111,15 +104,21 @@ class Covariance(Density):
 
         The covariance's grow with the patch, which may have more values than there are samples.
         """
-        mass, first, second = next(counts)[:, None] + 1e-100, next(counts), next(counts)
-        total = mass.sum(2, keepdim=True)
-        centre, scatter = first.sum(2, keepdim=True) / total, second - _outer(first, first / mass)
-        variances = (scatter.sum(3) / total).diagonal(0, 1, 2).diag_embed()[..., None]
-        imagined, is_shared = smoothing * self.layout.size, self.log_scale.shape[2] < mass.shape[2]
-        scatter, rows = (scatter.sum(3, keepdim=True), total) if is_shared else (scatter, mass)
-        floor = LEAST_SCALE**2 * torch.eye(self.layout.size, device=mass.device)[..., None]
-        covariance = (scatter + imagined * variances) / (rows[:, None] + imagined) + floor
-        self.set(Normals((first + smoothing * centre) / (mass + smoothing), covariance))
+        mass, first, second = next(counts)[:, None] + _LEAST_MASS, next(counts), next(counts)
+        leaf_mass = mass.sum(2, keepdim=True)
+        leaf_mean = first.sum(2, keepdim=True) / leaf_mass
+        mean = (first + smoothing * leaf_mean) / (mass + smoothing)
+
+        scatter = second - _outer(first, first / mass)
+        leaf_scatter = scatter.sum(3, keepdim=True)
+        identity = torch.eye(self.layout.size, device=mass.device)[..., None]
+        leaf_variances = identity * leaf_scatter / leaf_mass[:, None]
+        if self.log_scale.shape[2] == 1:  # the features share their covariance
+            scatter, mass = leaf_scatter, leaf_mass
+        imagined = smoothing * self.layout.size
+        covariance = (scatter + imagined * leaf_variances) / (mass[:, None] + imagined)
+        floor = LEAST_SCALE**2 + (_RESOLUTION * mean.abs().amax(2, keepdim=True)).square()
+        self.set(Normals(mean, covariance + identity * floor[:, None]))
 
     def _folded(self, by_leaf: Tensor) -> Tensor:
         """Return (batch, N, ...) in float64; as (batch * N, 1, ...) if leaves share features."""
