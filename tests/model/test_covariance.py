@@ -248,7 +248,7 @@ def test_gram_matrices_are_integrals_and_give_the_entanglement(family):
     squares = np.linalg.svd(left.T @ convac.coefficient_tensor(model) @ right)[1] ** 2
     purity = ((squares / squares.sum()) ** 2).sum()
     assert 1 - convac.entanglement(model, [0]).purity == pytest.approx(1 - purity, rel=1e-3)
-    assert convac.separation_rank(model, [0]).value == (squares > 1e-12 * squares[0]).sum() == 2
+    assert convac.separation_rank(model, [0]).lower == (squares > 1e-12 * squares[0]).sum() == 2
 
 
 @FAMILIES

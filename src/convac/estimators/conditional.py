@@ -1,13 +1,13 @@
 """One column's distribution in each of some rows, given what else is known of them."""
 
-import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, final
 
 import numpy as np
 import torch
+from scipy.special import ndtr, ndtri
 from torch import Tensor
 from torch.nn import functional
 
@@ -19,9 +19,10 @@ from convac.estimators.shallow.scale import Scale
 NODES, NODE_WEIGHTS = map(torch.from_numpy, np.polynomial.hermite_e.hermegauss(8))
 NODE_WEIGHTS /= NODE_WEIGHTS.sum()
 """Gauss and Hermite's rule for an expectation under a standard normal."""
-_MOST_OUTCOMES, _QUANTILES = 16, 8
-_HALVINGS = 32
-"""Of the range, in the search for a quantile."""
+_HALVINGS, _ROUGH_HALVINGS = 32, 14
+"""Of the range, in the search for a quantile; and for one that only stands for its neighbours."""
+_TINY = 1e-300
+"""Added to chances that may all be zero, so that they can be normalised."""
 
 
 class Bells(NamedTuple):
@@ -36,21 +37,44 @@ class Bells(NamedTuple):
     def stacked(cls, parts: Sequence["Bells"]) -> "Bells":
         """Return the rows of all the parts. Components that one lacks weigh nothing."""
         most = max(each.weights.shape[1] for each in parts)
-        joined = [
-            torch.cat([functional.pad(each, (0, most - each.shape[1]), value=fill) for each in own])
-            for own, fill in zip(
-                zip(*(each[:3] for each in parts), strict=True), (0, 0, 1), strict=True
+
+        def joined(tensors: list[Tensor], fill: float) -> Tensor:
+            return torch.cat(
+                [functional.pad(t, (0, most - t.shape[1]), value=fill) for t in tensors]
             )
-        ]
-        return cls._make([*joined, parts[0].scale])
+
+        return cls(
+            joined([each.weights for each in parts], 0),
+            joined([each.means for each in parts], 0),
+            joined([each.deviations for each in parts], 1),
+            parts[0].scale,
+        )
 
     def at_nodes(self) -> Tensor:
         """Return (rows, components, nodes) values, over which `NODE_WEIGHTS` take expectations."""
-        return self.scale.inverse(self.means[..., None] + self.deviations[..., None] * NODES)
+        z = torch.addcmul(self.means[..., None], self.deviations[..., None], NODES)
+        if not z.numel():
+            return z
+        # NumPy interpolates in a table of the inverse several times faster than the scale does.
+        points = torch.cat([self.scale.images, torch.stack(z.aminmax())]).unique()
+        return torch.from_numpy(np.interp(z.numpy(), points, self.scale.inverse(points)))
+
+    def below(self, points: Floats) -> Floats:
+        """Return the weight that lies below each of (rows or 1, P) points."""
+        # The normal distribution function, in place: (1 + erf(x / sqrt 2)) / 2.
+        doubled = self.standardised(points).mul_(math.sqrt(0.5)).erf_().add_(1)
+        return np.asarray((doubled.mul_(self.weights[:, None]).sum(2) / 2).numpy())
+
+    def log_density(self, values: Floats) -> Tensor:
+        """Return the log of the weighted density of a value in each row, in the column's units."""
+        slopes = self.scale.slopes(torch.from_numpy(values))[:, None]
+        peaks = (self.weights * slopes / self.deviations / math.sqrt(math.tau)).log()
+        return (peaks - self.standardised(values[:, None])[:, 0].square() / 2).logsumexp(1)
 
     def standardised(self, values: Floats) -> Tensor:
+        """Return how many deviations (rows or 1, P) values lie above each component's mean."""
         z = self.scale(torch.from_numpy(values))[..., None]
-        return (z - self.means[:, None]) / self.deviations[:, None]
+        return (z - self.means[:, None]).div_(self.deviations[:, None])
 
 
 @final
@@ -66,106 +90,124 @@ class Conditional:
         """Return the "mean" or the "median" of a number, or the likeliest category."""
         if not self.bells:
             return self.column.estimate(self.chances, method)
-        return self.moments()[0] if method == "mean" else self.quantiles(np.array([0.5]))[:, 0]
+        if method == "mean":
+            return self._mean([each.at_nodes() for each in self.bells]).clip(*self._numbers.reach)
+        return self.quantiles(np.array([0.5]))[:, 0]
 
     def uncertainty(self) -> Floats:
         """Return a number's standard deviation, or the chance that the likeliest level is wrong."""
         return self.moments()[1] if self.bells else self.column.uncertainty(self.chances)
 
+    def moments(self) -> tuple[Floats, Floats]:
+        """Return the mean, kept within its reach, and the standard deviation."""
+        column, chances = self._numbers, self.chances + _TINY
+        nodes = [each.at_nodes() for each in self.bells]
+        mean, unit = self._mean(nodes), np.abs(column.bounds).max() or 1  # keeps squares finite
+        of_levels = np.hypot(column.estimate(chances, "mean") - mean, column.uncertainty(chances))
+        of_bells = [(each - torch.from_numpy(mean)[:, None, None]) / unit for each in nodes]
+        variance = self._average((of_levels / unit) ** 2, [each.square_() for each in of_bells])
+        return mean.clip(*column.reach), unit * np.sqrt(variance)
+
     def below(self, points: Floats) -> Floats:
-        """Return the chance that a number lies below each of (rows or 1, P) points."""
-        assert isinstance(self.column, Numbers)
-        (low, high), total = self.column.bounds, np.zeros((len(self.chances), points.shape[1]))
+        """Return the chance that a number lies below each of (rows or 1, P) points.
+
+        What lies beyond the training range counts at its ends, where samples have it too.
+        """
+        total = np.zeros((len(self.chances), points.shape[1]))
         if self.chances.any():
-            total += (self.column.below(points) @ self.chances[..., None])[..., 0]
+            total += (self._numbers.below(points) @ self.chances[..., None])[..., 0]
         for each in self.bells:
-            total += (torch.special.ndtr(each.standardised(points)) @ each.weights[..., None])[
-                ..., 0
-            ].numpy()
-        # What lies beyond the training range counts at its ends, where samples have it too.
-        return np.where(points <= low, 0, np.where(points > high, 1, total / self._mass[:, None]))
+            total += each.below(points)
+        least, most = training_range(self._numbers)
+        return np.where(points <= least, 0, np.where(points > most, 1, total / self._mass[:, None]))
+
+    def between(self, edges: Floats) -> Floats:
+        """Return the chances of the P + 1 intervals that (rows or 1, P) rising edges make."""
+        return np.diff(self.below(edges), prepend=0, append=1).clip(min=0)
 
     def over_levels(self) -> Floats:
         """Return the (rows, levels) chances of the column's levels."""
-        if not (self.bells and isinstance(self.column, Numbers)):
-            return np.asarray(self.chances / self._mass[:, None])
-        return np.diff(self.below(self.column.boundaries[None]), prepend=0, append=1)
+        if self.bells and isinstance(self.column, Numbers):
+            return self.between(self.column.boundaries[None])
+        return np.asarray(self.chances / self._mass[:, None])
 
-    def outcomes(self) -> tuple[Floats, Floats]:
-        """Return a few values that a measurement could give, and their chances: (rows, outcomes).
-
-        They are the likeliest levels of a column that has few, or else evenly spaced quantiles.
-        """
-        column, points = self.column, self.column.values_in(np.arange(self.column.levels), None)
-        if not isinstance(column, Numbers) or (
-            np.array_equal(column.lows, column.highs) and column.levels <= _MOST_OUTCOMES
-        ):
-            chances = self.over_levels() * column.fillable
-            likeliest = np.argsort(-chances)[:, : min(_MOST_OUTCOMES, column.fillable.sum())]
-            chances = np.take_along_axis(chances, likeliest, 1) + 1e-300
-            return np.nan_to_num(points)[likeliest], chances / chances.sum(1, keepdims=True)
-        weights, values = (
-            [torch.from_numpy(self.chances * column.fillable)],
-            [torch.tensor(points).expand(self.chances.shape)],
-        )
-        for each, side in itertools.product(self.bells, (-1.22, 0, 1.22)):  # a third of it at each
-            weights.append(each.weights / 3)
-            values.append(each.scale.inverse(each.means + side * each.deviations))
-        ordered, order = torch.cat(values, 1).sort(1)
-        below = torch.cat(weights, 1).gather(1, order).cumsum(1)
-        shares = (torch.arange(_QUANTILES) + 0.5) / _QUANTILES * below[:, -1:]
-        found = ordered.gather(1, torch.searchsorted(below, shares)).numpy().clip(*column.bounds)
-        return found, np.full(found.shape, 1 / _QUANTILES)
-
-    def quantiles(self, shares: Floats) -> Floats:
+    def quantiles(self, shares: Floats, halvings: int = _HALVINGS) -> Floats:
         """Return (rows, shares) numbers, within the training range."""
-        assert isinstance(self.column, Numbers)
-        low, high = (np.full((len(self.chances), len(shares)), each) for each in self.column.bounds)
-        for _ in range(_HALVINGS):
+        bounds = self._numbers.bounds
+        low, high = (np.full((len(self.chances), len(shares)), each) for each in bounds)
+        for _ in range(halvings):
             middle = low / 2 + high / 2
             is_below = self.below(middle) < shares
             low, high = np.where(is_below, middle, low), np.where(is_below, high, middle)
-        return np.where(low > self.column.bounds[0], high, low)
+        return np.where(low > bounds[0], high, low)
 
     def log_density(self, values: Floats) -> Floats:
         """Return log p of a value in each row: a probability or a density, as in `Column.score`."""
         levels, within = self.column.score(values)
         own = self.chances[np.arange(len(values)), np.nan_to_num(levels).astype(int)]
-        logs = [
-            torch.from_numpy(np.where(np.isnan(levels), 1, own)).log() + torch.from_numpy(within)
+        own = np.where(np.isnan(levels), 1, own)  # of an unseen category, `within` says all
+        logs = [torch.from_numpy(own).log() + torch.from_numpy(within)]
+        logs += [
+            each.log_density(values) + math.log(self._numbers.unit or 1) for each in self.bells
         ]
-        for each in self.bells:
-            slopes = each.scale.slopes(torch.from_numpy(values)) * (
-                getattr(self.column, "unit", 0) or 1
-            )
-            peaks = (each.weights * slopes[:, None] / each.deviations / math.sqrt(math.tau)).log()
-            logs.append(
-                (peaks - each.standardised(values[:, None])[:, 0].square() / 2).logsumexp(1)
-            )
         return np.asarray(torch.stack(logs).logsumexp(0).numpy() - np.log(self._mass))
+
+    def outcomes(self, most_levels: int, quantiles: int) -> tuple[Floats, Floats]:
+        """Return values that a measurement could give, and their chances: both (rows, outcomes).
+
+        They are the likeliest categories, or all of a few numbers, or else quantiles.
+        """
+        column = self.column
+        if not isinstance(column, Numbers):
+            values = np.arange(column.levels, dtype=float)
+        elif column.lows == column.highs and column.levels <= most_levels:
+            values = np.array(column.lows)
+        else:
+            found = self._representatives(quantiles)
+            return found, np.full(found.shape, 1 / quantiles)
+        chances = self.over_levels() + _TINY
+        likeliest = np.argsort(-chances)[:, :most_levels]
+        chances = np.take_along_axis(chances, likeliest, 1)
+        return values[likeliest], chances / chances.sum(1, keepdims=True)
+
+    def _representatives(self, count: int) -> Floats:
+        """Return (rows, count) equally likely numbers that stand for all those that are no codes.
+
+        Evenly spaced quantiles would lack the tails' variance, so these are moved outward.
+        """
+        scores = ndtri((np.arange(count) + 0.5) / count)
+        usual = replace(self, chances=(self.chances + _TINY) * self.column.fillable)
+        found = usual.quantiles(ndtr(scores / scores.std()), _ROUGH_HALVINGS)
+        unit = self._numbers.unit
+        return np.round(found / unit) * unit if unit else found
+
+    def _mean(self, nodes: list[Tensor]) -> Floats:
+        return self._average(self.column.estimate(self.chances + _TINY, "mean"), nodes)
+
+    def _average(self, of_levels: Floats, at_nodes: list[Tensor]) -> Floats:
+        """Average a figure for the levels that may be filled in, and one for each bell's nodes."""
+        mass = (self.chances + _TINY) @ self.column.fillable
+        total = mass * of_levels
+        for each, figures in zip(self.bells, at_nodes, strict=True):
+            total += (each.weights * (figures @ NODE_WEIGHTS)).sum(1).numpy()
+            mass += each.weights.sum(1).numpy()
+        return np.asarray(total / mass)
+
+    @property
+    def _numbers(self) -> Numbers:
+        assert isinstance(self.column, Numbers)
+        return self.column
 
     @property
     def _mass(self) -> Floats:
-        return np.asarray(
-            self.chances.sum(1) + sum(each.weights.sum(1).numpy() for each in self.bells)
-        )
+        of_bells = sum(each.weights.sum(1).numpy() for each in self.bells)
+        return np.asarray(self.chances.sum(1) + of_bells)
 
-    def moments(self) -> tuple[Floats, Floats]:
-        """Return the mean, kept within its reach, and the standard deviation."""
-        column = self.column
-        assert isinstance(column, Numbers)
-        chances = self.chances + 1e-300
-        shares = [(chances @ column.fillable)[:, None]]
-        means, spreads = [column.estimate(chances, "mean")[:, None]], column.uncertainty(chances)
-        for each in self.bells:
-            shares.append((each.weights[..., None] * NODE_WEIGHTS).flatten(1).numpy())
-            means.append(each.at_nodes().flatten(1).numpy())
-        weights, points = np.concatenate(shares, 1), np.concatenate(means, 1)
-        weights /= weights.sum(1, keepdims=True)
-        mean, unit = np.einsum("rk,rk->r", weights, points), np.abs(column.bounds).max() or 1
-        offsets = (points - mean[:, None]) / unit  # keeps squares finite
-        variance = (
-            np.einsum("rk,rk,rk->r", weights, offsets, offsets)
-            + weights[:, 0] * (spreads / unit) ** 2
-        )
-        return mean.clip(*column.reach), unit * np.sqrt(variance)
+
+def training_range(column: Numbers) -> tuple[float, float]:
+    """Return the column's `bounds`, widened to any codes such as -99999."""
+    least, most = column.bounds
+    return (
+        column.lows[0] if column.outlying[0] else least,
+        column.highs[-1] if column.outlying[-1] else most,
+    )

@@ -1,11 +1,12 @@
 """Why a model predicts what it does, and which measurement would tell it most."""
 
+import dataclasses
 import math
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import comb, logsumexp, rel_entr
+from scipy.special import comb, entr, logsumexp
 
 from convac.aliases import Floats, Mask
 from convac.data.encodings.encoding import Readings, Samples
@@ -18,10 +19,17 @@ _MOST_EXACT = 10
 """Up to so many columns, every subset of them is asked."""
 _SUBSETS = 256
 """Past that, about so many are: along pairs of opposite orders of the columns, at least one."""
+_MOST_TEAMS = 4
+"""Past that, too, a regressor's members are split into teams, each with its own orders."""
 _REGIONS = 7
 """An image is cut into at most so many regions a side."""
 _CHUNK_VALUES = 2**19
+"""Of the inputs that are built at once, which bounds the memory."""
 _TARGET_BINS = 12
+"""A regressor's information is about which of so many equally likely ranges the target is in."""
+_FEW_OUTCOMES, _MANY_OUTCOMES = (16, 8), (256, 32)
+"""The most levels of a gap that are tried, and else how many quantiles. Up to `_MOST_EXACT`
+columns afford many."""
 
 
 class Explaining(Estimator):
@@ -37,20 +45,21 @@ class Explaining(Estimator):
         informative.
         """
         joint = self._joint
-        return joint.encoding.laid_out(
-            X, shapley_shares(joint, joint.encoding.read(X, None, joint.not_known))
-        )
+        shares = shapley_shares(joint, joint.encoding.read(X, None, joint.not_known))
+        return joint.encoding.laid_out(X, shares)
 
     def next_measurement(self, X: Any, costs: Mapping[Any, float] | None = None) -> Samples:
         """Return each gap's expected information about the target in nats, like `X`; 0 elsewhere.
 
+        That is the mutual information of the prediction with the gap's categories, its few numbers,
+        or its quantiles. A regressor's target counts by which of 12 equally likely ranges it is in.
         `costs` divides that of some columns by what they cost to measure; the others cost 1.
         """
         joint = self._joint
         if not isinstance(table := joint.encoding, TableEncoding):
             raise ValueError("next_measurement is for the columns of a table, and not for images")
         prices = np.ones(len(table.columns))
-        for label, cost in dict(costs or {}).items():
+        for label, cost in ({} if costs is None else dict(costs)).items():
             if not (isinstance(cost, int | float | np.number) and cost > 0):
                 raise ValueError(
                     f"the cost of {label!r:.60} must be a number above 0, not {cost!r:.60}"
@@ -62,44 +71,103 @@ class Explaining(Estimator):
 
 def shapley_shares(joint: Joint, readings: Readings) -> Floats:
     """Return the share of each of the (rows, inputs)."""
-    players, rows = _players(joint), len(readings.inputs)
-    count, playing = (
-        int(players.max()) + 1,
-        readings.inputs >= 0 if readings.values.size else ~np.isnan(readings.inputs),
-    )
-    if joint.network and joint.network.gaps:
-        playing |= np.isnan(readings.inputs) & (joint.network.gaps.absent >= 0).cpu().numpy()
+    rows, players = len(readings.inputs), _players(joint)
     chosen = joint.log_classes(readings).argmax(1) if joint.network else np.zeros(rows, int)
+    game = _Game(joint, readings, players, _playing(joint, readings), chosen)
+    shares = _exact_shares(game) if game.player_count <= _MOST_EXACT else _sampled_shares(game)
+    owners, playing = players.ravel(), game.playing.reshape(rows, players.size)
+    if game.player_count < players.size:  # a region's share is spread over its pixels
+        shares /= (playing @ np.eye(game.player_count)[owners]).clip(min=1)
+    return np.asarray(np.where(playing, shares[:, owners], 0))
 
-    def worth(subsets: int, members: Callable[[Indices], Mask]) -> Floats:
-        """Return the (subsets, rows) predictions. Rows follow each other, to share their gaps."""
-        found, step = np.empty(subsets * rows), 1 + _CHUNK_VALUES // players.size
+
+class _Game(NamedTuple):
+    """Each row's prediction, as a function of which players are shown to the model."""
+
+    joint: Joint
+    readings: Readings
+    players: Indices
+    """The player of each of one sample's inputs."""
+    playing: Mask
+    """Which of the samples' inputs say anything."""
+    chosen: Indices
+    """The class whose log-odds are explained, in each row."""
+
+    @property
+    def player_count(self) -> int:
+        return int(self.players.max()) + 1
+
+    def worth(self, subsets: Mask) -> Floats:
+        """Return the (subsets, rows) predictions, for (subsets, players) masks of who is shown."""
+        rows, step = len(self.chosen), 1 + _CHUNK_VALUES // self.players.size
+        found = np.empty(len(subsets) * rows)
         for start in range(0, len(found), step):
+            # The rows of one subset follow each other, since Gaussians pay for each pattern of gaps.
             subset, row = np.divmod(np.arange(start, min(start + step, len(found))), rows)
-            part = readings.take(row).without(
-                ~members(subset)[:, players] & playing[row], joint.not_known
-            )
-            found[start : start + step] = _prediction(joint, part, chosen[row])
-        return found.reshape(subsets, rows)
+            hidden = ~subsets[subset][:, self.players] & self.playing[row]
+            shown = self.readings.take(row).without(hidden, self.joint.not_known)
+            found[start : start + step] = _prediction(self.joint, shown, self.chosen[row])
+        return found.reshape(len(subsets), rows)
 
-    if count <= _MOST_EXACT:
-        inside = (np.arange(2**count)[:, None] >> np.arange(count)) % 2 == 1
-        others = inside.sum(1, keepdims=True) - inside
-        weights = np.where(inside, 1, -1) / (count * comb(count - 1, others))
-        shares = worth(2**count, inside.__getitem__).T @ weights
-    else:
-        random, shares = np.random.default_rng(0), np.zeros((rows, count))
-        orders = [random.permutation(count) for _ in range(max(1, _SUBSETS // (2 * count)))]
-        for ranks in (each for order in orders for each in (order, count - 1 - order)):
-            gains = np.diff(worth(count + 1, lambda size: ranks < size[:, None]), axis=0)  # noqa: B023
-            shares += gains[ranks].T / (2 * len(orders))
-    flat, playing = players.ravel(), playing.reshape(rows, players.size)
-    sizes = (
-        np.stack([playing[:, flat == each].sum(1) for each in range(count)], 1)
-        if count < len(flat)
-        else 1
-    )
-    return np.asarray(np.where(playing, (shares / np.maximum(sizes, 1))[:, flat], 0))
+    def ends(self) -> Floats:
+        """Return the (2, rows) predictions from no player, and from all."""
+        return self.worth(np.array([[False], [True]]).repeat(self.player_count, 1))
+
+
+def _exact_shares(game: _Game) -> Floats:
+    """Return the (rows, players) shares by Shapley's formula, as a weighted sum over subsets."""
+    count = game.player_count
+    subsets = (np.arange(2**count)[:, None] >> np.arange(count)) % 2 == 1
+    others = subsets.sum(1, keepdims=True) - subsets
+    weights = np.where(subsets, 1, -1) / (count * comb(count - 1, others))
+    return np.asarray(game.worth(subsets).T @ weights)
+
+
+def _sampled_shares(game: _Game) -> Floats:
+    """Return the (rows, players) mean gains as the players are shown one by one, in some orders.
+
+    An order and its opposite together are exact for whatever players do alone or in pairs.
+    """
+    count, teams, random = game.player_count, _teams(game.joint), np.random.default_rng(0)
+    pairs = max(1, _SUBSETS // (2 * count * len(teams)))
+    shares = np.zeros((len(game.chosen), count))
+    for team in teams:
+        own = game._replace(joint=team)
+        empty, full = own.ends()
+        for _ in range(pairs):
+            order = random.permutation(count)
+            for ranks in order, count - 1 - order:
+                path = np.vstack([empty, own.worth(ranks < np.arange(1, count)[:, None]), full])
+                shares += np.diff(path, axis=0)[ranks].T / (2 * pairs * len(teams))
+    if len(teams) > 1:  # the whole's prediction is nearly, but not quite, the mean of the teams'
+        empty, full = game.ends()
+        sizes = np.abs(shares) / (np.abs(shares).sum(1, keepdims=True) + np.finfo(float).tiny)
+        shares += sizes * (full - empty - shares.sum(1))[:, None]
+    return shares
+
+
+def _teams(joint: Joint) -> list[Joint]:
+    """Split a regressor's mixtures and trees into equal teams. A classifier stays whole."""
+    shallow = joint.shallow
+    sizes = len(shallow.gaussians), *(len(each.log_weights) for each in shallow.forests)
+    count = max(n for n in range(1, _MOST_TEAMS + 1) if math.gcd(*sizes) % n == 0)
+    if not joint.target or count == 1:
+        return [joint]
+    teams = []
+    for own in (slice(team, None, count) for team in range(count)):
+        forests = tuple(each.select(own) for each in shallow.forests)
+        members = dataclasses.replace(shallow, gaussians=shallow.gaussians[own], forests=forests)
+        teams.append(dataclasses.replace(joint, shallow=members))
+    return teams
+
+
+def _playing(joint: Joint, readings: Readings) -> Mask:
+    """Return which inputs say anything: the usable values, and gaps that are informative."""
+    gaps = np.isnan(readings.inputs)
+    if joint.network and joint.network.gaps:
+        is_informative = (joint.network.gaps.absent >= 0).cpu().numpy()
+        return np.asarray(np.where(gaps, is_informative, readings.inputs != joint.not_known))
+    return ~gaps
 
 
 def _players(joint: Joint) -> Indices:
@@ -111,6 +179,7 @@ def _players(joint: Joint) -> Indices:
 
 
 def _prediction(joint: Joint, readings: Readings, chosen: Indices) -> Floats:
+    """Return a regressor's mean, or the log-odds of each row's chosen class."""
     if joint.target:
         return joint.predict(readings, lambda each, _: each.estimate("mean"))
     logs = joint.log_classes(readings)
@@ -125,28 +194,30 @@ def expected_information(joint: Joint, readings: Readings) -> Floats:
     Each outcome that a gap could have is put in its place, and the answers are compared.
     """
     gaps, weights = np.isnan(readings.values), joint.shallow.fill_weights.numpy()
-    gains, known = np.zeros(gaps.shape), readings.without(gaps)
-    shares = np.arange(1, _TARGET_BINS) / _TARGET_BINS
-    edges = (
-        joint.predict(readings, lambda each, _: each.quantiles(shares)) if joint.target else None
-    )
-    for cells, rows, parts in joint.member_conditionals(known, gaps):
+    outcomes = _MANY_OUTCOMES if gaps.shape[1] <= _MOST_EXACT else _FEW_OUTCOMES
+    gains, edges = np.zeros(gaps.shape), np.zeros((len(gaps), _TARGET_BINS - 1))
+    if joint.target:
+        shares, asked = np.arange(1, _TARGET_BINS) / _TARGET_BINS, gaps.any(1)
+        edges[asked] = joint.predict(readings.take(asked), lambda each, _: each.quantiles(shares))
+    for cells, rows, parts in joint.member_conditionals(readings.without(gaps), gaps):
         leaf, column = cells.start, parts[0].column
-        if column.fillable.sum() < 2:
+        if column.levels < 2:
             continue
-        values, chances = mixed(parts, weights[leaf % len(weights)][None]).outcomes()
+        values, chances = mixed(parts, weights[leaf % len(weights)][None]).outcomes(*outcomes)
         rows = rows[gaps[rows, leaf]]
-        measured = readings.take(repeated := rows.repeat(values.shape[1]))
-        measured.values[:, leaf], measured.inputs[:, leaf] = (
-            values.ravel(),
-            column.score(values.ravel())[0],
-        )
-        if edges is None:
-            answers = np.exp(joint.log_classes(measured))
-        else:
-            below = joint.predict(measured, lambda each, at: each.below(edges[repeated[at]]))
-            answers = np.diff(below, prepend=0, append=1).clip(min=0)
-        answers = answers.reshape(*values.shape, -1)
-        mean = np.einsum("rq,rqk->rk", chances, answers)[:, None] + 1e-300
-        gains[rows, leaf] = (chances * rel_entr(answers, mean).sum(2)).sum(1).clip(min=0)
+        repeated = rows.repeat(values.shape[1])
+        measured = readings.take(repeated)
+        measured.values[:, leaf] = values.ravel()
+        measured.inputs[:, leaf] = column.score(values.ravel())[0]
+        answers = _answers(joint, measured, edges[repeated]).reshape(*values.shape, -1)
+        before = entr(np.einsum("ro,rok->rk", chances, answers)).sum(1)
+        after = (chances * entr(answers).sum(2)).sum(1)
+        gains[rows, leaf] = (before - after).clip(min=0)
     return gains
+
+
+def _answers(joint: Joint, readings: Readings, edges: Floats) -> Floats:
+    """Return the chances of the classes, or of the target's ranges between each row's edges."""
+    if joint.target:
+        return joint.predict(readings, lambda each, rows: each.between(edges[rows]))
+    return np.exp(joint.log_classes(readings))

@@ -34,8 +34,8 @@ def train_em(
     """Maximise log p(x), or log p(x | y) if there are labels, in place.
 
     Args:
-        model: A density with Gaussian, categorical or one-hot features, or a mix. Or several, side
-            by side; `sample_weight` may then have a column for each.
+        model: A density with Gaussian, covariance, categorical or one-hot features, or a mix. Or
+            several, side by side; `sample_weight` may then have a column for each.
         x: The samples, with NaN for a missing value.
         y: The output that each sample belongs to.
         recipe: As for `train`. Its rate, at most 1, is how far each batch moves the counts.

@@ -15,8 +15,6 @@ from torch.nn import functional
 
 _CHUNK_ELEMENTS = 2**17
 """Of one tree's boxes for some rows: few enough to stay in the cache beside the tree's tables."""
-_LEAST_LOG = -50.0
-"""A box counts at least so much beside the likeliest, since subnormal numbers are slow."""
 _MANY_ROWS = 128
 """From so many rows on, it pays to go through the trees one by one."""
 
@@ -37,31 +35,33 @@ class Forest:
 
     def __call__(self, values: Tensor) -> Tensor:
         """Return each network's (batch, T, K) expectations, given (batch, N) values."""
-        (count, size, _), (trees, boxes) = self.tables.shape, self.log_weights.shape
+        count, size, _ = self.tables.shape
         index = levels_in(self.cuts, values) + size * torch.arange(count)
-        if len(values) < _MANY_ROWS:
-            logs = functional.embedding_bag(index, self.tables.flatten(0, 1), mode="sum")
-            logs = logs.view(len(values), trees, boxes).transpose(0, 1) + self.log_weights[:, None]
-            return _expectations(logs, self.outputs).transpose(0, 1).double()
-        step = 1 + _CHUNK_ELEMENTS // boxes
-        bags = [*map(_bags, index.split(step), values.isnan().split(step))]
-        found = []
-        for tables, log_weights, outputs in zip(
-            self._by_tree, self.log_weights, self.outputs, strict=True
-        ):
-            sums = (functional.embedding_bag(rows, tables, at, mode="sum") for rows, at in bags)
-            found.append(
-                torch.cat([_expectations(each.add_(log_weights), outputs) for each in sums])
-            )
-        return torch.stack(found, 1).double()
+        if len(values) >= _MANY_ROWS:
+            return self._tree_by_tree(index, values.isnan()).double()
+        logs = functional.embedding_bag(index, self.tables.flatten(0, 1), mode="sum")
+        shares = (logs.view(len(values), *self.log_weights.shape) + self.log_weights).softmax(2)
+        return (shares.transpose(0, 1) @ self.outputs).transpose(0, 1).double()
 
     def select(self, trees: slice) -> "Forest":
         """Return some of the networks."""
         tables = torch.unflatten(self.tables, 2, self.log_weights.shape)[:, :, trees].flatten(2)
         return Forest(self.cuts, tables.contiguous(), self.log_weights[trees], self.outputs[trees])
 
+    def _tree_by_tree(self, index: Tensor, gaps: Tensor) -> Tensor:
+        """Return the expectations, reading one tree's tables at a time and passing over gaps."""
+        step = 1 + _CHUNK_ELEMENTS // self.log_weights.shape[1]
+        chunks, found = [*map(_bags, index.split(step), gaps.split(step))], []
+        for tree, tables in enumerate(self._tables_by_tree):
+            outputs, parts = self.outputs[tree].T.contiguous(), []  # this product is the faster
+            for entries, starts in chunks:
+                logs = functional.embedding_bag(entries, tables, starts, mode="sum")
+                parts.append(outputs @ logs.add_(self.log_weights[tree]).softmax(1).T)
+            found.append(torch.cat(parts, 1))
+        return torch.stack(found).permute(2, 0, 1)
+
     @cached_property
-    def _by_tree(self) -> Tensor:
+    def _tables_by_tree(self) -> Tensor:
         """The tables as (T, N * (V + 1), M)."""
         tables = torch.unflatten(self.tables.flatten(0, 1), 1, self.log_weights.shape)
         return tables.transpose(0, 1).contiguous()
@@ -71,12 +71,6 @@ def _bags(index: Tensor, gaps: Tensor) -> tuple[Tensor, Tensor]:
     """Return the entries of (batch, N) `index` that are no gaps, and where each row's begin."""
     counts = (~gaps).sum(1)
     return index[~gaps], counts.cumsum(0) - counts
-
-
-def _expectations(logs: Tensor, outputs: Tensor) -> Tensor:
-    """Average (..., M, K) outputs by the softmax of (..., batch, M) logs, which are overwritten."""
-    weights = logs.sub_(logs.amax(-1, keepdim=True)).clamp_(min=_LEAST_LOG).exp_()
-    return weights @ outputs / weights.sum(-1, keepdim=True)
 
 
 def levels_in(cuts: Tensor, values: Tensor) -> Tensor:
