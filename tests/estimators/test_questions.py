@@ -290,11 +290,24 @@ def test_an_informative_gap_gets_its_share():
 def test_sampled_shares_add_up_and_are_near_the_exact_ones(kind, monkeypatch):
     model, rows = predictor(kind), pd.concat([X[5:40], WITH_GAPS])
     exact = model.explain(rows).to_numpy()
-    monkeypatch.setattr(explaining, "_MOST_EXACT", 4)
+    sample = functools.partial(explaining._sampled_shares, subsets=256)
+    monkeypatch.setattr(explaining, "_exact_shares", sample)
     sampled = model.explain(rows).to_numpy()
     gains = predictions(model, rows, rows) - predictions(model, rows.mask(rows == rows), rows)
     np.testing.assert_allclose(sampled.sum(1), gains, atol=1e-4)
     assert 0 < np.linalg.norm(sampled - exact) < 0.1 * np.linalg.norm(exact)
+    with pytest.raises(ValueError, match="subsets"):
+        model.explain(rows, subsets=0)
+
+
+def test_the_error_of_sampled_shares_falls_with_more_subsets():
+    random = np.random.default_rng(0)
+    rows = random.normal(size=(300, 1)) + random.normal(size=(300, 12))
+    model = ConvACRegressor(**SMALL | {"members": 2, "components": 2}).fit(rows, rows.sum(1))
+    exact, few, many = (model.explain(rows[:3], subsets) for subsets in (4096, 256, 4000))
+    errors = [np.linalg.norm(each - exact) / np.linalg.norm(exact) for each in (few, many)]
+    assert errors[1] < errors[0] / 2 < 0.1
+    np.testing.assert_allclose(few.sum(1), exact.sum(1), atol=1e-4)
 
 
 @pytest.mark.parametrize("shape", [(2, 3), (9, 8, 2)])
@@ -314,6 +327,17 @@ def test_an_images_shares_add_up_and_lie_where_the_classes_differ(shape):
     assert found[:, :2, :2].mean() > 3 * abs(found[:, :, 2:].mean())
     with pytest.raises(ValueError, match="not for images"):
         model.next_measurement(some)
+
+
+@pytest.mark.parametrize("kind", [ConvACClassifier, ConvACRegressor])
+def test_dates_codes_and_idle_columns_are_explained_and_ranked(kind, odd_columns):
+    frame, _ = odd_columns
+    model = kind(**SMALL).fit(frame, (frame.day > "2020-01-30").astype(int))
+    shares = model.explain(frame[:20]).abs().mean()
+    gains = model.next_measurement({"day": None}).iloc[0]
+    for found in shares, gains:
+        assert found.day > 5 * found.drop("day").max()
+    assert shares.version == shares["name"] == 0
 
 
 def information(chances, answers):

@@ -151,11 +151,8 @@ def _shared(spans: list[Span], others: list[Span]) -> list[Span]:
 
 def _value(column: Column, cell: Any) -> float:
     """Return the value of a cell that the user names. A number may be infinite."""
-    cell = (
-        cell.item()
-        if isinstance(cell, np.integer | np.floating) and cell.dtype.kind != "m"
-        else cell
-    )
+    if isinstance(cell, np.generic) and cell.dtype.kind in "biuf":
+        cell = cell.item()
     if isinstance(column, Numbers) and isinstance(cell, float) and math.isinf(cell):
         return cell
     is_no_cell = pd.api.types.is_list_like(cell) or pd.isna(cell)
@@ -190,7 +187,7 @@ def _span(column: Column, option: Any) -> Span:
 
 
 def _first_allowed(end: float, is_open: bool, unit: float) -> float:
-    """Return the least value from an interval's lower end on: a multiple of `unit`, if it has one."""
+    """Return the least value from an interval's lower end on: a multiple of `unit`, if any."""
     if math.isinf(end):
         return end
     if unit:

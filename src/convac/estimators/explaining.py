@@ -13,12 +13,14 @@ from convac.data.encodings.encoding import Readings, Samples
 from convac.data.encodings.table import TableEncoding
 from convac.estimators.base import Estimator
 from convac.estimators.joint import Joint, mixed
+from convac.structure.checks import integer
 from convac.structure.regions import Indices
 
 _MOST_EXACT = 10
 """Up to so many columns, every subset of them is asked."""
 _SUBSETS = 256
-"""Past that, about so many are: along pairs of opposite orders of the columns, at least one."""
+"""By default, past that, about so many are: along pairs of opposite orders of the columns."""
+_MOST_SUBSETS = 2**20
 _MOST_TEAMS = 4
 """Past that, too, a regressor's members are split into teams, each with its own orders."""
 _REGIONS = 7
@@ -35,17 +37,21 @@ columns afford many."""
 class Explaining(Estimator):
     """The questions that a classifier and a regressor both answer."""
 
-    def explain(self, X: Any) -> Samples:
+    def explain(self, X: Any, subsets: int = _SUBSETS) -> Samples:
         """Return each cell's Shapley share of its row's prediction, like `X`.
 
         A cell that is left out is integrated out, so no background data is needed. The shares sum
         to the log-odds of the predicted class, or to the predicted mean, less that of the prior.
-        They are exact for up to ten columns, and sampled for more. An image's are those of its
-        regions, spread over their pixels. A gap gets 0, unless the model found its column's gaps
-        informative.
+        An image's are those of its regions, spread over their pixels. A gap gets 0, unless the
+        model found its column's gaps informative.
+
+        They are exact for up to ten columns, or if `subsets` allows every subset of the columns.
+        Otherwise about so many subsets are sampled, and four times as many halve the error. That is
+        largest where many columns say the same: with 30 such, a fifth to a half of a typical share.
         """
         joint = self._joint
-        shares = shapley_shares(joint, joint.encoding.read(X, None, joint.not_known))
+        readings = joint.encoding.read(X, None, joint.not_known)
+        shares = shapley_shares(joint, readings, integer("subsets", subsets, most=_MOST_SUBSETS))
         return joint.encoding.laid_out(X, shares)
 
     def next_measurement(self, X: Any, costs: Mapping[Any, float] | None = None) -> Samples:
@@ -69,12 +75,13 @@ class Explaining(Estimator):
         return table.laid_out(X, gains / prices[list(table.leaves)])
 
 
-def shapley_shares(joint: Joint, readings: Readings) -> Floats:
+def shapley_shares(joint: Joint, readings: Readings, subsets: int = _SUBSETS) -> Floats:
     """Return the share of each of the (rows, inputs)."""
     rows, players = len(readings.inputs), _players(joint)
     chosen = joint.log_classes(readings).argmax(1) if joint.network else np.zeros(rows, int)
     game = _Game(joint, readings, players, _playing(joint, readings), chosen)
-    shares = _exact_shares(game) if game.player_count <= _MOST_EXACT else _sampled_shares(game)
+    is_exact = game.player_count <= max(_MOST_EXACT, math.log2(subsets))
+    shares = _exact_shares(game) if is_exact else _sampled_shares(game, subsets)
     owners, playing = players.ravel(), game.playing.reshape(rows, players.size)
     if game.player_count < players.size:  # a region's share is spread over its pixels
         shares /= (playing @ np.eye(game.player_count)[owners]).clip(min=1)
@@ -102,7 +109,7 @@ class _Game(NamedTuple):
         rows, step = len(self.chosen), 1 + _CHUNK_VALUES // self.players.size
         found = np.empty(len(subsets) * rows)
         for start in range(0, len(found), step):
-            # The rows of one subset follow each other, since Gaussians pay for each pattern of gaps.
+            # A subset's rows follow each other, since Gaussians pay for each pattern of gaps.
             subset, row = np.divmod(np.arange(start, min(start + step, len(found))), rows)
             hidden = ~subsets[subset][:, self.players] & self.playing[row]
             shown = self.readings.take(row).without(hidden, self.joint.not_known)
@@ -120,30 +127,40 @@ def _exact_shares(game: _Game) -> Floats:
     subsets = (np.arange(2**count)[:, None] >> np.arange(count)) % 2 == 1
     others = subsets.sum(1, keepdims=True) - subsets
     weights = np.where(subsets, 1, -1) / (count * comb(count - 1, others))
-    return np.asarray(game.worth(subsets).T @ weights)
+    step = 2**_MOST_EXACT  # bounds the memory
+    parts = (slice(at, at + step) for at in range(0, len(subsets), step))
+    return np.asarray(sum(game.worth(subsets[own]).T @ weights[own] for own in parts))
 
 
-def _sampled_shares(game: _Game) -> Floats:
+def _sampled_shares(game: _Game, subsets: int) -> Floats:
     """Return the (rows, players) mean gains as the players are shown one by one, in some orders.
 
     An order and its opposite together are exact for whatever players do alone or in pairs.
     """
-    count, teams, random = game.player_count, _teams(game.joint), np.random.default_rng(0)
-    pairs = max(1, _SUBSETS // (2 * count * len(teams)))
+    count, teams = game.player_count, _teams(game.joint)
+    orders = _orders(count, len(teams) * max(1, subsets // (2 * count * len(teams))))
     shares = np.zeros((len(game.chosen), count))
-    for team in teams:
+    for team, own_orders in zip(teams, np.split(orders, len(teams)), strict=True):
         own = game._replace(joint=team)
         empty, full = own.ends()
-        for _ in range(pairs):
-            order = random.permutation(count)
-            for ranks in order, count - 1 - order:
-                path = np.vstack([empty, own.worth(ranks < np.arange(1, count)[:, None]), full])
-                shares += np.diff(path, axis=0)[ranks].T / (2 * pairs * len(teams))
+        for ranks in np.vstack([own_orders, count - 1 - own_orders]):
+            path = np.vstack([empty, own.worth(ranks < np.arange(1, count)[:, None]), full])
+            shares += np.diff(path, axis=0)[ranks].T / (2 * len(orders))
     if len(teams) > 1:  # the whole's prediction is nearly, but not quite, the mean of the teams'
         empty, full = game.ends()
         sizes = np.abs(shares) / (np.abs(shares).sum(1, keepdims=True) + np.finfo(float).tiny)
         shares += sizes * (full - empty - shares.sum(1))[:, None]
     return shares
+
+
+def _orders(players: int, count: int) -> Indices:
+    """Return the players' (count, players) ranks in some random orders, the same for all rows.
+
+    Over these and their opposites, each player's ranks are spread evenly (a Latin hypercube).
+    """
+    random, shape = np.random.default_rng(0), (count, players)
+    from_middle = random.random(shape).argsort(0) + random.random(shape)
+    return np.asarray((from_middle * random.choice([-1, 1], shape)).argsort(1).argsort(1))
 
 
 def _teams(joint: Joint) -> list[Joint]:
