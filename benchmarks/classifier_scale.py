@@ -1,14 +1,16 @@
 """The classifier's time and memory from a hundred rows to a million, and its time for one row.
 
-python benchmarks/classifier_scale.py [ROWS ...]
+python benchmarks/classifier_scale.py [--rows N ... | --columns N ...]
 """
 
+import argparse
 import resource
-import sys
 import time
+from functools import partial
 
 import numpy as np
 import pandas as pd
+from sklearn.datasets import make_classification
 from timing import seconds
 
 import convac
@@ -26,7 +28,7 @@ def table(rows, seed):
     return pd.DataFrame(columns), odds + random.logistic(size=rows) > 0, odds > 0
 
 
-def main(sizes):
+def by_rows(sizes):
     X_test, y_test, best = table(20_000, seed=1)
     one = X_test[:1]
     print(f"best possible accuracy: {100 * np.mean(best == y_test):.1f}")
@@ -47,5 +49,27 @@ def main(sizes):
         )
 
 
+def by_columns(sizes):
+    print("columns, on 1,000 rows | fit s | peak MB | accuracy | one row ms")
+    for columns in sorted(sizes):
+        X, y = make_classification(
+            2000, columns, n_informative=10, n_redundant=columns // 5, random_state=0
+        )
+        X, start = pd.DataFrame(X).add_prefix("x"), time.perf_counter()
+        classifier = convac.ConvACClassifier(random_state=0).fit(X[:1000], y[:1000])
+        wall, one = time.perf_counter() - start, X[:1]
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+        latency = seconds(partial(classifier.predict_proba, one), budget=0.5)
+        accuracy = 100 * classifier.score(X[1000:], y[1000:])
+        print(
+            f"{columns:,} | {wall:.1f} | {peak:.0f} | {accuracy:.1f} | {1000 * latency:.2f}",
+            flush=True,
+        )
+
+
 if __name__ == "__main__":
-    main([int(each) for each in sys.argv[1:]] or [100, 1000, 10_000, 100_000, 1_000_000])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, nargs="*", default=[10**power for power in range(2, 7)])
+    parser.add_argument("--columns", type=int, nargs="*", help="vary these instead")
+    options = parser.parse_args()
+    by_columns(options.columns) if options.columns else by_rows(options.rows)

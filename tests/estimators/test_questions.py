@@ -117,8 +117,7 @@ def test_intervals_are_integrals_of_the_likelihood(shallow):
     [("right", (37, 43)), ("left", (36, 42)), ("both", (36, 43)), ("neither", (37, 42))],
 )
 def test_an_interval_of_integers_is_the_sum_over_them(shallow, closed, ages):
-    # With so many bins, the Gaussians see the ages on a linear scale, where they sum to one.
-    model, interval = density(shallow, bins=30), pd.Interval(36, 42, closed)
+    model, interval = density(shallow), pd.Interval(36, 42, closed)
     expected = total(model, age=range(*ages), width=[1.0]) / total(model, width=[1.0])
     assert model.probability({"age": interval}, {"width": 1}) == pytest.approx(expected, rel=1e-3)
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from scipy import stats
 
 from convac import ConvACClassifier, ConvACDensity, ConvACImputer
@@ -110,3 +111,15 @@ def test_the_cell_that_was_mistyped_is_listed_with_its_true_value(line):
     first = density.odd_cells(wrong).iloc[0]
     assert (first["row"], first["column"], first["value"]) == (7, "z", wrong.loc[7, "z"])
     assert first["expected"] == pytest.approx(-rows.loc[7, "x"], abs=0.2)
+
+
+def test_fits_work_when_torchs_default_is_float64(line):
+    table, expected = line[0], line[1].score(line[0])
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert ConvACDensity(**QUICK).fit(table).score(table) == pytest.approx(expected, abs=0.05)
+        assert (
+            ConvACClassifier(**QUICK).fit(table, table["x"] > 0).score(table, table["x"] > 0) > 0.97
+        )
+    finally:
+        torch.set_default_dtype(torch.float32)

@@ -247,3 +247,32 @@ def test_function_transforms_agree_with_autograd():
         torch.testing.assert_close(
             transform(model)(x), wanted, check_dtype=False, atol=1e-4, rtol=0
         )
+
+
+def test_a_half_precision_model_reads_large_codes_exactly():
+    architecture = Architecture(Geometry.square(4), 4, 4)
+    model, x = (
+        ConvAC(architecture, "categorical", levels=400).bfloat16(),
+        torch.full((1, 4), 301),
+    )
+    assert model(x) == model(x.float()) != model(x - 1)
+
+
+def test_complex_weights_are_refused():
+    model = ConvAC(Architecture(Geometry.square(4)))
+    with pytest.warns(UserWarning, match="Complex modules"):
+        model.to(torch.complex64)
+    with pytest.raises(ValueError, match="not complex"):
+        model(torch.zeros(1, 4))
+
+
+def test_a_state_loads_only_where_its_weights_mean_the_same():
+    square = Architecture(Geometry.square((4, 4)), 4, 4)
+    state = ConvAC(square).state_dict()
+    mirror = ConvAC(square.replace(geometry=Geometry.mirror((4, 4))))
+    for other in mirror, ConvAC(square, weights="signed"):
+        with pytest.raises(ValueError, match="the state is that of"):
+            other.load_state_dict(state)
+    for model, given in (ConvAC(square), state), (mirror, dict(state)):
+        model.load_state_dict(given)
+        assert torch.equal(model.weight, state["weight"])

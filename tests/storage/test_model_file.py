@@ -194,3 +194,11 @@ def test_a_fuzzed_description_is_refused_or_gives_probabilities(X, tmp_path):
                 assert probabilities.sum(1) == pytest.approx(np.ones(4)), (key, node[key])
         node[key] = original
     assert refused > 80
+
+
+def test_a_tensor_whose_type_was_edited_is_refused(tmp_path):
+    path = tmp_path / "model"
+    convac.save(convac.ConvAC(convac.Architecture(convac.Geometry.square(4))), path)
+    path.write_bytes(path.read_bytes().replace(b"F32", b"I32", 1))
+    with pytest.raises(ValueError, match="int32"):
+        convac.load(path)

@@ -117,7 +117,7 @@ class Classification(Objective):
             )
 
     def held_out_gains(self) -> Floats:
-        if not self.calibration:
+        if not self.calibration or self.task.classes == 1:
             return np.zeros(0)
         rows = self._rows[: len(self.calibration.losses)]
         gains = (

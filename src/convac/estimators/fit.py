@@ -83,7 +83,7 @@ class Objective(ABC):
                 levels=levels,
                 share_representation=levels is None,
                 generator=generator.manual_seed(seed),
-            )
+            ).float()
             self.start(model, rows, seed, generator)
             self.models.append(model.to(task.device))
 

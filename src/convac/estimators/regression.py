@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
 
 from convac.aliases import Floats
@@ -84,9 +85,7 @@ def fit_regressor(
 ) -> tuple[Joint, History]:
     """Return the fitted distribution, and the training curve of its mixtures."""
     column, quarter = _column(task.targets), time_budget and time_budget / 4
-    # Each whole number stands for the stretch around it. A Gaussian would shrink onto a point.
-    offsets = np.random.default_rng(task.seed).uniform(-0.5, 0.5, len(task.targets))
-    task = dataclasses.replace(task, targets=task.targets + column.unit * offsets)
+    task = dataclasses.replace(task, targets=_spread_out(task.targets, column.unit, task.seed))
     search, (members, folds) = Search(task, quarter), _members_and_folds(task, given)
     components = given.get("components")
     components = None if components is None else integer("components", components, most=1024)
@@ -132,6 +131,13 @@ def _column(y: Floats) -> Numbers:
     notation = NumberNotation().with_decimals_of(y, False)
     column = Numbers.of("target", "float64", notation, y, _TARGET_BINS)
     return dataclasses.replace(column, outlying=(False,) * column.levels)
+
+
+def _spread_out(y: Floats, unit: float, seed: int) -> Floats:
+    """Spread each whole number's rows evenly around it, or a Gaussian would shrink onto it."""
+    by_value = pd.Series(np.random.default_rng(seed).random(len(y))).groupby(y)
+    shares = (by_value.rank() - 0.5) / by_value.transform("size")
+    return np.asarray(y + unit * (shares.to_numpy() - 0.5))
 
 
 def _members_and_folds(task: Task, given: dict[str, Any]) -> tuple[int, list[Indices]]:

@@ -48,11 +48,12 @@ class Target:
 
     def of_gaussians(self, members: Sequence[GaussianMember], readings: Readings) -> Bells:
         """Return the mean of the answers of members that share a view."""
-        z, codes = members[0].inputs(readings)
-        moments = [each.mixture.moments(z) for each in members]
-        means, variances = (torch.cat([each[at][:, -1] for each in moments], 1) for at in (0, 1))
-        shares = torch.cat([each.mixture.log_joint(z, codes).softmax(1) for each in members], 1)
-        return Bells(shares / len(members), means, (variances + LEAST_VARIANCE).sqrt(), self.scale)
+        inputs = members[0].inputs(readings)
+        answers = [each.mixture.regression(*inputs) for each in members]
+        logs, means, variances = zip(*answers, strict=True)
+        shares = torch.cat([each.softmax(1) for each in logs], 1) / len(members)
+        deviations = (torch.cat(variances, 1) + LEAST_VARIANCE).sqrt()
+        return Bells(shares, torch.cat(means, 1), deviations, self.scale)
 
     def of_forest(self, forest: Forest, readings: Readings) -> Bells:
         means, squares = forest(torch.from_numpy(readings.values)).mean(1, keepdim=True).unbind(2)

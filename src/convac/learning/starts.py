@@ -98,7 +98,7 @@ def start_from_samples(model: ConvAC, x: Tensor, blur: Tensor) -> None:
     indicators = model.patches.cut(x).permute(1, 2, 0)[:, :, None] == torch.arange(most)[:, None]
     own = blur[:, None] @ indicators.float()
     usual = own.mean(3, keepdim=True) + 0.1 / features.levels[:, None, None, None]
-    features.logits.mul_(0.1).add_(usual.lerp(own[..., :count], _OWN_IN_A_DENSITY).log())
+    features.logits.mul_(0.1).add_(usual.float().lerp(own[..., :count], _OWN_IN_A_DENSITY).log())
     for link in model.plan.leaf_links:
         block = link.first_weights.block
         diagonal = torch.arange(block.rows)[:, None] % count == torch.arange(count)

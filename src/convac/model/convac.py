@@ -2,6 +2,8 @@
 
 import copy
 import dataclasses
+import json
+import zlib
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, final
@@ -116,6 +118,8 @@ class ConvAC(nn.Module):
         self.weight = nn.Parameter(initial_vector(plan, self.weight_kind, generator))
         self.bias = nn.Parameter(torch.zeros(plan.bias_count)) if architecture.has_bias else None
         self.engine = Engine(plan)
+        self.register_state_dict_post_hook(_record_meaning)  # type: ignore[no-untyped-call]
+        self.register_load_state_dict_pre_hook(_check_meaning)  # type: ignore[no-untyped-call]
 
     @property
     def plan(self) -> Plan:
@@ -149,7 +153,8 @@ class ConvAC(nn.Module):
             x = _from_array(x).to(self.weight.device)
         if x.is_complex():
             raise ValueError("inputs must be real numbers, not complex ones")
-        return x if x.is_floating_point() else x.to(self.weight.dtype)
+        exact = torch.promote_types(self.weight.dtype, torch.float32)  # bfloat16 would round codes
+        return x if x.is_floating_point() else x.to(exact)
 
     def leaves(self, x: Tensor | ArrayLike) -> Leaves:
         """Cut inputs into patches, and describe their features for the engine."""
@@ -163,6 +168,8 @@ class ConvAC(nn.Module):
         return leaves
 
     def engine_parameters(self) -> Parameters:
+        if self.weight.is_complex():
+            raise ValueError("a ConvAC's weights must be real numbers, not complex ones")
         return Parameters(self.weight, self.weight_kind, self.bias)
 
     def weights(self) -> Tensor:
@@ -207,6 +214,26 @@ class ConvAC(nn.Module):
 
     def extra_repr(self) -> str:
         return f"{self.architecture!r}, weights={self.weight_kind!r}"
+
+
+def _meaning(model: ConvAC) -> str:
+    """Tell apart networks whose weights have the same shape, but would not mean the same."""
+    checksum = zlib.crc32(json.dumps(model.architecture.to_dict(), sort_keys=True).encode())
+    return f"{model.architecture!r} ({checksum:08x}) with {model.weight_kind} weights"
+
+
+def _record_meaning(model: ConvAC, _: Any, prefix: str, metadata: dict[str, Any]) -> None:
+    metadata["meaning"] = _meaning(model)
+
+
+def _check_meaning(
+    model: ConvAC, _: Any, prefix: str, metadata: dict[str, Any], *rest: Any
+) -> None:
+    if "meaning" in metadata and metadata["meaning"] != _meaning(model):
+        raise ValueError(
+            f"the state is that of {metadata['meaning']}, and this is {_meaning(model)}. "
+            "To copy its numbers all the same, pass dict(state)"
+        )
 
 
 def _family(name: Any, layout: FeatureLayout, generator: torch.Generator | None) -> Representation:

@@ -56,6 +56,9 @@ def rebuild_module(described: dict[str, Any], tensors: Tensors, custom: nn.Modul
     else:
         options["representation"] = custom
     model = ConvAC(architecture, **options, generator=torch.Generator()).to(weight.dtype)
+    for name, own in model.state_dict().items():
+        if name in tensors and tensors[name].is_floating_point() != own.is_floating_point():
+            raise ValueError(f"its {name} cannot be of type {tensors[name].dtype}")
     model.load_state_dict(tensors)
     _refuse_undefined(model)
     return model

@@ -10,10 +10,11 @@ import numpy as np
 import torch
 
 from convac.aliases import Mask
+from convac.data.columns.numbers import Numbers
 from convac.data.encodings.encoding import Readings
 from convac.engine.cpu.doubles import DOUBLES
 from convac.estimators.shallow.members import GaussianMember, View
-from convac.estimators.shallow.scale import linear_knots, normal_knots
+from convac.estimators.shallow.scale import Knots, linear_knots, normal_knots
 from convac.estimators.shallow.search import Search, best_ridge
 from convac.learning.mixtures import (
     MixtureCounts,
@@ -144,11 +145,20 @@ def _views(search: Search) -> Iterator[tuple[View, list[int], bool]]:
     if smooth:
         yield *search.view({at: linear[at] for at in smooth}), True
     if set(smooth) - set(exact):
-        yield *search.view({at: (linear if at in exact else normal)[at] for at in smooth}), True
+        bent = {at: _between_integers(columns[at], normal[at]) for at in smooth if at not in exact}
+        yield *search.view({at: bent.get(at, linear[at]) for at in smooth}), True
     if len(smooth) < len(columns):
         yield *search.view(linear), False
     if len(smooth) < len(columns) or exact:
         yield *search.view(normal), False
+
+
+def _between_integers(column: Numbers, knots: Knots) -> Knots:
+    """Bend the scale of integers only halfway between two, so that their chances sum to one."""
+    if not (unit := column.unit):
+        return knots
+    points, first = np.unique((np.floor(knots[0] / unit) + 0.5) * unit, return_index=True)
+    return points, knots[1][first]
 
 
 @final
