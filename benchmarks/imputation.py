@@ -56,7 +56,7 @@ def by_peer(imputer, X):
         else:
             blocks[name] = pd.get_dummies(cells, dtype=float).mask(cells.isna(), axis=0)
     wide = pd.concat(blocks, axis=1)
-    wide[:] = imputer.fit_transform(wide.to_numpy())
+    wide[:] = imputer.set_params(keep_empty_features=True).fit_transform(wide.to_numpy())
     filled = {name: wide[name].idxmax(axis=1) for name in X if name not in numbers}
     for name, cells in numbers.items():
         filled[name] = wide[name][name] * cells.std() + cells.mean()

@@ -39,7 +39,7 @@ def test_a_table_classifier(table, export):
     X, y = table
     model = ConvACClassifier(steps=20, members=2, random_state=0).fit(X, y)
     run, description = export(model)
-    assert model.network_.gaps, "the table is meant to have telling gaps"
+    assert model.network_.gaps, "the table is meant to have informative gaps"
     assert model.joint_.shallow.gaussians and model.joint_.shallow.forests
     assert description["classes"] == ["dog", "hen", "newt"]
     for rows in X, with_gaps(X, 0.4), with_gaps(X[:1], 1), X[:0]:

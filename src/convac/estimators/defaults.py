@@ -130,7 +130,8 @@ def _adds_shallow(task: Task, given: Mapping[str, Any]) -> bool:
 def _for_table(task: Task, effort: str, shallow: bool, may_stop_early: bool) -> list[Settings]:
     rows, columns = task.x.shape
     width = _between(8 * math.ceil(task.classes / 4), 32, 256)  # two channels or more to a class
-    members = _between(2000 / columns, 1, 4 if shallow else 8)  # about 2,000 leaves in all
+    has_gaussians = shallow and task.has_measurements  # they are worth half of the deep members
+    members = _between(2000 / columns, 1, 4 if has_gaussians else 8)  # about 2,000 leaves in all
     most_features = 4 if columns > _WIDE else 8 if rows < 3000 else 16
     usual = Settings(
         geometry="learned",

@@ -6,6 +6,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -34,8 +35,9 @@ _SHALLOW_SHARE, _SELECTION_SHARE, _TRAINING_SHARE = 0.25, 0.1, 0.75
 """The parts of a time budget. The rest is left for the starts and the calibration."""
 _LEAD = 0.97
 """A challenger wins only below this share of the usual candidate's loss: short runs are noisy."""
-_OUTCLASSED = 1.25
-"""If a short run's loss is this many times the shallow members', a long one would not catch up."""
+_OUTCLASSED, _STILL_BEHIND = 1.25, 1.1
+"""If a short run's loss is so many times the shallow members', a quarter of the steps are tried. If
+that is still behind, a full run would not catch up."""
 _ENOUGH_TO_TELL, _ERRORS = 20, 1.5
 """The members were chosen on the same rows, so chance alone gives about one standard error."""
 _logger = logging.getLogger(__name__)
@@ -145,10 +147,20 @@ def fit(
     rest = time_budget and time_budget * _SHALLOW_SHARE
     rival = usual.shallow_loss(rest) if adds_shallow else math.inf
     settings, losses = _select(usual, candidates, budget and budget * _SELECTION_SHARE)
-    if losses and min(losses.values()) > _OUTCLASSED * rival and settings.may_stop_early:
-        settings = replace(settings, steps=math.ceil(settings.steps / 4))
-    chosen = usual if settings is usual.settings else objective(task, settings)
-    history, _ = _train(chosen, chosen.checks, budget and budget * _TRAINING_SHARE, checkpoint)
+    train_for = partial(
+        _train,
+        checks=usual.checks,
+        time_budget=budget and budget * _TRAINING_SHARE,
+        checkpoint=checkpoint,
+    )
+    is_behind = bool(losses) and min(losses.values()) > _OUTCLASSED * rival
+    if is_behind := is_behind and settings.may_stop_early and not (time_budget or checkpoint):
+        chosen = objective(task, replace(settings, steps=math.ceil(settings.steps / 4)))
+        history, loss = train_for(chosen)
+        is_behind = agreed(loss > _STILL_BEHIND * rival)
+    if not is_behind:
+        chosen = usual if settings is usual.settings else objective(task, settings)
+        history, _ = train_for(chosen)
     if adds_shallow and all(map(len, chosen.folds)):
         chosen.add_shallow(usual, rest)
     warn_if_nothing_learned(chosen.held_out_gains())

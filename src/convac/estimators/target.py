@@ -23,6 +23,8 @@ from convac.model.forest import Forest
 LEAST_VARIANCE = 1e-12
 LEAST_FOREST_VARIANCE = 1e-5
 """On the target's scale. A forest's sums are float32."""
+_TAIL = 1e-3
+"""As for a density's numbers. Moments and quantiles leave it out."""
 _MOST_CALIBRATION = 6.0
 _COVERAGES = torch.tensor([0.8, 0.9, 0.95], dtype=torch.float64)
 _COVERAGE_WEIGHT, _SOFTNESS = 2.0, 0.1
@@ -82,7 +84,16 @@ class Target:
         return Conditional(self.column, np.zeros((len(log_seen), self.column.levels)), bells)
 
     def log_density(self, found: Conditional, y: Floats) -> Floats:
-        """Return log p of each row's target. For whole numbers, that is the mass around one."""
+        """Return log p of each row's target. A little goes to a heavy tail, for outliers."""
+        (mean, deviation), unit = found.moments(), self.column.unit
+        scale = deviation.clip(min=unit or np.finfo(float).tiny)
+        tail = np.log((unit or 1) / (math.pi * scale)) - 2 * np.log(np.hypot(1, (y - mean) / scale))
+        return np.asarray(
+            np.logaddexp(self._log_of_bells(found, y) + math.log1p(-_TAIL), tail + math.log(_TAIL))
+        )
+
+    def _log_of_bells(self, found: Conditional, y: Floats) -> Floats:
+        """For a whole number, that is the mass around it."""
         if not (unit := self.column.unit):
             return found.log_density(y)
         logs = []

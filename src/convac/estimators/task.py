@@ -63,6 +63,11 @@ class Task:
         """For each of the encoding's parts, how many of its levels are bins in order."""
         return [each.levels * isinstance(each, Numbers) for each, _ in self.encoding.parts]
 
+    @property
+    def has_measurements(self) -> bool:
+        """Whether some column of numbers has more than two values, so that a Gaussian can help."""
+        return max(self.ordered, default=0) > 2
+
     def folds(self, members: int, least: int, most_rows: int) -> list[Indices]:
         """Return the rows that each member leaves out, of at least so many stratified folds."""
         order = np.random.default_rng(self.seed).permutation(len(self.labels))

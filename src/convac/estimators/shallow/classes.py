@@ -84,7 +84,9 @@ def _candidates(search: Search, folds: Sequence[Indices]) -> Iterator[_Candidate
     """Try both scales of the numbers, if there are any and every class has rows to learn from."""
     task = search.task
     by_class = np.bincount(task.labels[search.rows_outside(folds[0])], minlength=task.classes)
-    for knots_of in (normal_knots, linear_knots) if search.numbers and by_class.all() else ():
+    for knots_of in (
+        (normal_knots, linear_knots) if task.has_measurements and by_class.all() else ()
+    ):
         knots = {at: knots_of(each, search.counts(at)) for at, each in search.numbers.items()}
         yield from _of_each_size(search, folds, *search.view(knots), by_class)
 

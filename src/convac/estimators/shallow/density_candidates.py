@@ -48,7 +48,7 @@ _LEAST_DEVIATION = 0.8
 MOST_MEMBERS = 6
 
 
-class Candidate(NamedTuple):
+class TriedMixture(NamedTuple):
     member: GaussianMember
     shrinkage: Shrinkage
     is_density: bool
@@ -71,7 +71,7 @@ class Checks(NamedTuple):
     hidden: Mask
 
 
-def candidates(search: Search, checks: Checks) -> Iterator[Candidate]:
+def candidates(search: Search, checks: Checks) -> Iterator[TriedMixture]:
     """Yield mixtures of more and more components on each view, while that helps and time allows."""
     rows, views, allowance = search.rows_outside(checks.rows), list(_views(search)), 0.0
     for view, sizes, is_density in views:
@@ -93,7 +93,7 @@ def candidates(search: Search, checks: Checks) -> Iterator[Candidate]:
             if math.isfinite(loss):
                 rounds = int(np.clip(_WORK / MOST_MEMBERS / stage, 2, 4 * _ROUNDS))
                 floored = shrinkage._replace(ridge=shrinkage.ridge + trial.floor)
-                yield Candidate(GaussianMember(view, mixture), floored, is_density, rounds)
+                yield TriedMixture(GaussianMember(view, mixture), floored, is_density, rounds)
             if count == 1 and gaps:  # the clusters start from rows that are already well filled
                 means = mixture.moments(inputs.z)[0][..., 0]
                 filled = inputs._replace(z=means.where(inputs.z.isnan(), inputs.z))
