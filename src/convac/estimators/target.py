@@ -25,7 +25,7 @@ LEAST_FOREST_VARIANCE = 1e-5
 """On the target's scale. A forest's sums are float32."""
 _TAIL = 1e-3
 """As for a density's numbers. Moments and quantiles leave it out."""
-_MOST_CALIBRATION = 6.0
+_MOST_CALIBRATION, _CALIBRATED_COMPONENTS = 6.0, 96
 _COVERAGES = torch.tensor([0.8, 0.9, 0.95], dtype=torch.float64)
 _COVERAGE_WEIGHT, _SOFTNESS = 2.0, 0.1
 """A 90% interval that covers 93% costs 0.02 nats. Its ends are blurred by 0.1 deviations."""
@@ -112,7 +112,7 @@ class Target:
         """Return the target whose calibration suits some held-out answers best, and its loss."""
         values, shares = torch.from_numpy(y), torch.from_numpy(weights / weights.sum())
         z, is_full = self.scale(values)[:, None], log_seen >= log_seen.median()
-        halves = is_full, ~is_full
+        halves, kinds = (is_full, ~is_full), [*map(_heaviest, kinds)]
 
         @torch.enable_grad()
         def objective(flat: Floats) -> tuple[float, Floats]:
@@ -140,6 +140,13 @@ class Target:
         return dataclasses.replace(
             self, calibration=torch.from_numpy(found.x).view(3, 2)
         ), found.fun - float(in_units)
+
+
+def _heaviest(bells: Bells) -> Bells:
+    """Keep each row's heaviest components, which hold nearly all of its weight."""
+    weights, kept = bells.weights.topk(min(_CALIBRATED_COMPONENTS, bells.weights.shape[1]))
+    means, deviations = bells.means.gather(1, kept), bells.deviations.gather(1, kept)
+    return Bells(weights / weights.sum(1, keepdim=True), means, deviations, bells.scale)
 
 
 def _miscoverage(below: Tensor, weights: Tensor) -> Tensor:
