@@ -123,3 +123,13 @@ def test_fits_work_when_torchs_default_is_float64(line):
         )
     finally:
         torch.set_default_dtype(torch.float32)
+
+
+def test_draws_keep_what_a_category_adds_to_a_regression():
+    random = np.random.default_rng(0)
+    x, noise = random.normal(size=(2, 3000))
+    treated = x + random.normal(size=3000) > 0
+    table = pd.DataFrame({"x": x, "treated": 1.0 * treated, "y": x + treated + noise})
+    (drawn,) = ConvACImputer(**QUICK).fit(table).draws(table.assign(treated=np.nan), 1)
+    found = np.linalg.lstsq(drawn[["x", "treated"]].assign(one=1), drawn["y"])[0]
+    assert found == pytest.approx([1, 1, 0], abs=0.1)

@@ -15,6 +15,7 @@ from convac.estimators.shallow.density_candidates import (
     CLEAR_GAIN,
     MOST_MEMBERS,
     Checks,
+    TriedMixture,
     candidates,
 )
 from convac.estimators.shallow.members import GaussianMember, Shallow
@@ -25,6 +26,8 @@ from convac.structure.regions import Indices
 _NORMAL_SCORES, _DEEP = 0.05, 0.02
 """In nats for each cell, what draws must gain from normal scores or from deep networks, which bend
 or blur straight lines."""
+_STRATIFIED = 0.02
+"""Likewise, what they must gain from anything but a Gaussian for each combination of categories."""
 _HIDDEN_SHARE, _HIDDEN_ROWS, _MOST_REPEATS = 0.2, 600, 8
 """What is hidden to compare fills; a smaller fold is hidden several times over."""
 _WORST_ROW, _ESCAPE = 20, 1e-3
@@ -53,7 +56,7 @@ def shallow_densities(
     logs[:, 1:][:, [not each.is_density for each in found]] = -np.inf
     weights = _mixing_weights(logs, task.weights[held])
     fills = _stacking_weights(errors, 1 + len(members))
-    draws = _draw_weights(logs, task.weights[held], members, len(search.columns))
+    draws = _draw_weights(logs, task.weights[held], found, len(search.columns))
 
     worth = np.max([weights, fills.mean(0), draws], 0)[1:]
     kept = [at for at in np.argsort(-worth)[:MOST_MEMBERS] if worth[at] > _LEAST_WEIGHT]
@@ -95,13 +98,15 @@ def _held_out_answers(
 
 
 def _draw_weights(
-    logs: Floats, weights: Floats, members: Sequence[GaussianMember], columns: int
+    logs: Floats, weights: Floats, found: Sequence[TriedMixture], columns: int
 ) -> Floats:
     """Give the draws to the likeliest member, with handicaps that favour plain ones."""
     handicaps = [_DEEP] + [
-        _NORMAL_SCORES * (not each.view.scale.is_linear)
-        + CLEAR_GAIN / 2 * (len(each.mixture.owners) > 1)
-        for each in members
+        -_STRATIFIED
+        if each.is_stratified
+        else _NORMAL_SCORES * (not each.member.view.scale.is_linear)
+        + CLEAR_GAIN / 2 * (len(each.member.mixture.owners) > 1)
+        for each in found
     ]
     bounded = logs.clip(min=logs.max(1, keepdims=True) - _WORST_ROW)
     by_cell = np.where(np.isfinite(logs).any(0), np.average(bounded, 0, weights) / columns, -np.inf)

@@ -1,17 +1,20 @@
 """Fit the mixtures of Gaussians that a density may add to its deep networks."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple, final
 
 import numpy as np
 import torch
+from torch.nn import functional
 
 from convac.aliases import Mask
 from convac.data.columns.numbers import Numbers
 from convac.data.encodings.encoding import Readings
+from convac.engine.covariance import Normals
 from convac.engine.cpu.doubles import DOUBLES
 from convac.estimators.shallow.members import GaussianMember, View
 from convac.estimators.shallow.scale import Knots, linear_knots, normal_knots
@@ -45,6 +48,8 @@ _FINE = 4
 """Integers are smooth enough for a density if their standard deviation is so many units."""
 _LEAST_DEVIATION = 0.8
 """In units. A narrower Gaussian's densities at the integers would not sum to one."""
+_MOST_STRATA, _STRAY = 32, 1e-9
+"""The most combinations of categories to give a component each, and its chance of another one."""
 MOST_MEMBERS = 6
 
 
@@ -54,12 +59,16 @@ class TriedMixture(NamedTuple):
     is_density: bool
     rounds: int
     """How many more rounds of EM it can afford, on all rows."""
+    is_stratified: bool = False
+    """Whether each component keeps to one combination of the categories."""
 
     def refitted(self, search: Search, rows: Indices) -> GaussianMember:
         view, mixture = self.member.view, self.member.mixture
         inputs, levels = search.inputs(view, rows), search.levels(view)
         for _ in range(self.rounds):
             mixture = expected_counts(inputs, mixture).mixture(self.shrinkage, levels)
+            if self.is_stratified:
+                mixture = replace(mixture, tables=self.member.mixture.tables)
         return GaussianMember(view, mixture)
 
 
@@ -94,12 +103,44 @@ def candidates(search: Search, checks: Checks) -> Iterator[TriedMixture]:
                 rounds = int(np.clip(_WORK / MOST_MEMBERS / stage, 2, 4 * _ROUNDS))
                 floored = shrinkage._replace(ridge=shrinkage.ridge + trial.floor)
                 yield TriedMixture(GaussianMember(view, mixture), floored, is_density, rounds)
+                strata = math.prod(levels.tolist())
+                if (
+                    count == 1
+                    and is_density
+                    and view.scale.is_linear
+                    and 1 < strata <= min(most, _MOST_STRATA)
+                ):
+                    yield _stratified(search, GaussianMember(view, mixture), floored, rounds, rows)
             if count == 1 and gaps:  # the clusters start from rows that are already well filled
                 means = mixture.moments(inputs.z)[0][..., 0]
                 filled = inputs._replace(z=means.where(inputs.z.isnan(), inputs.z))
             if loss > least and count > 2:
                 break
             least = min(least, loss)
+
+
+def _stratified(
+    search: Search, single: GaussianMember, shrinkage: Shrinkage, rounds: int, rows: Indices
+) -> TriedMixture:
+    """Give each combination of the categories a Gaussian of its own.
+
+    A free mixture is likelier, but blurs what a category adds to a regression.
+    """
+    view, levels = single.view, search.levels(single.view).tolist()
+    strata = torch.tensor([*itertools.product(*map(range, levels))]).T
+    marks = functional.one_hot(strata, max(levels)).mT.double()
+    tables = marks.clamp(min=_STRAY).log().log_softmax(1)
+    patches = tuple(
+        Normals(each.mean.repeat(1, 1, strata.shape[1]), each.covariance)
+        for each in single.mixture.patches
+    )
+    start = GaussianMixture(
+        patches, tables, torch.zeros_like(tables[0, 0]).log_softmax(0), strata[0] * 0
+    )
+    tried = TriedMixture(
+        GaussianMember(view, start), shrinkage._replace(pooling=_POOLINGS[1]), True, rounds, True
+    )
+    return tried._replace(member=tried.refitted(search, rows))
 
 
 def blurred_mixtures(search: Search) -> tuple[GaussianMember, ...]:
