@@ -19,7 +19,7 @@ from convac.engine.cpu.threads import torch_on_one_thread
 from convac.estimators.conditional import Conditional
 from convac.estimators.filling import new_values
 from convac.estimators.joint import Joint
-from convac.estimators.shallow.density_candidates import blurred_mixtures
+from convac.estimators.shallow.density_candidates import linear_mixtures
 from convac.estimators.shallow.members import GaussianMember
 from convac.estimators.shallow.search import Search
 from convac.estimators.task import Task
@@ -92,7 +92,7 @@ def anomaly_scores(joint: Joint, X: Any) -> Floats:
         usual = _FROM_SAMPLES[joint] = usual_losses(joint)
     readings, within = joint.encoding.score(X, None)
     present = ~np.isnan(joint.encoding.cells(X)[1])
-    losses = _losses(joint, usual.blurred, readings, within)
+    losses = _losses(joint, usual.mixtures, readings, within)
     return np.asarray(usual.standardised(losses, present).mean(1))
 
 
@@ -113,20 +113,20 @@ def usual_losses(joint: Joint, task: Task | None = None) -> UsualLosses:
         own = column.score(values[:, cells].ravel())
         levels[:, cells], within[:, cells] = np.reshape(own, (2, len(values), -1))
     inputs = levels.astype(np.float32).reshape(-1, *joint.encoding.shape)
-    blurred = blurred_mixtures(Search(task, None)) if task else ()
-    losses = _losses(joint, blurred, Readings(inputs, values), within.sum(1))
+    mixtures = linear_mixtures(Search(task, None)) if task else ()
+    losses = _losses(joint, mixtures, Readings(inputs, values), within.sum(1))
     present = ~np.isnan(values)
     by_cell = np.zeros((size, losses.shape[1]))
     by_cell[:, 0] = -within.sum(0) / present.sum(0).clip(min=1)
-    return replace(UsualLosses.of(losses, present, by_cell), blurred=blurred)
+    return replace(UsualLosses.of(losses, present, by_cell), mixtures=mixtures)
 
 
 def _losses(
-    joint: Joint, blurred: Sequence[GaussianMember], readings: Readings, within: Floats
+    joint: Joint, mixtures: Sequence[GaussianMember], readings: Readings, within: Floats
 ) -> Floats:
-    """Return the negative log-likelihoods of the model and any blurred mixture: (rows, kinds)."""
+    """Return the negative log-likelihoods of the model and some mixtures: (rows, kinds)."""
     logs = [logsumexp(joint.log_members(readings), 1) + within]
-    for member in blurred:
+    for member in mixtures:
         parts = joint.chunks(readings, member.mixture.chunk)
         logs.append(
             torch.cat([joint.log_components(member, x).logsumexp(1) for x in parts]).numpy()

@@ -29,7 +29,7 @@ class UsualLosses:
     means: Tensor
     deviations: Tensor
     """Both are (terms, kinds) coefficients; the deviation has only the first terms."""
-    blurred: tuple[GaussianMember, ...] = ()
+    mixtures: tuple[GaussianMember, ...] = ()
     """The first kind of loss is the model's own, and the others are those of these mixtures."""
 
     @classmethod
@@ -44,7 +44,7 @@ class UsualLosses:
     def fits(self, values: int) -> bool:
         """Whether the tensors are finite, and of the shapes that such a model needs."""
         rows = values, _terms(np.ones((1, values), bool)).shape[1], len(_POWERS)
-        kinds = 1 + len(self.blurred)
+        kinds = 1 + len(self.mixtures)
         pairs = zip((self.by_cell, self.means, self.deviations), rows, strict=True)
         return all(each.shape == (count, kinds) and each.isfinite().all() for each, count in pairs)
 

@@ -36,7 +36,7 @@ def check_shallow(joint: Joint) -> None:
     if usual := joint.usual_losses:
         is_table = isinstance(joint.encoding, TableEncoding)
         _require(is_table and usual.fits(len(joint.columns)), "its usual losses do not fit")
-        for member in usual.blurred:
+        for member in usual.mixtures:
             _check_view(member.view, joint.columns, is_density=True)
             _check_mixture(member, joint.columns, classes=1, targets=0)
     if not (shallow.gaussians or shallow.forests or target):

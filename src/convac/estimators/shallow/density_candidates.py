@@ -35,8 +35,8 @@ _WORK = 6e9
 """About the most vector multiply-adds of the whole search, which take some five seconds."""
 _MOST_ENTRIES = 2**18
 """Of one mixture's covariances."""
-_BLUR = Shrinkage(0.25, 0.2)
-"""From 0.2 to 1, the ridge found anomalies about equally well."""
+_SHARP_AND_BLURRED = Shrinkage(0.25, 1e-3), Shrinkage(0.25, 1.0)
+"""One notices a broken relation, and the other only a row that is far from all others."""
 _POOLINGS = (0.15, 1.0, math.inf)
 _STAGES, _ROUNDS = 6, 3
 """EM runs in stages of some rounds. After each, the held-out rows choose the regularisation."""
@@ -143,10 +143,10 @@ def _stratified(
     return tried._replace(member=tried.refitted(search, rows))
 
 
-def blurred_mixtures(search: Search) -> tuple[GaussianMember, ...]:
-    """Return a smooth mixture on the numbers' own scales, if there are numbers.
+def linear_mixtures(search: Search) -> tuple[GaussianMember, ...]:
+    """Return a sharp and a blurred mixture on the numbers' own scales, if there are numbers.
 
-    A fitted density has heavy tails, and forgives a row that is far from all others. This does not.
+    A fitted density has heavy tails, which forgive an odd row. These have none.
     """
     rows, knots = search.rows_outside(np.zeros(0, int)), {}
     for at, column in search.numbers.items():
@@ -161,7 +161,7 @@ def blurred_mixtures(search: Search) -> tuple[GaussianMember, ...]:
     count = min(_COMPONENTS[-1], math.ceil(_most_components(search, view, sizes, len(rows))))
     levels = search.levels(view)
     counts = clustered_counts(search.inputs(view, rows), sizes, levels, [count], search.task.seed)
-    return (GaussianMember(view, counts.mixture(_BLUR, levels)),)
+    return tuple(GaussianMember(view, counts.mixture(each, levels)) for each in _SHARP_AND_BLURRED)
 
 
 def _most_components(search: Search, view: View, sizes: list[int], rows: int) -> float:
