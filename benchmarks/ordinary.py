@@ -32,6 +32,13 @@ BOOSTING = {
     "n_jobs": 1,
     "verbose": -1,
 }
+FOR_REGRESSION = {
+    "n_estimators": 2000,
+    "colsample_bytree": 1,
+    "min_child_samples": 3,
+    "max_bin": 255,
+}
+"""Small, smooth regression sets need finer trees, and more of them."""
 
 
 def load_tables(folder, names=None):
@@ -71,8 +78,9 @@ def fit_lightgbm(X, y, masks=False, classes=True):
     )
     if masks:
         (X, y), (X_held, y_held) = with_masks(X, y), with_masks(X_held, y_held, 1)
-    model = (lightgbm.LGBMClassifier if classes else lightgbm.LGBMRegressor)(**BOOSTING)
-    stopping = lightgbm.early_stopping(25, verbose=False)
+    kind = lightgbm.LGBMClassifier if classes else lightgbm.LGBMRegressor
+    model = kind(**BOOSTING | ({} if classes else FOR_REGRESSION))
+    stopping = lightgbm.early_stopping(25 if classes else 50, verbose=False)
     return model.fit(X, y, eval_set=[(X_held, y_held)], callbacks=[stopping])
 
 
