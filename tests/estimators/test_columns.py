@@ -208,7 +208,7 @@ def test_set_output_keeps_names_and_values_together(random):
 DAYS = pd.date_range("2024-05-06 09:12", periods=40, freq="1501min")
 TYPED = {
     "intervals": lambda n: pd.cut(n, [-np.inf, 10, 25, np.inf]),
-    "dates": lambda n: DAYS.date[n],
+    "dates": lambda n: pd.date_range("2024-05-06", periods=40).date[n],
     "decimals": lambda n: [Decimal(int(each)) / 4 + Decimal("0.00") for each in n],
     "sparse": lambda n: pd.arrays.SparseArray(n / 2),
     "ordered": lambda n: pd.Categorical.from_codes(n // 14, ["low", "mid", "high"], ordered=True),

@@ -96,7 +96,10 @@ def test_a_skewed_target_with_a_bound_keeps_both():
 def test_counts_have_probabilities():
     random = np.random.default_rng(0)
     x = random.normal(size=1000)
-    regressor, counts = small().fit(x[:, None], random.poisson(np.exp(x))), np.arange(-3, 57)
+    regressor, counts = (
+        small(members=8).fit(x[:, None], random.poisson(np.exp(x))),
+        np.arange(-3, 57),
+    )
     assert regressor.predict_quantiles([[-2], [np.nan]], [0.05, 0.5]).tolist() == [[0, 0], [0, 1]]
     for value in -2, 0, 1.5:
         chances = np.exp(regressor.log_density([[value]] * 60, counts))

@@ -14,6 +14,7 @@ from convac import (
     entanglement,
     region_entanglement,
 )
+from convac.estimators.joint import Joint
 from convac.theory.dense.decomposition import dense_decomposition
 from convac.theory.dense.polynomial import expand
 from convac.theory.network import outline_of
@@ -34,7 +35,7 @@ def test_a_wide_model_is_refused_before_any_copy(analysis, features, width, monk
     with torch.device("meta"):  # sizes with no memory behind them
         model = ConvAC(Architecture(Geometry.square((4, 4)), features, width))
     estimator = ConvACClassifier()
-    estimator.models_ = [model]
+    estimator.joint_ = Joint(None, [model])
     monkeypatch.setattr(ConvAC, "snapshot", lambda _: pytest.fail("the weights were copied"))
     tracemalloc.start()
     try:

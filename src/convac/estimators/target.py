@@ -96,15 +96,18 @@ class Target:
         """For a whole number, that is the mass around it."""
         if not (unit := self.column.unit):
             return found.log_density(y)
-        logs = []
+        logs, stretches = [], y[:, None] + np.array([-unit, unit]) / 2
+        if is_count := self.column.bounds[0] == 0:  # what lies below 0 belongs to it
+            stretches[y == 0, 0] = -np.inf
         for each in found.bells:
-            ends = each.standardised(y[:, None] + np.array([-unit, unit]) / 2)
+            ends = each.standardised(stretches)
             # By symmetry, take the lower tail, where the digits are.
             ends = ends.where(ends.sum(1, keepdim=True) < 0, -ends.flip(1))
             below, above = torch.special.log_ndtr(ends).unbind(1)
             logs.append(each.weights.log() + above + (-(below - above).expm1()).log())
         exact = torch.cat(logs, 1).logsumexp(1).numpy()
-        return np.where(np.isfinite(exact), exact, found.log_density(y))  # too narrow a stretch
+        exact = np.where(np.isfinite(exact), exact, found.log_density(y))  # too narrow a stretch
+        return np.where(is_count & (y < 0), -np.inf, exact)
 
     def calibrated(
         self, kinds: list[Bells], log_seen: Tensor, y: Floats, weights: Floats, rounds: int
