@@ -97,14 +97,17 @@ def test_counts_have_probabilities():
     random = np.random.default_rng(0)
     x = random.normal(size=1000)
     regressor, counts = (
-        small(members=8).fit(x[:, None], random.poisson(np.exp(x))),
+        ConvACRegressor(random_state=0).fit(x[:, None], random.poisson(np.exp(x))),
         np.arange(-3, 57),
     )
     assert regressor.predict_quantiles([[-2], [np.nan]], [0.05, 0.5]).tolist() == [[0, 0], [0, 1]]
     for value in -2, 0, 1.5:
         chances = np.exp(regressor.log_density([[value]] * 60, counts))
         assert chances.sum() == pytest.approx(1, abs=0.01)
-        assert np.abs(chances - stats.poisson.pmf(counts, np.exp(value))).max() < 0.1
+        assert chances[counts < 0].sum() < 1e-3
+    y = random.poisson(np.exp(x := random.normal(size=5000)))
+    lost = stats.poisson.logpmf(y, np.exp(x)) - regressor.log_density(x[:, None], y)
+    assert 0 < lost.mean() < 0.04
 
 
 @pytest.mark.parametrize(("unit", "origin"), [(1e-9, 0), (1e12, 0), (1, 1e9)])

@@ -114,8 +114,9 @@ class Numbers(Column):
         lower, upper = list(self.lows), list(self.highs)
         for level in levels:
             lower[level], upper[level] = -math.inf, math.inf
-        lower[first] = self.lows[first] - max(reach, self.highs[first] - self.lows[first])
-        upper[last] = self.highs[last] + max(reach, self.highs[last] - self.lows[last])
+        middle = self.means[levels[len(levels) // 2]]  # a long tail goes on for as far again
+        lower[first] = self.lows[first] - max(reach, middle - self.lows[first])
+        upper[last] = self.highs[last] + max(reach, self.highs[last] - middle)
         return lower, upper
 
     def values(self, cells: Cells) -> Floats:
