@@ -71,7 +71,7 @@ def test_the_team_shrinks_when_crowded_and_tries_again_later(monkeypatch):
     for expected in 4, 2:
         team.record(0, seconds=0.1, lost=0.1, preemptions=9)
         assert team.size(0) == expected
-    assert [team.size(now) for now in (0.4, 0.6, 0.7, 9)] == [2, 4, 4, 8]
+    assert [team.size(now) for now in (0.2, 0.3, 0.4, 9)] == [2, 4, 4, 8]
 
 
 @pytest.fixture

@@ -19,11 +19,11 @@ from typing import final
 
 import torch
 
-_WINDOW = 0.02
-"""The team is judged after so many seconds of tasks, which is several time slices."""
-_LOST_CORES, _PREEMPTIONS = 0.25, 2
+_WINDOW = 0.06
+"""The team is judged after so many seconds of tasks, so that a passing process does not count."""
+_LOST_CORES, _PREEMPTIONS = 0.35, 4
 """It is crowded if it got so much less than a core for each thread, and was preempted so often."""
-_FIRST_WAIT, _LAST_WAIT = 0.25, 4.0
+_FIRST_WAIT, _LAST_WAIT = 0.125, 4.0
 """The seconds before a team that shrank tries to grow. They double while it stays crowded."""
 _CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 

@@ -82,7 +82,8 @@ class Checks(NamedTuple):
 
 def candidates(search: Search, checks: Checks) -> Iterator[TriedMixture]:
     """Yield mixtures of more and more components on each view, while that helps and time allows."""
-    rows, views, allowance = search.rows_outside(checks.rows), list(_views(search)), 0.0
+    views = list(_views(search)) if search.task.has_measurements else []
+    rows, allowance = search.rows_outside(checks.rows), 0.0
     for view, sizes, is_density in views:
         trial = _Trial.of(search, view, is_density, rows, checks)
         inputs, levels = trial.inputs, trial.levels
