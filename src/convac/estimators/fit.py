@@ -153,8 +153,10 @@ def fit(
         time_budget=budget and budget * _TRAINING_SHARE,
         checkpoint=checkpoint,
     )
-    is_behind = bool(losses) and min(losses.values()) > _OUTCLASSED * rival
-    if is_behind := is_behind and settings.may_stop_early and not (time_budget or checkpoint):
+    # A budget or a checkpoint is for one run, and stopping early may take two.
+    may_stop = settings.may_stop_early and not (time_budget or checkpoint)
+    is_behind = may_stop and min(losses.values(), default=0) > _OUTCLASSED * rival
+    if is_behind:
         chosen = objective(task, replace(settings, steps=math.ceil(settings.steps / 4)))
         history, loss = train_for(chosen)
         is_behind = agreed(loss > _STILL_BEHIND * rival)
