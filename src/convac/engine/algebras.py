@@ -12,6 +12,7 @@ from convac.engine.parameters import Parameters
 from convac.engine.scaled import RANGE, Scaled
 from convac.structure.plan import Plan, Weights
 from convac.structure.regions import Indices
+from convac.structure.steps import EMPTY
 
 
 class ScaledBlock(NamedTuple):
@@ -80,6 +81,13 @@ class ScaledAlgebra:
 
         return functools.reduce(pair, factors)
 
+    def unfold(self, value: Scaled, neighbours: Indices) -> Scaled:
+        # A tap off the grid is a zero at the scale of one on it, so that it hides no gradient.
+        log_scale = _rows(
+            value.log_scale, np.where(neighbours == EMPTY, neighbours.max(1)[:, None], neighbours)
+        ).flatten(1, 2)
+        return Scaled(_unfold(value.unit, neighbours), log_scale)
+
     def merge(self, summands: Sequence[Scaled], weights: Weights) -> Scaled:
         stacked = self.join([summand.unsqueeze(2) for summand in summands], 2)
         return self._entries(weights).times(stacked).sum(2)
@@ -122,6 +130,9 @@ class PlainAlgebra:
     def kronecker(self, factors: Sequence[Tensor]) -> Tensor:
         raise AssertionError("full cores pool by product")
 
+    def unfold(self, value: Tensor, neighbours: Indices) -> Tensor:
+        return _unfold(value, neighbours)
+
     def merge(self, summands: Sequence[Tensor], weights: Weights) -> Tensor:
         factors = _matrices(self.blocks[weights.block.number], weights)
         return (factors[..., None] * torch.stack(list(summands), 2)).sum(2)
@@ -136,6 +147,11 @@ def _rows(tensor: Tensor, index: Indices) -> Tensor:
     if not np.array_equal(index.ravel(), np.arange(tensor.shape[0])):
         tensor = tensor.index_select(0, torch.tensor(index.ravel(), device=tensor.device))
     return tensor.reshape(*index.shape, *tensor.shape[1:])
+
+
+def _unfold(tensor: Tensor, neighbours: Indices) -> Tensor:
+    padded = torch.cat([torch.zeros_like(tensor[:1]), tensor])
+    return _rows(padded, neighbours - EMPTY).flatten(1, 2)
 
 
 def _matrices(stack: Tensor, weights: Weights) -> Tensor:

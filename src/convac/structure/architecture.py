@@ -13,8 +13,10 @@ import numpy as np
 
 from convac.structure.checks import (
     MAX_BLOCK_SIZE,
+    MAX_KERNEL,
     MAX_PATCHES,
     MAX_SKIPS,
+    MAX_TAPS,
     MAX_WEIGHTS,
     MAX_WIDTH,
     integer,
@@ -34,6 +36,7 @@ _CHOICES = {
     "pool": ("product", "max", "average"),
     "cores": ("diagonal", "full"),
 }
+_UNSAID = {"cores": "diagonal", "kernel": 1}
 
 
 @final
@@ -61,6 +64,9 @@ class Architecture(Options, Drawn):
         cores: "diagonal" multiplies a window's regions channel by channel. "full" gives each region
             a tensor over all channels of its children, as a tree tensor network has. Then r_l is
             the dimension of the bond above a region of level l, and min(M, r_0) above a leaf.
+        kernel: w. Each convolution reads the w, w x w or w x w x w regions around its own on the
+            level's grid, fewer at an edge. Above 1 the windows overlap, so the network is no
+            tensor decomposition, and takes no gaps.
 
     >>> Architecture(Geometry.sequence(4), features=2, widths=1, growth=1).parameter_count
     16
@@ -83,6 +89,7 @@ class Architecture(Options, Drawn):
         activation: str = "linear",
         pool: str = "product",
         cores: str = "diagonal",
+        kernel: int = 1,
     ) -> None:
         if not isinstance(geometry, Geometry):
             raise TypeError(f"expected a Geometry, such as Geometry.square((28, 28)): {geometry!r}")
@@ -101,11 +108,14 @@ class Architecture(Options, Drawn):
             activation=activation,
             pool=pool,
             cores=cores,
+            kernel=integer("kernel", kernel, most=MAX_KERNEL),
         )
         for name, choices in _CHOICES.items():
             one_of(name, getattr(self, name), choices)
         if cores == "full":
             self._check_cores()
+        if self.kernel > 1:
+            self._check_kernel()
         self._check_sharing()
         self._check_connections()
 
@@ -137,6 +147,7 @@ class Architecture(Options, Drawn):
             "growth": 0,
             "skips": (),
             "block_size": 1,
+            "kernel": 1,
             "activation": "linear",
             "pool": "product",
         }
@@ -157,6 +168,16 @@ class Architecture(Options, Drawn):
                 f"limits of {MAX_WEIGHTS:,} in all and {MAX_WIDTH:,} for each channel. Use smaller "
                 "widths, or smaller windows: Geometry.binary and Geometry.chain pool pairs"
             )
+
+    def _check_kernel(self) -> None:
+        if self.geometry.rule is None:
+            raise ValueError(
+                f"kernel={self.kernel} reads neighbours on each level's grid, and "
+                f"{self.geometry!r} has no grids: use a square, mirror, dilated, sequence, binary "
+                "or shallow geometry, or kernel=1"
+            )
+        taps = math.prod(side * min(self.kernel, 2 * side - 1) for side in self.geometry.shape)
+        integer("the kernel's size times the number of patches", taps, most=MAX_TAPS)
 
     def _check_sharing(self) -> None:
         if self.sharing == "none" or self.geometry.is_layered:
@@ -209,9 +230,10 @@ class Architecture(Options, Drawn):
 
     @property
     def is_multilinear(self) -> bool:
-        """Whether the network is a tensor decomposition: linear, with product pooling only."""
+        """Whether it is a tensor decomposition: linear, decomposable, and pooled by product."""
         skips_multiply = self.skip_pool == "product" or not self.connections
-        return self.activation == "linear" and self.pool == "product" and skips_multiply
+        multiplies = self.activation == "linear" and self.pool == "product" and skips_multiply
+        return multiplies and self.plan.is_decomposable
 
     @property
     def has_bias(self) -> bool:
@@ -225,19 +247,17 @@ class Architecture(Options, Drawn):
 
     @property
     def parameter_count(self) -> int:
-        """The number of convolution and output weights."""
-        return sum(block.size for block in self.plan.blocks if block.role != "merge")
+        """The number of convolution and output weights, less those that are off a grid's edge."""
+        unused = sum(step.weights.block.size - step.used_weights for step in self.plan.steps)
+        return sum(block.size for block in self.plan.blocks if block.role != "merge") - unused
 
     def replace(self, **changes: Any) -> "Architecture":
         """Return a copy with some arguments changed."""
         return Architecture(**self._arguments() | changes)
 
     def to_dict(self) -> dict[str, Any]:
-        """Describe the architecture in JSON's types. Diagonal cores go unsaid."""
-        arguments = self._arguments()
-        if self.cores == "diagonal":
-            del arguments["cores"]
-        return arguments | {
+        """Describe the architecture in JSON's types. Diagonal cores and a kernel of 1 go unsaid."""
+        return {k: value for k, value in self._arguments().items() if _UNSAID.get(k) != value} | {
             "geometry": self.geometry.to_dict(),
             "widths": list(self.widths),
             "skips": [list(skip) for skip in self.skips],
@@ -247,7 +267,7 @@ class Architecture(Options, Drawn):
     def from_dict(cls, described: Mapping[str, Any]) -> "Architecture":
         """Rebuild what `to_dict` described."""
         names = {field.name for field in dataclasses.fields(cls)}
-        if not isinstance(described, Mapping) or {"cores", *described} != names:
+        if not isinstance(described, Mapping) or {*_UNSAID, *described} != names:
             raise ValueError(f"this does not describe an architecture: {described!r:.80}")
         return cls(**{**described, "geometry": Geometry.from_dict(described["geometry"])})
 

@@ -12,6 +12,9 @@ MAX_CONVOLUTIONS = 2**23
 MAX_DEPTH = 2**16
 MAX_WIDTH = 2**20
 MAX_BLOCK_SIZE = 64
+MAX_KERNEL = 64
+MAX_TAPS = 2**26
+"""Of the kernels over all the patches."""
 MAX_SKIPS = 2**14
 MAX_WEIGHTS = 2**30
 

@@ -169,6 +169,20 @@ class Geometry(Drawn):
         level = self.regions.level
         return bool((level[self.regions.parent] == level[self.regions.child] + 1).all())
 
+    @cached_property
+    def grids(self) -> tuple[tuple[int, ...], ...]:
+        """The shape in which each level's regions lie, row by row. Only presets have them.
+
+        >>> Geometry.square((3, 4)).grids
+        ((3, 4), (2, 2), (1, 1))
+        """
+        if self.rule is None:
+            return ()
+        shapes = [self.shape]
+        for _ in range(self.depth):
+            shapes.append(self.rule.apply(np.zeros(shapes[-1], dtype=np.int64)).shape[:-1])
+        return tuple(shapes)
+
     def in_pairs(self) -> "Geometry":
         """Return a tree with each larger window split into pairs, as full cores need.
 

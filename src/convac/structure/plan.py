@@ -6,11 +6,15 @@ vector, which the plan cuts into blocks.
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, Protocol, Self, TypeVar
 
+import numpy as np
+
 from convac.structure.regions import Indices
+from convac.structure.steps import EMPTY
 
 
 class _Vector(Protocol):
@@ -75,6 +79,22 @@ class Step(NamedTuple):
     keeps: tuple[int, ...]
     addition: Addition | None
     """What is added before the next convolution of the same block."""
+    neighbours: Indices | None = None
+    """For a kernel wider than 1, the link's rows that each row reads, as (rows, taps).
+
+    A tap off the grid is `EMPTY`, and reads zeros. The columns of the matrices go by group, then
+    by tap, then by channel.
+    """
+
+    @property
+    def used_weights(self) -> int:
+        """The weights of its block, less those of taps that are off the grid wherever they serve."""
+        block, index = self.weights
+        if self.neighbours is None:
+            return block.size
+        rows, taps = np.nonzero(self.neighbours != EMPTY)
+        count = self.neighbours.shape[1]
+        return len(np.unique(index[rows] * count + taps)) * block.rows * block.columns // count
 
 
 class Link(NamedTuple):
@@ -181,6 +201,19 @@ class Plan:
         return bool(self.levels[0].cores)
 
     @property
+    def steps(self) -> Iterator[Step]:
+        """All the convolutions along links, from the leaves up."""
+        return (step for level in self.levels for link in level.links for step in link.steps)
+
+    @cached_property
+    def is_decomposable(self) -> bool:
+        """Whether the regions of each window depend on disjoint patches.
+
+        Exact marginals, sampling and the tree's cuts all rest on this. A wider kernel breaks it.
+        """
+        return all(step.neighbours is None for step in self.steps)
+
+    @property
     def multiplies(self) -> bool:
         """Whether convolutions are pooled by product, so that scores need logarithms."""
         return self.levels[0].pools[0] == "product"
@@ -197,9 +230,8 @@ class Plan:
     @cached_property
     def multiply_adds(self) -> int:
         """The multiply-adds of all convolutions and the output layer, for one input."""
-        steps = (step for level in self.levels for link in level.links for step in link.steps)
         cores = (each.weights for level in self.levels for each in level.cores if each.weights)
-        uses = (*(step.weights for step in steps), *cores, self.output)
+        uses = (*(step.weights for step in self.steps), *cores, self.output)
         return sum(len(index) * block.rows * block.columns for block, index in uses)
 
     def __repr__(self) -> str:

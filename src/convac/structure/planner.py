@@ -24,6 +24,7 @@ from convac.structure.plan import (
     Weights,
 )
 from convac.structure.regions import Indices
+from convac.structure.steps import neighbours_on
 
 Groups = list[int]
 """Channel groups, newest first, each named by the convolution that made it (-1: the features)."""
@@ -46,6 +47,7 @@ class Options(ABC):
     activation: str
     pool: str
     cores: str = "diagonal"
+    kernel: int = 1
 
     @property
     @abstractmethod
@@ -169,12 +171,13 @@ class _Planner:
     def link(self, number: int, source: int, edges: Indices) -> tuple[Link, Groups]:
         """Plan the block of convolutions on some edges; also return the groups that leave it."""
         architecture, groups = self.architecture, self.groups[source]
-        steps = []
+        neighbours = self.neighbours(source, edges)
+        steps, taps = [], 1 if neighbours is None else neighbours.shape[1]
         end = number * architecture.block_size
         for convolution in range(end - architecture.block_size, end):
             concatenates = architecture.skip_merge == "concat"
             reads = self.arriving(convolution, groups) if concatenates else (0,)
-            columns = sum(architecture.channels(groups[position]) for position in reads)
+            columns = taps * sum(architecture.channels(groups[position]) for position in reads)
             rows = architecture.channels(convolution)
             weights = self.convolution(convolution, self.graph.place[edges], rows, columns)
             keeps = self.passing(convolution, groups)
@@ -182,8 +185,16 @@ class _Planner:
             addition = None
             if convolution + 1 < end:
                 addition, groups = self.addition(convolution + 1, groups, weights.index)
-            steps.append(Step(reads, weights, keeps, addition))
+            steps.append(Step(reads, weights, keeps, addition, neighbours))
         return Link(source, self.row[self.graph.child[edges]], edges, tuple(steps)), groups
+
+    def neighbours(self, source: int, edges: Indices) -> Indices | None:
+        """Return what the kernel covers for each edge, as positions among those of its level."""
+        if self.architecture.kernel == 1 or len(edges) == 1:
+            return None
+        positions = self.graph.child[edges] - self.graph.level_start[source]
+        grid = np.argsort(positions).reshape(self.architecture.geometry.grids[source])
+        return neighbours_on(grid, self.architecture.kernel)[positions]
 
     def recurrent_link(self, edge: Indices) -> Link:
         """Plan one edge of a chain that shares weights: a hidden Markov model's two matrices.

@@ -4,11 +4,12 @@ import math
 from typing import Literal, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from convac.structure.regions import Indices, Regions, starts
 
 EMPTY = -1
-"""Marks a place that a window at an odd edge lacks."""
+"""Marks a place that a window at an odd edge lacks, or a kernel's tap off the grid."""
 
 
 class StepRule(NamedTuple):
@@ -42,6 +43,20 @@ class StepRule(NamedTuple):
             positions = np.arange(side)[:, None] if is_kept else self.along(side)
             windows = np.moveaxis(np.take(windows, positions, axis), axis + 1, -1)
         return windows.reshape(*windows.shape[: grid.ndim], -1)
+
+
+def neighbours_on(grid: Indices, kernel: int) -> Indices:
+    """Return what a kernel centred on each position covers, as (positions, taps), row by row.
+
+    An even kernel reaches further forward than back. Taps that are off the grid everywhere are
+    left out.
+
+    >>> neighbours_on(np.arange(3), 3).tolist()
+    [[-1, 0, 1], [0, 1, 2], [1, 2, -1]]
+    """
+    reach = [(min((kernel - 1) // 2, side - 1), min(kernel // 2, side - 1)) for side in grid.shape]
+    padded = np.pad(grid, reach, constant_values=EMPTY)
+    return sliding_window_view(padded, [1 + sum(each) for each in reach]).reshape(grid.size, -1)
 
 
 def repeat_rule(shape: tuple[int, ...], rule: StepRule) -> Regions:

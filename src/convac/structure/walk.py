@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Protocol, TypeVar
+from typing import Protocol, TypeVar, runtime_checkable
 
 from convac.structure.plan import Addition, Cores, Level, Link, Plan, Weights
 from convac.structure.regions import Indices
@@ -36,6 +36,17 @@ class Algebra(BlockAlgebra[Value], Protocol[Value]):
         """Multiply, row by row, each channel of each factor by all of the others'.
 
         The last factor's channel varies fastest. Only networks with full cores ask for this.
+        """
+
+
+@runtime_checkable
+class Unfolding(Protocol[Value]):
+    """What an `Algebra` also needs for kernels wider than 1."""
+
+    def unfold(self, value: Value, neighbours: Indices) -> Value:
+        """Concatenate the channels of the rows in each of the (rows, taps). `EMPTY` gives zeros.
+
+        Only a convolution reads the result.
         """
 
 
@@ -78,7 +89,12 @@ def walk_levels(plan: Plan, algebra: Algebra[Value], leaves: Value) -> Iterator[
 def run_block(algebra: BlockAlgebra[Value], link: Link, groups: Sequence[Value]) -> Sequence[Value]:
     """Return the groups that leave a link's convolutions, from those that enter them."""
     for step in link.steps:
-        convolved = algebra.convolve([groups[position] for position in step.reads], step.weights)
+        read = [groups[position] for position in step.reads]
+        if step.neighbours is not None:
+            if not isinstance(algebra, Unfolding):
+                raise ValueError("this needs a decomposable network, with kernel=1")
+            read = [algebra.unfold(group, step.neighbours) for group in read]
+        convolved = algebra.convolve(read, step.weights)
         groups = [convolved, *(groups[position] for position in step.keeps)]
         groups = add_skips(algebra, step.addition, groups)
     return groups

@@ -58,7 +58,7 @@ class RowAlgebra(ListOfRows[Array]):
 
     def convolve(self, groups: Sequence[RegionRows], weights: Weights) -> RegionRows:
         return [
-            self.apply(self.matrix(weights.block, number), np.concatenate(parts))
+            self.apply(self.matrix(weights.block, number), _concatenate(parts))
             for number, *parts in zip(weights.index.tolist(), *groups, strict=True)
         ]
 
@@ -77,6 +77,11 @@ class RowAlgebra(ListOfRows[Array]):
 
         return [functools.reduce(pair, parts) for parts in zip(*factors, strict=True)]
 
+    def unfold(self, value: RegionRows, neighbours: Indices) -> RegionRows:
+        first = value[0]
+        padded = [*value, np.zeros_like(first, shape=(len(first), *[1] * (first.ndim - 1)))]
+        return [_concatenate([padded[row] for row in rows]) for rows in neighbours.tolist()]
+
     def apply(self, matrix: Array, row: Array) -> Array:
         """Multiply a row's channels by a matrix."""
         return self.matmul(matrix, row.reshape(len(row), -1)).reshape(-1, *row.shape[1:])
@@ -86,6 +91,14 @@ class RowAlgebra(ListOfRows[Array]):
         # Rows of one shape meet first, so that broadcasting comes as late as it can.
         ordered = sorted(rows, key=lambda row: (row.size, row.shape))
         return functools.reduce(lambda a, b: self.reduce(operation(a, b)), ordered)
+
+
+def _concatenate(rows: Sequence[Array]) -> Array:
+    """Join the channels of rows whose batch axes broadcast."""
+    if len(rows) == 1:
+        return rows[0]
+    batch = np.broadcast_shapes(*(row.shape[1:] for row in rows))
+    return np.concatenate([np.broadcast_to(row, (len(row), *batch)) for row in rows])
 
 
 class FloatAlgebra(RowAlgebra):

@@ -90,6 +90,7 @@ def network_of(subject: Architecture | Model) -> Network:
 
 def require_products(architecture: Architecture, what: str, average_skips: bool = False) -> None:
     """Refuse a network that is outside the theory."""
+    require_decomposable(architecture, what)
     usual = {"activation": ["linear"], "pool": ["product"]}
     if architecture.connections:
         usual["skip_pool"] = ["product", "average"] if average_skips else ["product"]
@@ -99,6 +100,15 @@ def require_products(architecture: Architecture, what: str, average_skips: bool 
                 f"{what} needs linear activation and product pooling, and this network has "
                 f"{name}={getattr(architecture, name)!r}: use {name}={allowed[0]!r}"
             )
+
+
+def require_decomposable(architecture: Architecture, what: str) -> None:
+    """Refuse overlapping windows."""
+    if architecture.kernel > 1 and not architecture.plan.is_decomposable:
+        raise ValueError(
+            f"{what} needs a decomposable network, and with kernel={architecture.kernel} the "
+            "windows overlap, so that a patch enters a product more than once: use kernel=1"
+        )
 
 
 def require_diagonal(architecture: Architecture, what: str) -> None:

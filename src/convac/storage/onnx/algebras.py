@@ -104,6 +104,10 @@ class LogAlgebra:
 
         return functools.reduce(pair, factors)
 
+    def unfold(self, value: Logs, neighbours: Indices) -> Logs:
+        size = _unfold(value.size, neighbours, -math.inf)
+        return Logs(size, value.sign and _unfold(value.sign, neighbours, 0.0))
+
     def merge(self, summands: Sequence[Logs], weights: Weights) -> Logs:
         columns = [summand.map(lambda part: part.unsqueeze(3)) for summand in summands]
         return self._weighted_sum(self.join(columns, 3), weights)
@@ -148,6 +152,9 @@ class FloatAlgebra:
     def kronecker(self, factors: Sequence[Symbol]) -> Symbol:
         raise AssertionError("full cores pool by product")
 
+    def unfold(self, value: Symbol, neighbours: Indices) -> Symbol:
+        return _unfold(value, neighbours, 0.0)
+
     def merge(self, summands: Sequence[Symbol], weights: Weights) -> Symbol:
         factors = self._stack(self.plain.blocks[weights.block.number][:, None], weights)
         return (concatenate([each.unsqueeze(3) for each in summands], 3) * factors).reduce("Sum", 3)
@@ -158,6 +165,11 @@ class FloatAlgebra:
 
 def _rows(value: Logs, index: Indices) -> Logs:
     return value.map(lambda part: part.op("Gather", index))
+
+
+def _unfold(value: Symbol, neighbours: Indices, padding: float) -> Symbol:
+    padded = value.op("Pad", [0, 0, 0, 1, 0, 0], padding)  # EMPTY counts from the end
+    return concatenate([padded.op("Gather", rows) for rows in neighbours.T], 2)
 
 
 def _matrices(stack: Symbol, weights: Weights) -> Symbol:
