@@ -151,7 +151,14 @@ def test_a_grid_search_prefers_a_network_that_sees_dependence(table):
 
 @pytest.mark.parametrize(
     "options",
-    [{"members": 0}, {"method": "mode"}, {"pseudocount": -1}, {"bins": 1}, {"geometry": "round"}],
+    [
+        {"members": 0},
+        {"method": "mode"},
+        {"pseudocount": -1},
+        {"bins": 1},
+        {"geometry": "round"},
+        {"preset": "sparse"},
+    ],
 )
 def test_a_bad_option_is_named(table, options):
     with pytest.raises(ValueError, match=next(iter(options))):

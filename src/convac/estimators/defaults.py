@@ -1,4 +1,7 @@
-"""Choose the settings that users leave open. Each rule was chosen on validation rows."""
+"""Choose a classifier's open settings, and hold the rules that `density_defaults.py` shares.
+
+Each rule was chosen on validation rows.
+"""
 
 import math
 from collections.abc import Mapping
@@ -28,52 +31,17 @@ _WIDE = 200
 """Past so many columns, a Chow-Liu tree is too slow to try, and each leaf gets fewer features."""
 _MANY_IMAGES = 10_000
 """From here on one wide network beats an ensemble of the same cost."""
-_MOST_LEARNED = 4096
+MOST_LEARNED = 4096
 """Past so many leaves, learning a tree for each member would take longer than training it."""
-_MOST_ONE_HOT = 4
-"""With so few levels, a leaf's convolution is all the table that it needs."""
 _FIRST_BOND, _BOND = 8, 16
 """The bonds of full cores. One of 16 has the weights of a diagonal window of width 45."""
-_DENSITY_WORK, _DENSITY_WEIGHTS = 3e11, 2**23
-"""About the most multiply-adds of a density's forward passes, and the most weights of a member."""
 
 
 def default_bins(rows: int, columns: int, classifies: bool) -> int:
     """Return the levels of a column of numbers. A density smooths over them, so it affords more."""
     if not classifies:
-        return _between(math.sqrt(rows), 16, 48)
-    return _between(min(math.sqrt(rows) / 2, 2048 / columns), _between(rows / 25, 4, 8), 64)
-
-
-def for_density(task: Task, given: Mapping[str, Any]) -> list[Settings]:
-    """Return one choice: as wide as the rows can train, within a set effort."""
-    rows, leaves, most = len(task.x), len(task.levels), max(task.levels)
-    batch = min(256, 64 * math.ceil(rows / 64))
-    steps = _between(min(10 * rows / batch, 3.5 * math.sqrt(rows)), 150, 2000)  # up to ten passes
-    affordable = math.sqrt(min(_DENSITY_WEIGHTS, _DENSITY_WORK / (steps * batch)) / leaves)
-    width = 8 * max(1, round(min(np.clip(math.sqrt(rows) / 2.5, 16, 64), affordable) / 8))
-    table = 8 if most <= _MOST_ONE_HOT else 128  # a leaf's table costs as much as these channels
-    one_hot = "features" not in given and task.x[0].size == leaves and 1 < most <= _MOST_ONE_HOT
-    one_hot &= given.get("skip_merge") != "add"
-    learned = "learned" if given.get("growth") or given.get("skips") else "chow-liu"  # needs layers
-    usual = Settings(
-        geometry=learned
-        if leaves <= _MOST_LEARNED
-        else "square"
-        if task.x.ndim > 2
-        else "sequence",
-        representation="one-hot" if one_hot else "categorical",
-        features=most if one_hot else np.ravel(given.get("widths", width))[0],
-        first_width=width,
-        last_width=width,
-        members=_between(_DENSITY_WORK // (steps * batch * leaves * width * (width + table)), 1, 8),
-        steps=steps,
-        batch_size=batch,
-        learning_rate=1.0,
-        missing=0.3,  # hiding values regularises, as dropout does
-        shallow_members=_adds_shallow(task, given),
-    )
-    return [replace(_for_full_cores(usual, task) if _has_full_cores(given) else usual, **given)]
+        return between(math.sqrt(rows), 16, 48)
+    return between(min(math.sqrt(rows) / 2, 2048 / columns), between(rows / 25, 4, 8), 64)
 
 
 def for_classifier(task: Task, given: Mapping[str, Any], preset: str) -> list[Settings]:
@@ -96,8 +64,8 @@ def for_classifier(task: Task, given: Mapping[str, Any], preset: str) -> list[Se
             if given.get(name, neutral) != neutral:
                 raise ValueError(f"{name}= is for images, of shape (n, h, w), and not for tables")
         has_pilot = effort != "accurate" and not given.keys() & _EFFORT
-        options = _for_table(task, effort, _adds_shallow(task, given), has_pilot)
-    if _has_full_cores(given) or given.get("weights") == "signed":
+        options = _for_table(task, effort, adds_shallow(task, given), has_pilot)
+    if has_full_cores(given) or given.get("weights") == "signed":
         options = options[:1]
     if given.get("skips") or not isinstance(given.get("widths", 1), Integral):
         options = options[:1]  # these count levels, of which the others have more
@@ -117,8 +85,8 @@ def _adapted(settings: Settings, given: Mapping[str, Any], preset: str, task: Ta
         settings = replace(settings, features=width, first_width=width, last_width=width)
     if given.get("skip_pool", "product") != "product":  # such a network takes no gaps
         settings = replace(settings, missing=0.0, shift=0, generative=0.0)
-    if _has_full_cores(given):
-        settings = _for_full_cores(settings, task)
+    if has_full_cores(given):
+        settings = for_full_cores(settings, task)
     if given.get("weights") == "signed":  # gaps are not integrated out, but learned like any value
         settings = replace(settings, learning_rate=None, generative=0.0, missing=0.8, complete=0.5)
     settings = replace(settings, **given)
@@ -130,20 +98,20 @@ def _adapted(settings: Settings, given: Mapping[str, Any], preset: str, task: Ta
     )
 
 
-def _has_full_cores(given: Mapping[str, Any]) -> bool:
+def has_full_cores(given: Mapping[str, Any]) -> bool:
     return given.get("cores") == "full"
 
 
-def _for_full_cores(settings: Settings, task: Task) -> Settings:
+def for_full_cores(settings: Settings, task: Task) -> Settings:
     """A full core is exponential in its window and cubic in the width, so both are small."""
-    geometry = "binary" if task.x.ndim > 2 or len(task.levels) > _MOST_LEARNED else "learned"
+    geometry = "binary" if task.x.ndim > 2 or len(task.levels) > MOST_LEARNED else "learned"
     features = min(settings.features, 2 * _FIRST_BOND)
     return replace(
         settings, geometry=geometry, features=features, first_width=_FIRST_BOND, last_width=_BOND
     )
 
 
-def _adds_shallow(task: Task, given: Mapping[str, Any]) -> bool:
+def adds_shallow(task: Task, given: Mapping[str, Any]) -> bool:
     """A table gets shallow members too, unless the user has asked for one architecture."""
     if given.get("shallow_members") and task.x.ndim > 2:
         raise ValueError("shallow_members= is for tables, and not for images")
@@ -155,18 +123,18 @@ def _adds_shallow(task: Task, given: Mapping[str, Any]) -> bool:
 
 def _for_table(task: Task, effort: str, shallow: bool, has_pilot: bool) -> list[Settings]:
     rows, columns = task.x.shape
-    width = _between(8 * math.ceil(task.classes / 4), 32, 256)  # two channels or more to a class
+    width = between(8 * math.ceil(task.classes / 4), 32, 256)  # two channels or more to a class
     has_gaussians = shallow and task.has_measurements  # they are worth half of the deep members
-    members = _between(2000 / columns, 1, 4 if has_gaussians else 8)  # about 2,000 leaves in all
+    members = between(2000 / columns, 1, 4 if has_gaussians else 8)  # about 2,000 leaves in all
     most_features = 4 if columns > _WIDE else 8 if rows < 3000 else 16
     usual = Settings(
         geometry="learned",
         representation="categorical",
-        features=_between(max(task.encoding.levels), 2, most_features),
+        features=between(max(task.encoding.levels), 2, most_features),
         first_width=width,
         last_width=max(width, 128 if rows > 30_000 and columns > 64 else 32),
         members={"quick": 1, "default": members, "accurate": 3 * members}[effort],
-        steps=_between(9 * math.sqrt(rows), 300, 6000) * (2 if effort == "accurate" else 1),
+        steps=between(9 * math.sqrt(rows), 300, 6000) * (2 if effort == "accurate" else 1),
         batch_size=128 if rows < 50_000 else 256,
         learning_rate=0.12,
         # Under about 200 rows, noise is learned unless the decay rises steeply.
@@ -194,9 +162,7 @@ def _for_images(task: Task, images: ImageEncoding, effort: str, patch: int) -> l
         first_width=64 if is_large else 32,
         last_width=max(256 if is_large else 128 if rows >= _MANY_IMAGES else 64, by_class),
         members=1 if rows >= _MANY_IMAGES or effort == "quick" else 4,
-        steps=round(
-            {"quick": 0.25, "accurate": 2}.get(effort, 1) * _between(rows / 8, 400, 10_000)
-        ),
+        steps=round({"quick": 0.25, "accurate": 2}.get(effort, 1) * between(rows / 8, 400, 10_000)),
         batch_size=256 if is_large else 128,
         learning_rate=0.1,
         weight_decay=float(np.clip(2 / math.sqrt(rows), 0.008 if is_large else 0.015, 0.05)),
@@ -242,5 +208,5 @@ def _patch_under(geometry: Geometry, image: tuple[int, ...]) -> int:
     return patch
 
 
-def _between(value: float, least: int, most: int) -> int:
+def between(value: float, least: int, most: int) -> int:
     return max(least, min(int(value), most))

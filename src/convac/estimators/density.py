@@ -13,7 +13,7 @@ from convac.estimators import anomalies
 from convac.estimators.answers.describing import Describing
 from convac.estimators.base import checked_weights
 from convac.estimators.deep import DeepEstimator
-from convac.estimators.defaults import for_density
+from convac.estimators.density_defaults import for_density
 from convac.estimators.fill_trends import fill_ranges
 from convac.estimators.filling import METHODS
 from convac.estimators.joint import Joint
@@ -31,6 +31,7 @@ class DensityEstimator(Describing, DeepEstimator):
 
     objective = Likelihood
 
+    preset: str = "default"
     pseudocount: float | None = None
     method: str = "mean"
 
@@ -41,7 +42,7 @@ class DensityEstimator(Describing, DeepEstimator):
         return self._fit(samples, checked_weights(sample_weight, count), np.zeros(count, int), None)
 
     def _candidates(self, task: Task, given: dict[str, Any]) -> list[Settings]:
-        return for_density(task, given)
+        return for_density(task, given, self.preset)
 
     def _completed(self, joint: Joint, task: Task) -> Joint:
         if not (task.values.size and task.has_measurements):
@@ -61,6 +62,7 @@ class ConvACDensity(DensityMixin, DensityEstimator):  # type: ignore[misc]
         geometry: "auto" is "chow-liu" up to 4,096 columns or pixels, and a binary tree with full
             cores. Or "learned", a preset's name such as "square", or a `Geometry` over the
             columns or pixels.
+        preset: "quick", "default" or "accurate": how large a model, and how long a fit.
         features, widths, growth, skips, block_size, skip_merge, cores: As in `Architecture`.
         members: How many deep networks are averaged.
         shallow_members: Whether a table also gets mixtures of Gaussians with covariance. By default

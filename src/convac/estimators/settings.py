@@ -17,7 +17,7 @@ MOST_SHIFT, MOST_MEMBERS = 8, 1024
 @final
 @dataclass(frozen=True)
 class Settings:
-    """The estimators describe the fields that users set, and `defaults.py` chooses the others."""
+    """The estimators describe the fields that users set, and the defaults choose the others."""
 
     geometry: str | Geometry
     representation: str

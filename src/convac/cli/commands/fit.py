@@ -45,7 +45,7 @@ def fit(
     ] = None,
     preset: Annotated[
         str | None,
-        option("--preset", "NAME", "A classifier's: quick, default, accurate or sparse."),
+        option("--preset", "NAME", "quick, default or accurate; or a classifier's sparse."),
     ] = None,
     geometry: Annotated[
         str | None,

@@ -1,0 +1,81 @@
+"""Choose the settings of a density that users leave open. Rules were chosen on validation rows."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from convac.data.encodings.image import ImageEncoding
+from convac.estimators.defaults import (
+    MOST_LEARNED,
+    adds_shallow,
+    between,
+    for_full_cores,
+    has_full_cores,
+)
+from convac.estimators.settings import Settings
+from convac.estimators.task import Task
+from convac.structure.checks import one_of
+
+_EFFORT = {"quick": 0.25, "default": 1, "accurate": 8}
+"""Each preset's multiple of the usual work."""
+_MOST_ONE_HOT = 4
+"""With so few levels, a leaf's convolution is all the table that it needs."""
+_WORK, _WEIGHTS = 3e11, 2**23
+"""About the most multiply-adds of the forward passes, and the most weights of a member."""
+
+
+def for_density(task: Task, given: Mapping[str, Any], preset: str) -> list[Settings]:
+    """Return the settings worth comparing, the usual choice first. All keep what the user gave."""
+    one_of("preset", preset, tuple(_EFFORT))
+    choose = _for_images if isinstance(task.encoding, ImageEncoding) else _for_table
+    usual = choose(task, given, preset)
+    return [replace(for_full_cores(usual, task) if has_full_cores(given) else usual, **given)]
+
+
+def _for_table(task: Task, given: Mapping[str, Any], preset: str) -> Settings:
+    return _within(_EFFORT[preset] * _WORK, task, given)
+
+
+def _within(work: float, task: Task, given: Mapping[str, Any]) -> Settings:
+    """Return networks as wide as the rows can train, and as many as the work allows."""
+    rows, leaves = len(task.x), len(task.levels)
+    batch = min(256, 64 * math.ceil(rows / 64))
+    steps = between(min(10 * rows / batch, 3.5 * math.sqrt(rows)), 150, 2000)  # up to ten passes
+    affordable = math.sqrt(min(_WEIGHTS, work / (steps * batch)) / leaves)
+    width = 8 * max(1, round(min(np.clip(math.sqrt(rows) / 2.5, 16, 64), affordable) / 8))
+    table = 8 if max(task.levels) <= _MOST_ONE_HOT else 128  # a leaf's table, in channels
+    return _of_width(
+        width,
+        task,
+        given,
+        members=between(work // (steps * batch * leaves * width * (width + table)), 1, 8),
+        steps=steps,
+        batch_size=batch,
+        learning_rate=1.0,
+        missing=0.3,  # hiding values regularises, as dropout does
+    )
+
+
+def _of_width(width: int, task: Task, given: Mapping[str, Any], **training: Any) -> Settings:
+    """Return the usual architecture, with the fields of `Settings` that say how to train it."""
+    leaves, most = len(task.levels), max(task.levels)
+    one_hot = "features" not in given and task.x[0].size == leaves and 1 < most <= _MOST_ONE_HOT
+    one_hot &= given.get("skip_merge") != "add"
+    learned = "learned" if given.get("growth") or given.get("skips") else "chow-liu"  # needs layers
+    fixed = "square" if task.x.ndim > 2 else "sequence"
+    return Settings(
+        geometry=learned if leaves <= MOST_LEARNED else fixed,
+        representation="one-hot" if one_hot else "categorical",
+        features=most if one_hot else np.ravel(given.get("widths", width))[0],
+        first_width=width,
+        last_width=width,
+        shallow_members=adds_shallow(task, given),
+        **training,
+    )
+
+
+def _for_images(task: Task, given: Mapping[str, Any], preset: str) -> Settings:
+    return _within(_EFFORT[preset] * _WORK, task, given)
