@@ -81,11 +81,11 @@ class ScaledAlgebra:
 
         return functools.reduce(pair, factors)
 
-    def unfold(self, value: Scaled, neighbours: Indices) -> Scaled:
+    def unfold(self, groups: Sequence[Scaled], neighbours: Indices) -> Scaled:
+        value = self.join(groups, 1)
         # A tap off the grid is a zero at the scale of one on it, so that it hides no gradient.
-        log_scale = _rows(
-            value.log_scale, np.where(neighbours == EMPTY, neighbours.max(1)[:, None], neighbours)
-        ).flatten(1, 2)
+        on_grid = np.where(neighbours == EMPTY, neighbours.max(1)[:, None], neighbours)
+        log_scale = _rows(value.log_scale, on_grid).flatten(1, 2)
         return Scaled(_unfold(value.unit, neighbours), log_scale)
 
     def merge(self, summands: Sequence[Scaled], weights: Weights) -> Scaled:
@@ -130,8 +130,8 @@ class PlainAlgebra:
     def kronecker(self, factors: Sequence[Tensor]) -> Tensor:
         raise AssertionError("full cores pool by product")
 
-    def unfold(self, value: Tensor, neighbours: Indices) -> Tensor:
-        return _unfold(value, neighbours)
+    def unfold(self, groups: Sequence[Tensor], neighbours: Indices) -> Tensor:
+        return _unfold(_join(groups, 1), neighbours)
 
     def merge(self, summands: Sequence[Tensor], weights: Weights) -> Tensor:
         factors = _matrices(self.blocks[weights.block.number], weights)

@@ -82,13 +82,13 @@ class Step(NamedTuple):
     neighbours: Indices | None = None
     """For a kernel wider than 1, the link's rows that each row reads, as (rows, taps).
 
-    A tap off the grid is `EMPTY`, and reads zeros. The columns of the matrices go by group, then
-    by tap, then by channel.
+    A tap off the grid is `EMPTY`, and reads zeros. A matrix is (out, taps, in), with its last two
+    axes flattened.
     """
 
     @property
     def used_weights(self) -> int:
-        """The weights of its block, less those of taps that are off the grid wherever they serve."""
+        """The weights of its block, less those of taps that are off the grid at every use."""
         block, index = self.weights
         if self.neighbours is None:
             return block.size

@@ -43,8 +43,8 @@ class Algebra(BlockAlgebra[Value], Protocol[Value]):
 class Unfolding(Protocol[Value]):
     """What an `Algebra` also needs for kernels wider than 1."""
 
-    def unfold(self, value: Value, neighbours: Indices) -> Value:
-        """Concatenate the channels of the rows in each of the (rows, taps). `EMPTY` gives zeros.
+    def unfold(self, groups: Sequence[Value], neighbours: Indices) -> Value:
+        """Concatenate, tap by tap, all groups of the rows in (rows, taps). `EMPTY` gives zeros.
 
         Only a convolution reads the result.
         """
@@ -93,7 +93,7 @@ def run_block(algebra: BlockAlgebra[Value], link: Link, groups: Sequence[Value])
         if step.neighbours is not None:
             if not isinstance(algebra, Unfolding):
                 raise ValueError("this needs a decomposable network, with kernel=1")
-            read = [algebra.unfold(group, step.neighbours) for group in read]
+            read = [algebra.unfold(read, step.neighbours)]
         convolved = algebra.convolve(read, step.weights)
         groups = [convolved, *(groups[position] for position in step.keeps)]
         groups = add_skips(algebra, step.addition, groups)

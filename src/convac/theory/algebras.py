@@ -77,7 +77,8 @@ class RowAlgebra(ListOfRows[Array]):
 
         return [functools.reduce(pair, parts) for parts in zip(*factors, strict=True)]
 
-    def unfold(self, value: RegionRows, neighbours: Indices) -> RegionRows:
+    def unfold(self, groups: Sequence[RegionRows], neighbours: Indices) -> RegionRows:
+        value = [_concatenate(parts) for parts in zip(*groups, strict=True)]
         first = value[0]
         padded = [*value, np.zeros_like(first, shape=(len(first), *[1] * (first.ndim - 1)))]
         return [_concatenate([padded[row] for row in rows]) for rows in neighbours.tolist()]

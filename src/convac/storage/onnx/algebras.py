@@ -104,7 +104,8 @@ class LogAlgebra:
 
         return functools.reduce(pair, factors)
 
-    def unfold(self, value: Logs, neighbours: Indices) -> Logs:
+    def unfold(self, groups: Sequence[Logs], neighbours: Indices) -> Logs:
+        value = self.join(groups, 2)
         size = _unfold(value.size, neighbours, -math.inf)
         return Logs(size, value.sign and _unfold(value.sign, neighbours, 0.0))
 
@@ -152,8 +153,8 @@ class FloatAlgebra:
     def kronecker(self, factors: Sequence[Symbol]) -> Symbol:
         raise AssertionError("full cores pool by product")
 
-    def unfold(self, value: Symbol, neighbours: Indices) -> Symbol:
-        return _unfold(value, neighbours, 0.0)
+    def unfold(self, groups: Sequence[Symbol], neighbours: Indices) -> Symbol:
+        return _unfold(concatenate(groups, 2), neighbours, 0.0)
 
     def merge(self, summands: Sequence[Symbol], weights: Weights) -> Symbol:
         factors = self._stack(self.plain.blocks[weights.block.number][:, None], weights)
