@@ -303,6 +303,7 @@ class ConvAC(nn.Module):
             repeats_features=representation.repeats_features,
             knows_dimensions=representation.knows_dimensions(),
             knows_relations=representation.knows_relations(),
+            has_indicators=representation.has_indicators,
         )
 
     def extra_repr(self) -> str:

@@ -9,7 +9,7 @@ from convac.progress import progress
 from convac.structure.architecture import Architecture
 from convac.structure.drawn import Drawn
 from convac.structure.partition import NAMES, Mask, Parts, labelled_partitions
-from convac.theory.network import Model, network_of, require_products, snapshot_of
+from convac.theory.network import Model, network_of, require_polynomial, snapshot_of
 from convac.theory.ranks.rank import Rank
 from convac.theory.ranks.separation import separation_rank
 from convac.theory.symmetry import invariances
@@ -120,7 +120,7 @@ def analyze(
     else:
         masks = labelled_partitions(architecture, partitions, seed)
     try:
-        require_products(architecture, "the separation rank", average_skips=True)
+        require_polynomial(architecture, "the separation rank")
     except ValueError as refusal:
         return Analysis(architecture, masks, {}, invariances(network), str(refusal))
     ranks = {}

@@ -30,6 +30,7 @@ class Network(NamedTuple):
     repeats_features: bool = False
     knows_features: bool = True
     """Whether enough is known of the features' linear relations for lower bounds."""
+    has_indicators: bool = False
 
 
 def snapshot_of(model: Model) -> Snapshot:
@@ -85,12 +86,17 @@ def network_of(subject: Architecture | Model) -> Network:
             stacklevel=1,  # one place, so that a search over many partitions says it once
         )
     features = snapshot.shared_features, snapshot.repeats_features
-    return Network(architecture, plan, True, *features, knows)
+    return Network(architecture, plan, True, *features, knows, snapshot.has_indicators)
 
 
 def require_products(architecture: Architecture, what: str, average_skips: bool = False) -> None:
     """Refuse a network that is outside the theory."""
     require_decomposable(architecture, what)
+    require_polynomial(architecture, what, average_skips)
+
+
+def require_polynomial(architecture: Architecture, what: str, average_skips: bool = True) -> None:
+    """Refuse a network whose output is no polynomial in its features. Windows may overlap."""
     usual = {"activation": ["linear"], "pool": ["product"]}
     if architecture.connections:
         usual["skip_pool"] = ["product", "average"] if average_skips else ["product"]

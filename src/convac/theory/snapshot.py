@@ -33,6 +33,8 @@ class Snapshot:
     """False for a user's module whose features may span less than `plan.leaf_dimensions`."""
     knows_relations: bool = True
     """False for a user's module whose features depend on each other, maybe not generically."""
+    has_indicators: bool = False
+    """Whether each feature is 1 on one pattern of its patch, and 0 on the others."""
 
     def __repr__(self) -> str:
         return f"Snapshot({self.architecture!r})"

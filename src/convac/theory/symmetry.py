@@ -21,6 +21,8 @@ def invariances(network: Network) -> list[str]:
     # A full core, and a chain's transition, treat each place in a window in its own way.
     if plan.leaves == 1 or plan.has_full_cores or architecture.is_recurrent:
         return []
+    if not plan.is_decomposable:  # so do the taps of a wider kernel
+        return []
     moves = [name for name, order in _moves(architecture.geometry.shape) if _is_blind(plan, order)]
     sentences = []
     if architecture.geometry.is_tree:

@@ -49,6 +49,7 @@ class Representation(nn.Module, ABC):
     levels_by_patch: Indices
     """The number of categories of each of the (N,) patches' values, or 0 for real numbers."""
     is_discrete = False
+    has_indicators = False
     repeats_features = False
     """Whether feature m of a leaf of dimension d is always its feature m mod d."""
 

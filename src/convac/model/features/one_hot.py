@@ -18,6 +18,7 @@ class OneHot(Discrete):
     A leaf with fewer patterns than features repeats them, so that each feature is a density.
     """
 
+    has_indicators = True
     repeats_features = True
     pattern: Tensor
 

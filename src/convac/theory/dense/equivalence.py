@@ -16,7 +16,7 @@ from convac.structure.checks import MAX_WEIGHTS, integer
 from convac.structure.plan import Level, Weights
 from convac.structure.regions import Indices
 from convac.structure.walk import add_skips, run_block
-from convac.theory.network import require_diagonal, require_products
+from convac.theory.network import require_decomposable, require_diagonal, require_products
 from convac.theory.snapshot import Snapshot
 
 Matrices = NDArray[np.float64]
@@ -90,6 +90,7 @@ def _layout(
 ) -> tuple[Architecture, list[list[_Home]]]:
     """Return the new architecture, and the homes of the old groups as each level pools them."""
     require_diagonal(old, "the conversion to a standard network")
+    require_decomposable(old, "the conversion to a standard network")
     if old.activation != "linear":
         raise ValueError(f"only linear convolutions can be combined, not {old.activation!r} ones")
     homes = [[_Home(-1, 0, old.features)]]

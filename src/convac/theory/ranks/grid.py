@@ -13,8 +13,8 @@ from convac.theory.network import MIXED, Network
 from convac.theory.ranks.subtrees import Subtrees
 
 ACCEPTED_ERROR_CHANCE = 1e-6
-_MOST_TRIALS = 3
-_MOST_SIZE = 4096
+MOST_TRIALS = 3
+MOST_SIZE = 4096
 _ROW_COST = 2500
 """The fixed cost of one convolution, in the unit of budgets: one channel at one grid point."""
 _ENTRIES_AT_ONCE = 2**24
@@ -42,7 +42,7 @@ def grid_rank(
     # the rank only where skips are averaged. Inputs that sum to one are safe either way.
     affine = network.is_model and not network.architecture.is_multilinear
     size, error_chance, trials = min(upper, 2 * lower + 16), 1.0, 0
-    while lower < (size := min(size, largest)) and trials < _MOST_TRIALS:
+    while lower < (size := min(size, largest)) and trials < MOST_TRIALS:
         algebra = ModularAlgebra(random)
         rank = modular_rank(evaluate_grid(network, mask, subtrees, size, algebra, affine))
         lower = max(lower, rank)
@@ -69,7 +69,7 @@ def affordable_size(network: Network, subtrees: Subtrees, budget: float) -> int:
     def cost(size: int) -> int:
         return fixed + pure * size + (mixed + 8) * size**2 + size**3 // 64
 
-    return bisect.bisect(range(1, _MOST_SIZE + 1), budget, key=cost)
+    return bisect.bisect(range(1, MOST_SIZE + 1), budget, key=cost)
 
 
 def _channels(subtrees: Subtrees) -> tuple[int, int]:

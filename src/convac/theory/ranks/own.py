@@ -13,7 +13,7 @@ from convac.theory.ranks.lowering import lowered
 from convac.theory.ranks.subtrees import find_subtrees
 from convac.theory.snapshot import Snapshot
 
-_MOST_SIZE = 64
+MOST_OWN_SIZE = 64
 """Enough to tell a degenerate model from a usual one, which is what this bound is for."""
 _FLOATS_PER_UNIT = 30
 """Floating-point operations that take as long as one unit of a budget."""
@@ -35,14 +35,10 @@ def own_rank(model: Snapshot, mask: Mask, upper: int, budget: float, seed: int) 
     if model.repeats_features or _are_independent(model, budget):
         network = network_of(model)
         subtrees = find_subtrees(lowered(network), mask)
-        size = min(upper, _MOST_SIZE, affordable_size(network, subtrees, budget))
+        size = min(upper, MOST_OWN_SIZE, affordable_size(network, subtrees, budget))
         if not size:
             return 0
-        algebra = ModularAlgebra(np.random.default_rng(seed))
-        for block in plan.blocks:
-            for number, matrix in enumerate(_residues(block.of(model.weights))):
-                algebra.matrices[block.number, number] = matrix
-        return modular_rank(evaluate_grid(network, mask, subtrees, size, algebra))
+        return modular_rank(evaluate_grid(network, mask, subtrees, size, own_algebra(model, seed)))
     work = sum(len(level.regions) * sum(level.channels) ** 5 for level in plan.levels)
     if work > _FLOATS_PER_UNIT * budget or not model.architecture.geometry.is_tree:
         return 0
@@ -50,6 +46,15 @@ def own_rank(model: Snapshot, mask: Mask, upper: int, budget: float, seed: int) 
         return min(upper, math.ceil(math.exp(entanglement(model, mask).renyi2) * (1 - _ROUNDING)))
     except ValueError:  # no inner products, a zero output, or too much cancellation
         return 0
+
+
+def own_algebra(model: Snapshot, seed: int) -> ModularAlgebra:
+    """Return the integers modulo a prime, with the residues of a model's weights."""
+    algebra = ModularAlgebra(np.random.default_rng(seed))
+    for block in model.plan.blocks:
+        for number, matrix in enumerate(_residues(block.of(model.weights))):
+            algebra.matrices[block.number, number] = matrix
+    return algebra
 
 
 def _residues(values: Array) -> Array:

@@ -7,12 +7,13 @@ import numpy as np
 
 from convac.structure.architecture import Architecture
 from convac.structure.partition import Mask, Part, partition
-from convac.theory.network import Model, Network, network_of, require_products, snapshot_of
+from convac.theory.network import Model, Network, network_of, require_polynomial, snapshot_of
 from convac.theory.ranks.covering import covering_cost, least_cover
 from convac.theory.ranks.cuts import limiting_cut, min_cut
 from convac.theory.ranks.flows import max_flow
 from convac.theory.ranks.grid import grid_rank
 from convac.theory.ranks.lowering import lowered, original_cut
+from convac.theory.ranks.overlaps import bounds as overlaps
 from convac.theory.ranks.own import own_rank
 from convac.theory.ranks.probes import probed_rank
 from convac.theory.ranks.rank import Rank
@@ -32,7 +33,8 @@ def separation_rank(
 ) -> Rank:
     """Return certified bounds on sep(h; I, J), the rank that almost all weights give.
 
-    It is the fewest terms g(x_I) g'(x_J) that sum to one output h of the network.
+    It is the fewest terms g(x_I) g'(x_J) that sum to one output h of the network. With a kernel
+    wider than 1, h is taken on M templates per patch: on more inputs, its rank may be higher.
 
     Args:
         subject: An architecture, or a model. A model's features may span fewer than M dimensions,
@@ -52,7 +54,8 @@ def separation_rank(
         return generic_rank(subject, part, effort=effort, seed=seed)
     model = snapshot_of(subject)
     rank, mask = generic_rank(model, part, effort=effort, seed=seed), _checked(model, part, seed)[1]
-    own = own_rank(model, mask, rank.upper, effort * _BUDGET / 4, seed) if effort else 0
+    measure = own_rank if model.plan.is_decomposable else overlaps.own_overlapping_rank
+    own = measure(model, mask, rank.upper, effort * _BUDGET / 4, seed) if effort else 0
     return dataclasses.replace(rank, own=own)
 
 
@@ -65,6 +68,13 @@ def generic_rank(
     network, mask = _checked(subject, part, seed)
     if mask.all() or not mask.any():
         return Rank(1, 1, "empty side", "empty side")
+    if network.plan.is_decomposable:
+        return _decomposable_rank(network, mask, effort, seed)
+    inner = _decomposable_rank(overlaps.without_overlaps(network), mask, effort / 4, seed)
+    return overlaps.overlapping_rank(network, mask, inner.lower, effort * _BUDGET, seed)
+
+
+def _decomposable_rank(network: Network, mask: Mask, effort: float, seed: int) -> Rank:
     diagonal = lowered(network)
     architecture, subtrees = diagonal.architecture, find_subtrees(diagonal, mask)
     upper, ceilings = min_cut(subtrees)
@@ -119,12 +129,14 @@ def generic_rank(
 def upper_bound(subject: Architecture | Model, part: Part) -> int:
     """Return the min-cut, which is `upper` at effort 0, without the work for the lower bound."""
     network, mask = _checked(subject, part, seed=0)
+    if not network.plan.is_decomposable:
+        return overlaps.overlapping_upper(network, mask)[0]
     return min_cut(find_subtrees(lowered(network), mask))[0]
 
 
 def lower_bound(architecture: Architecture, mask: Mask) -> int:
     """Return `separation_rank(architecture, mask, effort=0).lower`, if possible with no cut."""
-    if architecture.cores == "full" or architecture.is_recurrent:
+    if architecture.cores == "full" or architecture.is_recurrent or architecture.kernel > 1:
         return separation_rank(architecture, mask, effort=0).lower
     return max_flow(find_subtrees(network_of(architecture), mask))
 
@@ -145,5 +157,5 @@ def is_standard(architecture: Architecture) -> bool:
 
 def _checked(subject: Architecture | Model, part: Part, seed: int) -> tuple[Network, Mask]:
     network = network_of(subject)
-    require_products(network.architecture, "the separation rank", average_skips=True)
+    require_polynomial(network.architecture, "the separation rank")
     return network, partition(network.architecture, part, seed)
