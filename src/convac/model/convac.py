@@ -232,12 +232,25 @@ class ConvAC(nn.Module):
         return self.engine_parameters().double().weights(self.plan)
 
     @torch.no_grad()
-    def set_weights(self, weights: Tensor | ArrayLike) -> None:
-        """Set the weights themselves, from one vector. Normalised rows are scaled to sum to one."""
+    def set_weights(
+        self, weights: Tensor | ArrayLike, biases: Tensor | ArrayLike | None = None
+    ) -> None:
+        """Set the weights themselves, from one vector. Normalised rows are scaled to sum to one.
+
+        A rectifier network keeps its biases, unless new ones are given.
+        """
         vector = _real_weights(weights)
         if vector.shape != self.weight.shape:
             raise ValueError(f"expected {len(self.weight)} weights, not {tuple(vector.shape)}")
-        self.weight.copy_(self._stored(vector, [block.of(vector) for block in self.plan.blocks]))
+        stored = self._stored(vector, [block.of(vector) for block in self.plan.blocks])
+        if biases is not None:
+            if self.bias is None:
+                raise ValueError("only a rectifier network has biases")
+            offsets = _real_weights(biases)
+            if offsets.shape != self.bias.shape or not offsets.isfinite().all():
+                raise ValueError(f"expected {len(self.bias)} finite biases")
+            self.bias.copy_(offsets)
+        self.weight.copy_(stored)
 
     def region_weights(self, patches: Part | int, which: int | None = None) -> Tensor:
         """Return the weights of the region that covers some patches, in float64.
@@ -304,6 +317,7 @@ class ConvAC(nn.Module):
             knows_dimensions=representation.knows_dimensions(),
             knows_relations=representation.knows_relations(),
             has_indicators=representation.has_indicators,
+            biases=None if self.bias is None else self.bias.detach().double().cpu().numpy().copy(),
         )
 
     def extra_repr(self) -> str:

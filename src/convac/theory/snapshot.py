@@ -35,6 +35,8 @@ class Snapshot:
     """False for a user's module whose features depend on each other, maybe not generically."""
     has_indicators: bool = False
     """Whether each feature is 1 on one pattern of its patch, and 0 on the others."""
+    biases: NDArray[np.float64] | None = None
+    """A rectifier network's."""
 
     def __repr__(self) -> str:
         return f"Snapshot({self.architecture!r})"
