@@ -102,7 +102,8 @@ SQUARE = Architecture(Geometry.square((4, 4)), widths=3)
     [
         (lambda: SQUARE.replace(sharing="full", growth=1), "flipped left to right"),
         (lambda: SQUARE.replace(features=1, growth=1, skip_pool="average"), "Full rank"),
-        (lambda: ConvAC(SQUARE.replace(activation="relu", pool="max")), "no separation ranks"),
+        (lambda: ConvAC(SQUARE.replace(activation="relu", pool="max")), "largest that any"),
+        (lambda: ConvAC(SQUARE.replace(activation="relu")), "no separation ranks"),
         (lambda: ConvAC(SQUARE.replace(geometry=Geometry.named("square+mirror", (4, 4)))), "blend"),
         (lambda: ConvAC(SQUARE.replace(cores="full")), "cores are full"),
         (lambda: Geometry.square(1), "single patch"),

@@ -22,8 +22,8 @@ def test_default_partitions_are_distinct_and_two_sided():
     assert analyze(Architecture(Geometry.square((1, 1)))).ranks == {}
 
 
-def test_a_rectifier_network_has_costs_but_no_ranks():
-    found = analyze(Architecture(Geometry.square((4, 4)), activation="relu", pool="max"))
+def test_a_network_outside_the_theory_has_costs_but_no_ranks():
+    found = analyze(Architecture(Geometry.square((4, 4)), activation="relu"))
     assert found.parameters == 16 * 32 + 4 * 256 + 16 and not found.ranks
     assert "activation='relu'" in str(found)
 

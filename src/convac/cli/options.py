@@ -84,6 +84,12 @@ _ARCHITECTURE = {
     "skip_merge": Annotated[
         str | None, option("--skip-merge", "KIND", "How skips arrive: concat or add.")
     ],
+    "activation": Annotated[
+        str | None, option("--activation", "KIND", "linear; or relu, for a rectifier network.")
+    ],
+    "pool": Annotated[
+        str | None, option("--pool", "KIND", "product; or, with relu, max or average.")
+    ],
 }
 describes_architecture = option_group("described", _ARCHITECTURE, dict)
 """Passes `described`, the arguments of `build_architectures`."""

@@ -50,6 +50,11 @@ def partition(
     shown = architecture_of(subject).geometry
     mask = partitions_.partition(shown, part)
     rank = rank or generic_rank(_network(subject), mask)
+    if rank.is_largest:  # no cut limits a rectifier network
+        panels = Panels(ax, shown.shape, 1, 1, margin=0.55)
+        panels.show(0, "The partition", to_rgba_array(_SIDES(mask.ravel().astype(int))))
+        panels.ax.set_title(f"Largest separation rank of any weights:\n{interval(rank)}")
+        return panels.ax
     by_level, cut = defaultdict(list), rank.cut
     for region, level, channels in zip(cut.regions, cut.levels, cut.channels, strict=True):
         by_level[level].append((region, channels))
@@ -147,7 +152,8 @@ def draw_ranks(
     keys = {}
     for number, (name, row) in enumerate(table.items()):
         line = style.series(number)
-        keys[label(name, 34)] = Line2D([], [], **line)
+        best = " (best weights)" * any(rank.is_largest for rank in row.values())
+        keys[label(name, 34) + best] = Line2D([], [], **line)
         for part, rank in row.items():
             y = parts.index(part) + (number - (len(table) - 1) / 2) / (len(table) + 0.8)
             lower, upper = math.log10(rank.lower), math.log10(rank.upper)
@@ -188,7 +194,9 @@ def _rank_axis(ax: Axes, found: list[Rank], width: float) -> None:
         room = 1 - (0.8 * _CHARACTER * len(interval(rank)) + 0.15) / width
         end = max(end, math.asinh(math.log10(rank.upper)) / max(room, 0.25))
     ax.set_xscale("function", functions=(np.arcsinh, np.sinh))
-    ax.set(xlim=(0, math.sinh(end)), xlabel="Separation rank, doubly logarithmic")
+    are_largest = all(rank.is_largest for rank in found)
+    what = "Largest rank of any weights" if are_largest else "Separation rank"
+    ax.set(xlim=(0, math.sinh(end)), xlabel=f"{what}, doubly logarithmic")
     ticks, free = {}, -math.inf
     digits = (0, 1, 3, 10, 30) if end < math.asinh(100) else (0, *(10**power for power in range(8)))
     for tick in digits:

@@ -89,27 +89,33 @@ def capacity(subject: Subject, partitions: Parts | None, seed: int) -> Section:
     most = {name: _full_rank(dimensions, mask) for name, mask in found.masks.items()}
     verdicts = {name: _verdict(rank, most[name]) for name, rank in found.ranks.items()}
     section.summary[:0] = _findings(found, verdicts, most)
+    meaning, *on_depth = found.largest_notes or [
+        "It depends on the architecture alone, and holds for almost all weights."
+    ]
+    section.summary[:0] = [meaning] * found.is_largest
     section.paragraphs = [
         "Split the input into two sides. The separation rank counts the independent ways in which "
-        "the network can tie one side to the other: at 1 it treats them as unrelated. It depends "
-        "on the architecture alone, and holds for almost all weights. A rank is called strong here "
+        f"the network can tie one side to the other: at 1 it treats them as unrelated. {meaning} "
+        "A rank is called strong here "
         "if it has half the digits of the full rank, which is that of an unrestricted tensor over "
         "the same features, and weak if it has a quarter or fewer.",
-        *section.summary,
+        *section.summary[found.is_largest :],
         *found.invariances[:-1],
+        *on_depth,
     ]
     if found.is_model:
         section.paragraphs[0] += (
             " These are the ranks that the model could have. Its own weights may give less, and "
             "the table has a lower bound for them."
         )
-    if (found.shallow_width or 0) > max(found.architecture.virtual_widths):
+    if not found.is_largest and (found.shallow_width or 0) > max(found.architecture.virtual_widths):
         width = readable(found.shallow_width or 0)
         section.paragraphs.append(
             f"To match what almost all weights give, a shallow network would need at least "
             f"{width} channels."
         )
-    section.table = [["Partition", "Rank", "Full rank", "Verdict"]] + [
+    heading = "Largest rank" if found.is_largest else "Rank"
+    section.table = [["Partition", heading, "Full rank", "Verdict"]] + [
         [name, interval(rank), readable(most[name]), verdicts[name]]
         for name, rank in found.ranks.items()
     ]
@@ -121,7 +127,7 @@ def capacity(subject: Subject, partitions: Parts | None, seed: int) -> Section:
     section.figures[caption] = partial(expressiveness.ranks, _with_rivals(subject, found))
     if (names := column_names(subject)) and partitions is None:
         section.paragraphs.insert(1, _about_columns(found.masks[_BRANCH], names))
-    elif not names:
+    elif not names and not found.is_largest:
         weakest = min(most, key=lambda name: math.log(found.ranks[name].upper + 1, most[name] + 1))
         caption = (
             f"The most limited split, {quoted(weakest)}. All that passes between its sides goes "
@@ -192,7 +198,8 @@ def _findings(found: Analysis, verdicts: dict[str, str], full: dict[str, int]) -
             if len(possible := {full[name] for name in names}) == 1 and max(possible) >= ends[1]:
                 bound += f" of a possible {readable(*possible)}"
             splits = f"the {in_prose(list(map(quoted, names)))} split{'s' * (len(names) > 1)}"
-            sentences.append(f"{opening} {splits}: the rank is {bound}.")
+            what = "largest rank" if found.is_largest else "rank"
+            sentences.append(f"{opening} {splits}: the {what} is {bound}.")
     return sentences
 
 

@@ -9,8 +9,10 @@ from convac.progress import progress
 from convac.structure.architecture import Architecture
 from convac.structure.drawn import Drawn
 from convac.structure.partition import NAMES, Mask, Parts, labelled_partitions
-from convac.theory.network import Model, network_of, require_polynomial, snapshot_of
+from convac.theory.network import Model, network_of, snapshot_of
 from convac.theory.ranks.rank import Rank
+from convac.theory.ranks.rectifiers.largest import require_ranks
+from convac.theory.ranks.rectifiers.states import least_shallow_width
 from convac.theory.ranks.separation import separation_rank
 from convac.theory.symmetry import invariances
 from convac.theory.text import aligned, json_number, readable
@@ -46,8 +48,40 @@ class Analysis(Drawn):
         return any(rank.own is not None for rank in self.ranks.values())
 
     @property
+    def is_largest(self) -> bool:
+        """Whether the ranks are the largest that any weights reach: a rectifier network's."""
+        return any(rank.is_largest for rank in self.ranks.values())
+
+    @property
+    def largest_notes(self) -> list[str]:
+        """For a rectifier network, what its ranks mean and what depth buys, in sentences."""
+        witness = next((rank.witness for rank in self.ranks.values()), None)
+        if witness is None:
+            return []
+        notes = [
+            f"Each rank is the largest that any weights reach, on {len(witness.templates):,} "
+            "templates per patch. Explicit weights reach the lower bound in float32. "
+            + ("The model's own weights" if self.is_model else "Other weights")
+            + " may give far less."
+        ]
+        if (width := self.shallow_width) is None:
+            notes.append("No shallow network that averages can match it: theirs are at most 2.")
+        elif width > max(self.architecture.virtual_widths):
+            notes.append(
+                f"A shallow network that pools by max needs at least {readable(width)} channels to "
+                "match the best weights."
+            )
+        return notes
+
+    @property
     def shallow_width(self) -> int | None:
-        """A shallow network needs at least this width to match: its ranks never pass its width."""
+        """A shallow network that pools in the same way needs at least this width to match.
+
+        With products, its ranks never pass its width. None if there are no ranks, or no width does.
+        """
+        if self.is_largest:
+            ranks = [(rank.lower, self.masks[name]) for name, rank in self.ranks.items()]
+            return least_shallow_width(self.architecture, ranks)
         return max((rank.lower for rank in self.ranks.values()), default=None)
 
     def to_dict(self) -> dict[str, Any]:
@@ -68,11 +102,13 @@ class Analysis(Drawn):
         notes = [*self.invariances]
         if self.refusal:
             notes.insert(0, f"No ranks: {self.refusal}.")
-        if (self.shallow_width or 0) > max(self.architecture.virtual_widths):
+        if self.is_largest:
+            notes[:0] = self.largest_notes
+        elif (self.shallow_width or 0) > max(self.architecture.virtual_widths):
             width = readable(self.shallow_width or 0)
             what = "what almost all weights give" if self.is_model else "this one"
             notes.insert(0, f"A shallow network needs at least {width} channels to match {what}.")
-        if self.is_model:
+        if self.is_model and not self.is_largest:
             notes.insert(
                 0,
                 "The separation rank is what almost all weights give this architecture. The "
@@ -83,14 +119,22 @@ class Analysis(Drawn):
 
     def _table(self) -> str:
         own = ["own weights"] * self.is_model
-        rows = [("partition", "separation rank", "known", *own, "by", "limiting cut (regions)")]
+        what, last = "separation rank", "limiting cut (regions)"
+        if self.is_largest:
+            what, last = "largest rank", "without float32's limit"
+        rows: list[tuple[str, ...]] = [("partition", what, "known", *own, "by", last)]
         for name, rank in self.ranks.items():
             known = "exactly" if rank.exact else "probably" if rank.probable else "in bounds"
             methods = ", ".join(dict.fromkeys([rank.lower_method, rank.upper_method]))
             shown = name if name.isprintable() else ascii(name)
             shown = shown[:37] + "..." * (len(shown) > 37)
             own = [f"at least {rank.own}" if rank.own else "unknown"] * self.is_model
-            rows.append((shown, rank.bounds, known, *own, methods, str(rank.cut)))
+            last = str(rank.cut)
+            if rank.unrounded:
+                last = f"at least {readable(rank.unrounded)}" if rank.unrounded > rank.lower else ""
+            rows.append((shown, rank.bounds, known, *own, methods, last))
+        if not any(row[-1] for row in rows[1:]):
+            rows = [row[:-1] for row in rows]
         return aligned(rows) if self.ranks else ""
 
     __repr__ = __str__
@@ -120,7 +164,7 @@ def analyze(
     else:
         masks = labelled_partitions(architecture, partitions, seed)
     try:
-        require_polynomial(architecture, "the separation rank")
+        require_ranks(architecture)
     except ValueError as refusal:
         return Analysis(architecture, masks, {}, invariances(network), str(refusal))
     ranks = {}

@@ -194,7 +194,7 @@ def test_an_empty_side_has_rank_one(part):
     "options",
     [
         {"pool": "max"},
-        {"pool": "average"},
+        {"pool": "average", "growth": 1},
         {"activation": "relu"},
         {"growth": 1, "skip_pool": "max"},
     ],

@@ -38,6 +38,7 @@ def analyze(
       convac analyze --shape 16 --growth 1 --partition 0,3,8-11 --json
       convac analyze --geometry square --geometry mirror --partition mask.png
       convac analyze --shape 28x28 --geometry chain --cores full --width 20
+      convac analyze --activation relu --pool max --width 8
       convac analyze model.safetensors
     """
     from convac.theory import analysis

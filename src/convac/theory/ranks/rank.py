@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, final
 
+from convac.theory.ranks.rectifiers.witness import Witness
 from convac.theory.text import json_number, readable
 
 
@@ -41,6 +42,9 @@ class Cut:
 class Rank:
     """Certified bounds on the rank that almost all weights give.
 
+    A rectifier network has no such rank. Its bounds are on the largest that any weights reach, on
+    M templates per patch, and come with a `witness`.
+
     >>> Rank(7, 8, "grid", "min-cut", error_chance=1e-7)
     Rank(7 almost surely (error chance 1e-07), at most 8)
     """
@@ -55,6 +59,20 @@ class Rank:
     """The min-cut, which is behind `upper` unless a cover is lower."""
     own: int | None = None
     """For a model, a lower bound from its own weights; 0 if none was found. `lower` is not one."""
+    witness: Witness | None = field(default=None, compare=False)
+    """For a rectifier network, weights that reach `lower`, in float32."""
+    unrounded: int | None = None
+    """For a rectifier network, a lower bound if numbers had no limit on their digits."""
+
+    @property
+    def is_largest(self) -> bool:
+        """Whether it is the largest rank of any weights, rather than that of almost all."""
+        return self.witness is not None
+
+    @property
+    def holds_for(self) -> str:
+        """The weights whose rank this is."""
+        return "the best weights" if self.is_largest else "almost all weights"
 
     @property
     def exact(self) -> bool:
@@ -73,7 +91,13 @@ class Rank:
 
     def to_dict(self) -> dict[str, Any]:
         """Describe the rank in JSON's types. Bounds from 2^53 up are strings of digits."""
-        return {
+        largest = self.witness and {
+            "templates": len(self.witness.templates),
+            "witness": self.witness.reason,
+            "unrounded": json_number(self.unrounded or self.lower),
+        }
+        return (largest or {}) | {
+            "holds_for": self.holds_for,
             "lower": json_number(self.lower),
             "upper": json_number(self.upper),
             "log10_lower": math.log10(self.lower),
@@ -89,7 +113,7 @@ class Rank:
 
     @property
     def bounds(self) -> str:
-        """The bounds for almost all weights, as text."""
+        """The bounds alone, as text."""
         lower, upper = readable(self.lower), readable(self.upper)
         if self.exact:
             return lower
@@ -98,13 +122,16 @@ class Rank:
         return f"{lower} to {upper}"
 
     def __str__(self) -> str:
-        return self.bounds + self._of_model()
+        return self.bounds + self._meaning()
 
     def __repr__(self) -> str:
-        return f"Rank({self.bounds}{', exact' * self.exact}{self._of_model()})"
+        return f"Rank({self.bounds}{', exact' * self.exact}{self._meaning()})"
 
-    def _of_model(self) -> str:
+    def _meaning(self) -> str:
+        meaning = f" for {self.holds_for}"
+        if self.witness:
+            meaning += f", on {len(self.witness.templates):,} templates per patch"
         if self.own is None:
-            return ""
+            return meaning * self.is_largest
         own = f"give at least {readable(self.own)}" if self.own else "may give less"
-        return f" for almost all weights; the model's own {own}"
+        return f"{meaning}; the model's own {own}"

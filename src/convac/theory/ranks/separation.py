@@ -7,7 +7,7 @@ import numpy as np
 
 from convac.structure.architecture import Architecture
 from convac.structure.partition import Mask, Part, partition
-from convac.theory.network import Model, Network, network_of, require_polynomial, snapshot_of
+from convac.theory.network import Model, Network, network_of, snapshot_of
 from convac.theory.ranks.covering import covering_cost, least_cover
 from convac.theory.ranks.cuts import limiting_cut, min_cut
 from convac.theory.ranks.flows import max_flow
@@ -17,6 +17,9 @@ from convac.theory.ranks.overlaps import bounds as overlaps
 from convac.theory.ranks.own import own_rank
 from convac.theory.ranks.probes import probed_rank
 from convac.theory.ranks.rank import Rank
+from convac.theory.ranks.rectifiers import measured
+from convac.theory.ranks.rectifiers.largest import has_largest_rank, largest_rank, require_ranks
+from convac.theory.ranks.rectifiers.states import most_rank
 from convac.theory.ranks.recurrent import recurrent_rank
 from convac.theory.ranks.saturation import is_saturated, is_saturated_by_counting
 from convac.theory.ranks.splitting import splitting_cost, star_rank
@@ -35,6 +38,9 @@ def separation_rank(
 
     It is the fewest terms g(x_I) g'(x_J) that sum to one output h of the network. With a kernel
     wider than 1, h is taken on M templates per patch: on more inputs, its rank may be higher.
+
+    A rectifier network's rank depends on its weights. Its bounds are on the largest rank that any
+    weights reach, on M templates per patch, and the result's `witness` holds weights for `lower`.
 
     Args:
         subject: An architecture, or a model. A model's features may span fewer than M dimensions,
@@ -55,6 +61,7 @@ def separation_rank(
     model = snapshot_of(subject)
     rank, mask = generic_rank(model, part, effort=effort, seed=seed), _checked(model, part, seed)[1]
     measure = own_rank if model.plan.is_decomposable else overlaps.own_overlapping_rank
+    measure = measured.own_rank if rank.is_largest else measure
     own = measure(model, mask, rank.upper, effort * _BUDGET / 4, seed) if effort else 0
     return dataclasses.replace(rank, own=own)
 
@@ -66,6 +73,8 @@ def generic_rank(
     if not 0 <= effort <= MAX_EFFORT:
         raise ValueError(f"effort must lie between 0 and {MAX_EFFORT}, not {effort!r}")
     network, mask = _checked(subject, part, seed)
+    if has_largest_rank(network.architecture):
+        return largest_rank(network, mask, effort * _BUDGET, seed)
     if mask.all() or not mask.any():
         return Rank(1, 1, "empty side", "empty side")
     if network.plan.is_decomposable:
@@ -129,6 +138,8 @@ def _decomposable_rank(network: Network, mask: Mask, effort: float, seed: int) -
 def upper_bound(subject: Architecture | Model, part: Part) -> int:
     """Return the min-cut, which is `upper` at effort 0, without the work for the lower bound."""
     network, mask = _checked(subject, part, seed=0)
+    if has_largest_rank(network.architecture):
+        return most_rank(network, mask)[0]
     if not network.plan.is_decomposable:
         return overlaps.overlapping_upper(network, mask)[0]
     return min_cut(find_subtrees(lowered(network), mask))[0]
@@ -137,6 +148,8 @@ def upper_bound(subject: Architecture | Model, part: Part) -> int:
 def lower_bound(architecture: Architecture, mask: Mask) -> int:
     """Return `separation_rank(architecture, mask, effort=0).lower`, if possible with no cut."""
     if architecture.cores == "full" or architecture.is_recurrent or architecture.kernel > 1:
+        return separation_rank(architecture, mask, effort=0).lower
+    if has_largest_rank(architecture):
         return separation_rank(architecture, mask, effort=0).lower
     return max_flow(find_subtrees(network_of(architecture), mask))
 
@@ -157,5 +170,5 @@ def is_standard(architecture: Architecture) -> bool:
 
 def _checked(subject: Architecture | Model, part: Part, seed: int) -> tuple[Network, Mask]:
     network = network_of(subject)
-    require_polynomial(network.architecture, "the separation rank")
+    require_ranks(network.architecture)
     return network, partition(network.architecture, part, seed)

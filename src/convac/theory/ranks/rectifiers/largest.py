@@ -1,0 +1,129 @@
+"""Bounds on the largest rank that any weights give, with explicit weights for the lower one."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from convac.structure.architecture import Architecture
+from convac.structure.hybrids import hybrids
+from convac.structure.partition import Mask
+from convac.theory.network import Network, require_polynomial
+from convac.theory.ranks.rank import Rank
+from convac.theory.ranks.rectifiers import chains
+from convac.theory.ranks.rectifiers.codes import compared_codes
+from convac.theory.ranks.rectifiers.levels import level_tests
+from convac.theory.ranks.rectifiers.measured import searched
+from convac.theory.ranks.rectifiers.states import most_rank
+from convac.theory.ranks.rectifiers.wiring import Term, Tree, Wiring
+from convac.theory.ranks.rectifiers.witness import Construction, Witness
+
+
+def has_largest_rank(architecture: Architecture) -> bool:
+    """Whether `largest_rank` covers a network: a rectifier network, or one that only averages."""
+    skips_average = architecture.skip_pool == "average" or not architecture.connections
+    return architecture.has_bias or (architecture.pool == "average" and skips_average)
+
+
+def require_ranks(architecture: Architecture) -> None:
+    """Refuse a network that has neither a rank for almost all weights nor bounds on its largest."""
+    try:
+        if not has_largest_rank(architecture):
+            require_polynomial(architecture, "the separation rank")
+    except ValueError as refusal:
+        rectifier = (
+            "A rectifier network (activation='relu', pool='max' or 'average') has bounds too"
+        )
+        raise ValueError(f"{refusal}. {rectifier}") from None
+
+
+def largest_rank(network: Network, mask: Mask, budget: float, seed: int) -> Rank:
+    """Bound the largest rank that any weights reach, on M templates per patch.
+
+    A model's patch has as many templates as it has independent features. The budget is for a
+    search, which helps only where ranks are small.
+    """
+    architecture, dimensions = network.architecture, network.plan.leaf_dimensions.tolist()
+    upper, limit = most_rank(network, mask)
+    templates = min((count for count in dimensions if count > 1), default=1)
+    sides = [
+        int(not on_i) if count > 1 and network.knows_features else None
+        for count, on_i in zip(dimensions, mask.ravel().tolist(), strict=True)
+    ]
+    trees = list(trees_of(architecture, sides))
+    best, chosen = _pooled_digits(trees[0], sides, templates), trees[0]
+    unrounded = best.rank
+    if architecture.has_bias and network.knows_features and best.rank < upper:
+        for tree in trees:
+            found = _best(best, _constructions(tree, sides, templates), upper)
+            best, chosen = (best, chosen) if found is best else (found, tree)
+        # The witness has a feature for each template, which a model's leaves may not.
+        if min(dimensions) == architecture.features:
+            best = searched(network.plan, mask, (best.rank, upper), budget, seed) or best
+        unlimited = (
+            compared_codes(t, sides, templates, math.inf) for t in trees if not t.is_shared
+        )
+        unrounded = _best(best, itertools.chain.from_iterable(unlimited), upper).rank
+    witness = Witness(chosen, best, max(dimensions))
+    return Rank(best.rank, upper, best.method, limit, witness=witness, unrounded=unrounded)
+
+
+def _best(best: Construction, others: Iterator[Construction], upper: int) -> Construction:
+    """Return the first of the highest rank, and stop as soon as none can be higher."""
+    while best.rank < upper and (other := next(others, None)):
+        best = other if other.rank > best.rank else best
+    return best
+
+
+def _constructions(
+    tree: Tree, sides: Sequence[int | None], templates: int
+) -> Iterator[Construction]:
+    if tree.architecture.is_recurrent:
+        yield from chains.forbidden_pairs(tree, sides)
+        return
+    if not tree.is_shared:
+        yield from compared_codes(tree, sides, templates, tree.precision)
+    yield from level_tests(tree, sides, templates)
+
+
+def trees_of(architecture: Architecture, sides: Sequence[int | None]) -> Iterator[Tree]:
+    """Yield the geometry's tree; for a blend, one that pairs patches soonest, and its parts."""
+    geometry = architecture.geometry
+    graph = geometry.regions
+    surplus = [0 if side is None else 1 - 2 * side for side in sides]
+    carried, splits = [0] * len(sides), {}
+    first_split, first_edge, child = (each.tolist() for each in graph.arrays[1:4])
+    for region in range(graph.leaves, len(graph)):
+        windows = {
+            split: child[first_edge[split] : first_edge[split + 1]]
+            for split in range(first_split[region], first_split[region + 1])
+        }
+        costs = {
+            split: sum(carried[each] + abs(surplus[each]) for each in window)
+            for split, window in windows.items()
+        }
+        splits[region] = min(costs, key=costs.__getitem__)
+        carried.append(costs[splits[region]])
+        surplus.append(sum(surplus[each] for each in windows[splits[region]]))
+    first = Tree(architecture, splits)
+    yield first
+    for part in () if geometry.is_tree or not geometry.parts else hybrids(geometry, switches=0):
+        splits = dict(zip(part.regions[graph.leaves :].tolist(), part.splits.tolist(), strict=True))
+        if splits != first.splits:
+            yield Tree(architecture, splits)
+
+
+def _pooled_digits(tree: Tree, sides: Sequence[int | None], templates: int) -> Construction:
+    """Return what every network can do, at any width and with no bias."""
+    write = partial(chains.pooled_digits if tree.architecture.is_recurrent else _pool, templates)
+    rank = (2 if tree.averages else templates) if {0, 1} <= set(sides) else 1
+    what = "a weighted sum" if tree.averages else "the largest"
+    reason = f"h is {what} of the templates' numbers, counted from 1, which has rank {rank}."
+    return Construction(rank, "pooled digits", reason, write)
+
+
+def _pool(templates: int, wiring: Wiring) -> None:
+    for region in wiring.tree.parent:
+        weights = [1] if wiring.tree.level[region] else range(1, templates + 1)
+        wiring.convolve(region, 0, [Term(region, *each) for each in enumerate(weights)])
+    wiring.output({0: 1})

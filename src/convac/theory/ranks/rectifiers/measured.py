@@ -1,0 +1,184 @@
+"""Lower bounds from a grid of outputs: for a model's own weights, and for weights found by search.
+
+A maximum has no meaning modulo a prime, so the grid is computed in floats, each with a bound on its
+error. A ReLU and a maximum enlarge no error. No singular value moves by more than the norm of the
+errors, so those above it count towards the rank.
+"""
+
+import functools
+import math
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import final
+
+import numpy as np
+
+from convac.structure.partition import Mask
+from convac.structure.plan import Block, Plan, Weights
+from convac.structure.walk import walk
+from convac.theory.algebras import Array, FloatAlgebra, RegionRows
+from convac.theory.ranks.rectifiers.wiring import FLOAT32_INTEGERS, Wiring
+from convac.theory.ranks.rectifiers.witness import Construction
+from convac.theory.snapshot import Snapshot
+
+_MOST_SIZE = 64
+_ROW_COST = 4000
+"""A budget's units for one region's convolution, besides one for each number that it makes."""
+_LEAST_STEP_COST = 5e5
+"""So that a search takes at most 60 steps at effort 1."""
+_GRAIN = 2**-5
+"""Short multiples of this add up exactly. Searched weights are integers, and means halve them."""
+_SVD_ROUNDING = 1e-9
+"""Far above the rounding of an SVD, so that `np.linalg.matrix_rank` finds the rank too."""
+
+
+@final
+class _Bounded(FloatAlgebra):
+    """A row is (channels, 2, rows, columns): values, and bounds on their errors in `dtype`."""
+
+    def __init__(self, plan: Plan, weights: Array, biases: Array, dtype: type[np.floating]) -> None:
+        super().__init__(weights)
+        self.biases, self.floats = biases, np.finfo(dtype)
+        self.rectifies = plan.activation == "relu"
+
+    def matrix(self, block: Block, number: int) -> Array:
+        matrix = super().matrix(block, number)
+        if block.role == "merge":
+            return np.hstack([np.diag(column) for column in matrix.T])
+        first = block.bias_offset + number * block.rows
+        return np.column_stack([matrix, self.biases[first : first + block.rows]])
+
+    def convolve(self, groups: Sequence[RegionRows], weights: Weights) -> RegionRows:
+        ones = [np.array([1.0, 0.0]).reshape(1, 2, 1, 1)] * len(weights.index)
+        rows = super().convolve([*groups, ones], weights)
+        if self.rectifies and weights.block.role != "output":
+            return [np.maximum(row, 0) for row in rows]
+        return rows
+
+    def merge(self, summands: Sequence[RegionRows], weights: Weights) -> RegionRows:
+        return super().convolve(summands, weights)
+
+    def apply(self, matrix: Array, row: Array) -> Array:
+        values, errors, sizes = row[:, 0], row[:, 1], np.abs(matrix)
+        times = super().apply
+        is_short = not (matrix % 1).any() and not (values % _GRAIN).any()
+        most = times(sizes, np.abs(values) + errors)
+        return self.rounded(times(matrix, values), times(sizes, errors), most, len(row), is_short)
+
+    def combine(self, rows: Iterable[Array], kind: str) -> Array:
+        members = list(rows)
+        if kind == "max":
+            return functools.reduce(np.maximum, members)
+        values, count = [row[:, 0] for row in members], len(members)
+        sizes = [np.abs(row[:, 0]) + row[:, 1] for row in members]
+        if kind == "product":
+            product, most = (functools.reduce(np.multiply, each) for each in (values, sizes))
+            return self.rounded(product, most - np.abs(product), most, count, False)
+        is_short = count.bit_count() == 1 and not any((v % (_GRAIN * count)).any() for v in values)
+        mean, errors, most = (
+            functools.reduce(np.add, each) / count
+            for each in (values, [row[:, 1] for row in members], sizes)
+        )
+        return self.rounded(mean, errors, most, count, is_short)
+
+    def rounded(
+        self, values: Array, errors: Array, most: Array, terms: int, is_short: bool
+    ) -> Array:
+        """Add the rounding of so many terms, whose sizes come to `most`, taken in any order."""
+        if not most.max() < self.floats.max / 2:
+            raise OverflowError
+        if errors.any() or not is_short or most.max() > FLOAT32_INTEGERS * _GRAIN:
+            errors = errors + (terms + 2) * (
+                float(self.floats.eps) * most + float(self.floats.tiny)
+            )
+        return np.stack([values, errors], 1)
+
+
+@final
+class _Grid:
+    """Up to `size` fillings of I, crossed with as many of J. Features are one-hot."""
+
+    def __init__(self, plan: Plan, mask: Mask, size: int, random: np.random.Generator) -> None:
+        self.plan, leaves = plan, {}
+        for side, shape in (mask.ravel(), (-1, 1)), (~mask.ravel(), (1, -1)):
+            counts = plan.leaf_dimensions[side]
+            if len(counts) <= size.bit_length() and math.prod(counts.tolist()) <= size:
+                fillings = np.indices(counts.tolist()).reshape(len(counts), -1)
+            else:  # sparse ones too, since a maximum hides most of a dense one
+                fillings = random.integers(counts[:, None], size=(len(counts), size))
+                fillings *= random.random(fillings.shape) < np.geomspace(1 / len(counts), 1, size)
+            for patch, count, digits in zip(np.flatnonzero(side), counts, fillings, strict=True):
+                features = np.arange(plan.features)[:, None, None] % count == digits.reshape(shape)
+                leaves[int(patch)] = np.stack([features, np.zeros(features.shape)], 1)
+        self.leaves = [leaves[patch] for patch in range(plan.leaves)]
+
+    def rank(self, weights: Array, biases: Array, dtype: type[np.floating]) -> int:
+        """Return a rank that the first output has, both exactly and as `dtype` computes it."""
+        algebra = _Bounded(self.plan, weights, biases, dtype)
+        try:
+            with np.errstate(all="ignore"):
+                values, errors = walk(self.plan, algebra, self.leaves)[0][0]
+        except OverflowError:
+            return 0
+        singular = np.linalg.svd(values, compute_uv=False)
+        return int(
+            (singular > 2 * errors.max() * errors.size**0.5 + _SVD_ROUNDING * singular[0]).sum()
+        )
+
+
+def _cost(plan: Plan, size: int) -> int:
+    channels = sum(len(step.weights.index) * step.weights.block.rows for step in plan.steps)
+    rows = sum(len(step.weights.index) for step in plan.steps)
+    return _ROW_COST * (rows + 2) + size**2 * (channels + plan.multiply_adds // 16)
+
+
+def own_rank(model: Snapshot, mask: Mask, upper: int, budget: float, seed: int) -> int:
+    """Bound a model's own rank from below. It is 0 unless the features are one-hot."""
+    plan = model.plan
+    sizes = (size for size in (_MOST_SIZE, 32, 16, 8, 4) if _cost(plan, size) <= budget)
+    if not (model.has_indicators and (size := next(sizes, 0))) or np.ptp(mask.astype(int)) == 0:
+        return 0
+    biases = np.zeros(plan.bias_count) if model.biases is None else model.biases
+    grid = _Grid(plan, mask, size, np.random.default_rng(seed))
+    return min(upper, grid.rank(model.weights, biases, np.float64))
+
+
+def searched(
+    plan: Plan, mask: Mask, bounds: tuple[int, int], budget: float, seed: int
+) -> Construction | None:
+    """Climb from random integers, a few matrices at a time. None unless that beats `bounds[0]`."""
+    lower, upper = bounds
+    steps = int(budget / max(_cost(plan, _MOST_SIZE), _LEAST_STEP_COST))
+    if lower >= min(upper, _MOST_SIZE) or not steps:
+        return None
+    random = np.random.default_rng(seed)
+    grid, best = _Grid(plan, mask, _MOST_SIZE, random), -1
+    kept = np.zeros(plan.weight_count), np.zeros(plan.bias_count)
+    for step in range(steps):
+        weights, biases = (each.copy() for each in kept)
+        for block in plan.blocks:
+            chosen = np.flatnonzero(
+                random.random(block.matrices) < (1 if step < steps / 4 else 0.3)
+            )
+            shape = len(chosen), block.rows, block.columns
+            block.of(weights)[chosen] = random.integers(-3, 6, shape)
+            if block.role != "merge":
+                rows = block.bias_offset + block.rows * chosen[:, None] + np.arange(block.rows)
+                biases[rows] = random.integers(-4, 9, rows.shape) * random.choice([1, 4, 16])
+        if (found := grid.rank(weights, biases, np.float32)) >= best:
+            best, kept = found, (weights, biases)
+        if best >= min(upper, _MOST_SIZE):
+            break
+    reason = (
+        f"A search found these small integers. A grid of outputs has {best} singular values above "
+        "all that rounding in float32 could cause."
+    )
+    return Construction(best, "search", reason, partial(_write, *kept)) if best > lower else None
+
+
+def _write(weights: Array, biases: Array, wiring: Wiring) -> None:
+    """Copy the weights, and make every output the first."""
+    wiring.weights[:], wiring.biases[:] = weights, biases
+    output = wiring.plan.output.block
+    output.of(wiring.weights)[0] = output.of(weights)[0, 0]
+    wiring.biases[output.bias_offset :] = biases[output.bias_offset]

@@ -1,0 +1,62 @@
+"""Explicit weights that reach a rank."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple, final
+
+import numpy as np
+from numpy.typing import NDArray
+
+from convac.structure.checks import MAX_WEIGHTS, integer
+from convac.structure.regions import Indices
+from convac.theory.ranks.rectifiers.wiring import Tree, Wiring
+
+
+class Construction(NamedTuple):
+    """A rank that some weights reach, why they do, and how to write them."""
+
+    rank: int
+    method: str
+    reason: str
+    write: Callable[[Wiring], None]
+
+
+@final
+class Witness:
+    """Weights, for one-hot features, that give every output a rank of at least `Rank.lower`.
+
+    They are integers times a power of two, and are written when first asked for. To load them:
+
+        model = ConvAC(witness.architecture, "one-hot")
+        model.set_weights(witness.weights, witness.biases)
+
+    Attributes:
+        architecture: The network.
+        reason: Why the weights have that rank, in a sentence or two.
+        templates: The values that each patch takes, as `grid_tensor` wants them.
+    """
+
+    def __init__(self, tree: Tree, construction: Construction, templates: int) -> None:
+        self.architecture, self.reason = tree.architecture, construction.reason
+        self.templates: Indices = np.arange(templates)
+        self._tree, self._write = tree, construction.write
+
+    @property
+    def weights(self) -> NDArray[np.float32]:
+        """The weights, laid out as `plan.blocks` says."""
+        return self._wiring.weights
+
+    @property
+    def biases(self) -> NDArray[np.float32] | None:
+        """The biases; None for a network that has none."""
+        return self._wiring.biases if self.architecture.has_bias else None
+
+    @cached_property
+    def _wiring(self) -> Wiring:
+        integer("the number of weights", self.architecture.plan.weight_count, most=MAX_WEIGHTS)
+        wiring = Wiring(self._tree)
+        self._write(wiring)
+        return wiring
+
+    def __repr__(self) -> str:
+        return f"Witness({self.reason})"
