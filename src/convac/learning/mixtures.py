@@ -112,7 +112,7 @@ def clustered_counts(
     identities = [torch.eye(size).to(rows.z).expand(n, -1, -1)[..., None] for n, size in shapes]
     for label, count in enumerate(components):
         own = rows.of_class(label)
-        centres, nearest = _k_means(own._replace(z=own.z * emphasis), count, generator)
+        centres, nearest = k_means(own._replace(z=own.z * emphasis), count, generator)
         means = (centres / emphasis).T.split([*map(math.prod, shapes)])
         stacks = [
             Normals(mean.reshape(*unit.shape[:2], count), unit)
@@ -166,7 +166,7 @@ def _joined(parts: list[MixtureCounts]) -> MixtureCounts:
     return MixtureCounts(mass, means, scatters, tables, owners)
 
 
-def _k_means(rows: MixtureRows, count: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+def k_means(rows: MixtureRows, count: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
     """Return (count, D) centres and each row's nearest. Gaps count for nothing in a distance."""
     if count == 1:
         return rows.z.nanmean(0, keepdim=True).nan_to_num(), torch.zeros_like(rows.labels)

@@ -55,7 +55,7 @@ def shallow_densities(
     logs, errors = _held_out_answers(search, folds, models, members, checks)
     logs[:, 1:][:, [not each.is_density for each in found]] = -np.inf
     weights = _mixing_weights(logs, task.weights[held])
-    fills = _stacking_weights(errors, 1 + len(members))
+    fills = stacking_weights(errors, 1 + len(members))
     draws = _draw_weights(logs, task.weights[held], found, len(search.columns))
 
     worth = np.max([weights, fills.mean(0), draws], 0)[1:]
@@ -133,7 +133,7 @@ def _mixing_weights(logs: Floats, weights: Floats) -> Floats:
     return np.asarray(shares / shares.sum())
 
 
-def _stacking_weights(errors: list[list[Floats]], kinds: int) -> Floats:
+def stacking_weights(errors: list[list[Floats]], kinds: int) -> Floats:
     """Return (leaves, members) weights, not negative and of sum 1, with the least squared error."""
     products, counts = np.zeros((len(errors), kinds, kinds)), np.zeros((len(errors), 1, 1))
     for leaf, parts in enumerate(errors):
