@@ -20,6 +20,8 @@ from convac.theory.snapshot import Snapshot
 
 _MOST_PATCHES, _MOST_TAPS = 2**14, 2**21
 """Each gate lists its patches and its inputs. Past these, no circuit is written out."""
+_PIECE_WIDTH = 8
+"""More channels than this make a piece dear to measure, and seldom raise so small a rank."""
 _SPARE_LINES = 4
 """Random templates can be alike, so a sample takes this many times the lines that it needs."""
 
@@ -54,7 +56,8 @@ def overlapping_rank(network: Network, mask: Mask, inner: int, budget: float, se
     random, error_chance = np.random.default_rng(seed), None
     grid = _whole(known, circuit if known is network else Circuit(known.plan), sides)
     is_small = min(grid.shape) <= MOST_SIZE and grid.cost(*grid.shape) <= budget
-    if not is_small and (found := pieces_bound(known, sides, lower, budget, random)) > lower:
+    found = 1 if is_small else pieces_bound(_narrowed(known), sides, lower, budget, random)
+    if found > lower:
         lower, method = found, "pieces"
     if lower < upper:
         found, chance = _measure(grid, (lower, upper), budget, random)
@@ -79,6 +82,13 @@ def own_overlapping_rank(model: Snapshot, mask: Mask, upper: int, budget: float,
 def _rebuilt(network: Network, architecture: Architecture) -> Network:
     plan = dataclasses.replace(architecture.plan, leaf_dimensions=network.plan.leaf_dimensions)
     return network._replace(architecture=architecture, plan=plan)
+
+
+def _narrowed(network: Network) -> Network:
+    """Zero some channels. Widths that equal M stay so, for features that are added to them."""
+    architecture = network.architecture
+    most = max(_PIECE_WIDTH, architecture.features)
+    return _rebuilt(network, architecture.replace(widths=np.minimum(architecture.widths, most)))
 
 
 def _circuit(network: Network) -> Circuit | None:

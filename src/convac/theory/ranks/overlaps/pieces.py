@@ -16,7 +16,8 @@ import dataclasses
 import itertools
 import math
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,53 +25,73 @@ from convac.structure.plan import Plan, Step
 from convac.structure.steps import EMPTY
 from convac.theory.algebras import ModularAlgebra
 from convac.theory.network import Network
+from convac.theory.ranks.grid import MOST_SIZE
 from convac.theory.ranks.overlaps.circuit import Circuit, Sides, members
 from convac.theory.ranks.overlaps.values import Grid, Piece
 
-_SIZES = (16, 256, 1024, 4096)
-"""The most rows and columns of a piece. Small ones leave out more patches, and cost less."""
 _TAP_COST = 60
-"""The cost of writing out one input of a gate, or of sorting one patch of a factor."""
+"""The cost of writing out one input of a gate, in the unit of budgets."""
+_PATCH_COST, _GATE_COST = 15, 240
+"""That of sorting one patch of a factor into its piece, and of naming one gate of a piece."""
+_ENTRY_COST = 400
+"""A piece's grid has the budget over this many entries, which leaves room for a few of them."""
+
+
+class Design(NamedTuple):
+    """Independent pieces, whose ranks multiply to a lower bound."""
+
+    circuit: Circuit
+    pieces: list[Piece]
 
 
 def pieces_bound(
     network: Network, sides: Sides, lower: int, budget: float, random: np.random.Generator
 ) -> int:
     """Return the best product of pieces' ranks within the budget, or `lower` if that is higher."""
-    plan, designs = network.plan, []
-    taps = sum(len(step.weights.index) * (3 + _taps(step)) for step in plan.steps)
-    spare = budget / 2
+    size = 1 << max(1, min(math.isqrt(int(budget / _ENTRY_COST)), MOST_SIZE).bit_length() - 1)
+    # Small pieces cost less. Large ones are sampled, and fill their grids more surely.
+    limits = dict.fromkeys([max(2, math.isqrt(size)), size, size**2])
+
+    def hope(pieces: list[Piece]) -> int:
+        return math.prod(min(size, *sides.counts(piece.free)) for piece in pieces)
+
+    found = designs(network, sides, list(limits), lower, budget / 2)
+    ranks: dict[object, int] = {}
+    for circuit, pieces in sorted(found, key=lambda design: -hope(design.pieces)):
+        product, rest = 1, hope(pieces)
+        for piece in pieces:
+            if product * rest <= lower or budget < 0:
+                break
+            grid = Grid(network, circuit, sides, piece)
+            rows, columns = (min(size, count) for count in grid.shape)
+            budget -= _GATE_COST * len(grid.gates)
+            if (form := grid.form) not in ranks and (cost := grid.cost(rows, columns)) <= budget:
+                budget -= cost
+                ranks[form] = max(1, grid.rank(rows, columns, ModularAlgebra(random)))
+            product, rest = product * ranks.get(form, 1), rest // min(rows, columns)
+        lower = max(lower, product)
+    return lower
+
+
+def designs(
+    network: Network, sides: Sides, limits: Sequence[int], lower: int, budget: float
+) -> Iterator[Design]:
+    """Yield designs that might pass `lower`, for the first layer and then within the budget.
+
+    Each of the `limits` is tried as the most rows and columns of a piece.
+    """
+    taps = sum(len(step.weights.index) * (3 + _taps(step)) for step in network.plan.steps)
     for axes, count in _choices(network):
-        if (spare := spare - _TAP_COST * taps) < 0:
-            break
+        if (budget := budget - _TAP_COST * taps) < 0 and count > 1:
+            return
         circuit = Circuit(_with_taps(network, axes, count))
         for layer in circuit.layers[count - 1 : count + 1]:
             factors = [at for at in layer if sides.is_mixed(circuit.gates[at].patches)]
-            if min(sides.counts(circuit.patches_of(factors))) <= lower:
-                continue
-            for size in (size for size in _SIZES if 64 * size**2 <= budget):
-                spare -= (
-                    _TAP_COST * sum(circuit.gates[at].patches.bit_count() for at in factors) / 4
-                )
-                pieces = list(_pieces(circuit, sides, factors, size))
-                most = math.prod(min(sides.counts(piece.free)) for piece in pieces)
-                designs.append((most, circuit, pieces))
-
-    spare = max(spare, 0) + budget / 2
-    ranks: dict[object, int] = {}
-    for most, circuit, pieces in sorted(designs, key=lambda design: -design[0]):
-        product = 1
-        for piece in pieces:
-            if product * most <= lower or spare < 0:
-                break
-            grid = Grid(network, circuit, sides, piece)
-            spare -= 4 * _TAP_COST * len(grid.gates)
-            if (form := grid.form) not in ranks and (cost := grid.cost(*grid.shape)) <= spare:
-                spare -= cost
-                ranks[form] = max(1, grid.rank(*grid.shape, ModularAlgebra(random)))
-            product, most = product * ranks.get(form, 1), most // min(grid.shape)
-        lower = max(lower, product)
-    return lower
+            if min(sides.counts(circuit.patches_of(factors))) > lower:
+                reach = sum(circuit.gates[at].patches.bit_count() for at in factors)
+                budget -= _PATCH_COST * reach * len(limits)
+                for limit in limits:
+                    yield Design(circuit, list(_pieces(circuit, sides, factors, limit)))
 
 
 def _taps(step: Step) -> int:
