@@ -1,6 +1,7 @@
 """Separation ranks and entanglement: correctness, tightness, speed and limits.
 
-python benchmarks/ranks.py [oracle] [refinements] [tightness] [cores] [speed] [limits] [--count 400]
+python benchmarks/ranks.py [oracle] [refinements] [tightness] [cores] [overlaps] [speed] [limits]
+    [--count 400]
 """
 
 import argparse
@@ -157,6 +158,34 @@ def cores(count):
         row(name, f"{sum(rank.exact for rank in ranks)} of {len(ranks)}", f"{ratio:.3f}", *cells)
 
 
+def overlaps(count):
+    """Check wider kernels against brute force, each bound alone too, then time them at 32 x 32."""
+    sys.path.append(str(Path(__file__).parents[1]))
+    from tests.theory import overlap_oracle
+    from tests.theory.ranks.test_overlaps import structural_bounds
+
+    results = []
+    for seed in range(10**6, 10**6 + 5 * count):
+        case = overlap_oracle.random_case(seed, 2**14)
+        truth, rank = overlap_oracle.true_rank(case), separation_rank(case.architecture, case.side)
+        lowers, uppers = structural_bounds(case)
+        is_wrong = not max(rank.lower, *lowers) <= truth <= min(rank.upper, *uppers)
+        is_wrong |= rank.probable and rank.lower != truth
+        results.append((is_wrong, rank.probable, rank.exact, truth < uppers[0]))
+    wrong, *shares = np.array(results).T
+    table("Networks", "Wrong", "Resolved to one value", "Of all, proved exact", "Below full rank")
+    row(f"{len(wrong):,}", wrong.sum(), *(f"{share.mean():.1%}" for share in shares))
+
+    parts = "left-right", "centre", "stripes", "checkerboard", "random"
+    table("Kernel", "Sharing", *(f"{part}, in bits" for part in parts), "Longest")
+    for kernel, sharing in [(1, "none"), (2, "none"), (3, "none"), (5, "none"), (3, "full")]:
+        network = Architecture(Geometry.square((32, 32)), 2, 8, sharing=sharing, kernel=kernel)
+        times, ranks = zip(*(seconds(separation_rank, network, at) for at in parts), strict=True)
+        bits = ((rank.lower.bit_length() - 1, (rank.upper - 1).bit_length()) for rank in ranks)
+        cells = (" to ".join(map(str, dict.fromkeys(ends))) for ends in bits)
+        row(kernel, sharing, *cells, f"{max(times):.1f} s")
+
+
 def speed(_):
     """Time the bounds as N grows, entanglement as the width grows, and the command."""
     networks = {
@@ -229,7 +258,8 @@ def limits(_):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (oracle, refinements, tightness, cores, speed, limits)}
+    every = oracle, refinements, tightness, cores, overlaps, speed, limits
+    parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=", ".join(parts))
     parser.add_argument("--count", type=int, default=400, help="unshared networks to try")

@@ -41,6 +41,7 @@ class Design(NamedTuple):
     """Independent pieces, whose ranks multiply to a lower bound."""
 
     circuit: Circuit
+    factors: list[int]
     pieces: list[Piece]
 
 
@@ -57,7 +58,7 @@ def pieces_bound(
 
     found = designs(network, sides, list(limits), lower, budget / 2)
     ranks: dict[object, int] = {}
-    for circuit, pieces in sorted(found, key=lambda design: -hope(design.pieces)):
+    for circuit, _, pieces in sorted(found, key=lambda design: -hope(design.pieces)):
         product, rest = 1, hope(pieces)
         for piece in pieces:
             if product * rest <= lower or budget < 0:
@@ -76,13 +77,14 @@ def pieces_bound(
 def designs(
     network: Network, sides: Sides, limits: Sequence[int], lower: int, budget: float
 ) -> Iterator[Design]:
-    """Yield designs that might pass `lower`, for the first layer and then within the budget.
+    """Yield designs that might pass `lower`, from the first layer up, until the budget is spent.
 
-    Each of the `limits` is tried as the most rows and columns of a piece.
+    Each of the `limits` is tried as the most rows and columns of a piece. The first layer is
+    always tried along each axis, which takes time linear in the number of patches.
     """
     taps = sum(len(step.weights.index) * (3 + _taps(step)) for step in network.plan.steps)
     for axes, count in _choices(network):
-        if (budget := budget - _TAP_COST * taps) < 0 and count > 1:
+        if (budget := budget - _TAP_COST * taps) < 0 and (count > 1 or len(axes) > 1):
             return
         circuit = Circuit(_with_taps(network, axes, count))
         for layer in circuit.layers[count - 1 : count + 1]:
@@ -91,7 +93,9 @@ def designs(
                 reach = sum(circuit.gates[at].patches.bit_count() for at in factors)
                 budget -= _PATCH_COST * reach * len(limits)
                 for limit in limits:
-                    yield Design(circuit, list(_pieces(circuit, sides, factors, limit)))
+                    yield Design(circuit, factors, list(_pieces(circuit, sides, factors, limit)))
+            if budget < 0:
+                break
 
 
 def _taps(step: Step) -> int:
