@@ -35,12 +35,10 @@ OF_MODELS = {
     "top_degree": top_degree,
     "to_einsum": convac.to_einsum,
     "to_quimb": convac.to_quimb,
-    "truncate": lambda model: convac.truncate(model, 1),
+    "truncate": lambda model: convac.truncate(model, widths=1),
     "plot.dense_gain": plot.dense_gain,
     "plot.entanglement": plot.entanglement,
-    "plot.spectrum": lambda model: plot.spectrum(model, "left-right"),
     "plot.mutual_information": plot.mutual_information,
-    "plot.samples": plot.samples,
 }
 OF_ARCHITECTURES = {
     "most_entangled": lambda network: most_entangled(network, "left-right"),

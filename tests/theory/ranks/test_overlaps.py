@@ -128,7 +128,9 @@ def test_a_models_own_rank_is_that_of_its_values(options, sharing):
         random = np.random.default_rng(seed)
         model.set_weights(random.choice([0.0, 1.0, 1.0, -1.0], architecture.plan.weight_count))
         own = separation_rank(model, [0, 1, 2]).own
-        assert own == np.linalg.matrix_rank(model.values(inputs).detach().reshape(8, 16), rtol=1e-11)
+        assert own == np.linalg.matrix_rank(
+            model.values(inputs).detach().reshape(8, 16), rtol=1e-11
+        )
         owns.add(own)
     assert len(owns) > 1
 

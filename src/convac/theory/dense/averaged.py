@@ -7,11 +7,12 @@ With full sharing it is a combination of w powers, of 1 + t a for w values of t.
 """
 
 from convac.structure.architecture import Architecture
-from convac.theory.network import sizes_after
+from convac.theory.network import require_decomposable, sizes_after
 
 
 def widths_with_constant(architecture: Architecture) -> list[int]:
     """Return widths at which that standard network holds every function of this one."""
+    require_decomposable(architecture, "the gain of averaged skips")
     plan, widths = architecture.plan, []
     is_ragged = any(len(level.windows) > 1 for level in plan.levels)
     if not architecture.geometry.is_tree or (is_ragged and architecture.sharing != "none"):

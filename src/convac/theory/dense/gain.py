@@ -17,7 +17,14 @@ from convac.theory.dense.averaged import widths_with_constant
 from convac.theory.dense.equivalence import standard_architecture
 from convac.theory.dense.needs import sufficient_widths, window_needs
 from convac.theory.dense.printed import Printed, printed_values
-from convac.theory.network import Model, network_of, require_diagonal, require_products, snapshot_of
+from convac.theory.network import (
+    Model,
+    network_of,
+    require_decomposable,
+    require_diagonal,
+    require_products,
+    snapshot_of,
+)
 from convac.theory.ranks.separation import generic_rank, upper_bound
 from convac.theory.ranks.witnesses import candidate_partitions
 from convac.theory.snapshot import Snapshot
@@ -140,6 +147,7 @@ def _interval(low: Fraction | int, high: Fraction | int) -> str:
 
 def widened(architecture: Architecture, gain: Fraction | int) -> Architecture:
     """Return the network without skips or blocks whose widths are ceil(gain r_l)."""
+    require_decomposable(architecture, "the dense gain")
     return Architecture(
         architecture.geometry,
         architecture.features,
