@@ -75,6 +75,7 @@ def test_the_analysis_says_what_its_ranks_mean_and_finds_no_blindness():
     assert found.ranks["left-right"].lower == 16
     assert convac.analyze(NETWORK.replace(kernel=1)).invariances and not found.invariances
     assert "2 templates per patch" in str(found) and "cut" not in str(found)
+    assert "shallow network with kernel=1" in str(found)
     assert "2 templates per patch" in str(found.ranks["left-right"])
     assert json.loads(json.dumps(found.to_dict()))["ranks"]["left-right"]["templates"] == 2
     assert "<img" in found._repr_html_() and "<img" in NETWORK._repr_html_()

@@ -50,10 +50,12 @@ def partition(
     shown = architecture_of(subject).geometry
     mask = partitions_.partition(shown, part)
     rank = rank or generic_rank(_network(subject), mask)
-    if rank.is_largest:  # no cut limits a rectifier network
+    if rank.templates:  # no cut limits a rectifier network, or one with overlaps
         panels = Panels(ax, shown.shape, 1, 1, margin=0.55)
         panels.show(0, "The partition", to_rgba_array(_SIDES(mask.ravel().astype(int))))
-        panels.ax.set_title(f"Largest separation rank of any weights:\n{interval(rank)}")
+        what = f"Separation rank on {rank.templates:,} templates per patch"
+        what = "Largest separation rank of any weights" if rank.is_largest else what
+        panels.ax.set_title(f"{what}:\n{interval(rank)}")
         return panels.ax
     by_level, cut = defaultdict(list), rank.cut
     for region, level, channels in zip(cut.regions, cut.levels, cut.channels, strict=True):

@@ -45,6 +45,9 @@ def network(subject: Subject) -> Section:
             "Its cores are full: each region has a tensor over all channels of its parts, and the "
             f"widest bond between two cores has {counted(max(built.bonds), 'channel')}."
         )
+    if built.kernel > 1:
+        kernel = sides([built.kernel] * len(shown.shape))
+        sentences.append(f"Each convolution reads {kernel} regions, fewer at an edge.")
     if built.is_recurrent:
         sentences.append("Every level of the chain has the same weights.")
     if (members := len(getattr(subject, "models_", ()))) > 1:
@@ -99,6 +102,7 @@ def capacity(subject: Subject, partitions: Parts | None, seed: int) -> Section:
         "A rank is called strong here "
         "if it has half the digits of the full rank, which is that of an unrestricted tensor over "
         "the same features, and weak if it has a quarter or fewer.",
+        *found.overlap_notes,
         *section.summary[found.is_largest :],
         *found.invariances[:-1],
         *on_depth,
@@ -111,8 +115,8 @@ def capacity(subject: Subject, partitions: Parts | None, seed: int) -> Section:
     if not found.is_largest and (found.shallow_width or 0) > max(found.architecture.virtual_widths):
         width = readable(found.shallow_width or 0)
         section.paragraphs.append(
-            f"To match what almost all weights give, a shallow network would need at least "
-            f"{width} channels."
+            f"To match what almost all weights give, a {found.shallow_network} would need at "
+            f"least {width} channels."
         )
     heading = "Largest rank" if found.is_largest else "Rank"
     section.table = [["Partition", heading, "Full rank", "Verdict"]] + [
@@ -127,7 +131,7 @@ def capacity(subject: Subject, partitions: Parts | None, seed: int) -> Section:
     section.figures[caption] = partial(expressiveness.ranks, _with_rivals(subject, found))
     if (names := column_names(subject)) and partitions is None:
         section.paragraphs.insert(1, _about_columns(found.masks[_BRANCH], names))
-    elif not names and not found.is_largest:
+    elif not names and not any(rank.templates for rank in found.ranks.values()):
         weakest = min(most, key=lambda name: math.log(found.ranks[name].upper + 1, most[name] + 1))
         caption = (
             f"The most limited split, {quoted(weakest)}. All that passes between its sides goes "

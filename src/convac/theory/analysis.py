@@ -74,10 +74,26 @@ class Analysis(Drawn):
         return notes
 
     @property
+    def overlap_notes(self) -> list[str]:
+        """For a product network with a kernel wider than 1, what its ranks mean."""
+        templates = max((rank.templates or 0 for rank in self.ranks.values()), default=0)
+        note = (
+            f"The kernels overlap, so each rank is that of the values on {templates:,} templates "
+            "per patch. On more kinds of input it may be higher."
+        )
+        return [note] if templates and not self.is_largest else []
+
+    @property
+    def shallow_network(self) -> str:
+        """What `shallow_width` is the width of."""
+        return "shallow network" + " with kernel=1" * (self.architecture.kernel > 1)
+
+    @property
     def shallow_width(self) -> int | None:
         """A shallow network that pools in the same way needs at least this width to match.
 
-        With products, its ranks never pass its width. None if there are no ranks, or no width does.
+        With products and kernel=1, its ranks never pass its width. None if there are no ranks, or
+        no width does.
         """
         if self.is_largest:
             ranks = [(rank.lower, self.masks[name]) for name, rank in self.ranks.items()]
@@ -99,7 +115,7 @@ class Analysis(Drawn):
 
     def __str__(self) -> str:
         costs = f"{self.parameters:,} parameters, {self.multiply_adds:,} multiply-adds per input"
-        notes = [*self.invariances]
+        notes = [*self.overlap_notes, *self.invariances]
         if self.refusal:
             notes.insert(0, f"No ranks: {self.refusal}.")
         if self.is_largest:
@@ -107,7 +123,8 @@ class Analysis(Drawn):
         elif (self.shallow_width or 0) > max(self.architecture.virtual_widths):
             width = readable(self.shallow_width or 0)
             what = "what almost all weights give" if self.is_model else "this one"
-            notes.insert(0, f"A shallow network needs at least {width} channels to match {what}.")
+            shallow = self.shallow_network
+            notes.insert(0, f"A {shallow} needs at least {width} channels to match {what}.")
         if self.is_model and not self.is_largest:
             notes.insert(
                 0,
@@ -129,7 +146,7 @@ class Analysis(Drawn):
             shown = name if name.isprintable() else ascii(name)
             shown = shown[:37] + "..." * (len(shown) > 37)
             own = [f"at least {rank.own}" if rank.own else "unknown"] * self.is_model
-            last = str(rank.cut)
+            last = "" if rank.templates else str(rank.cut)
             if rank.unrounded:
                 last = f"at least {readable(rank.unrounded)}" if rank.unrounded > rank.lower else ""
             rows.append((shown, rank.bounds, known, *own, methods, last))

@@ -63,6 +63,8 @@ class Rank:
     """For a rectifier network, weights that reach `lower`, in float32."""
     unrounded: int | None = None
     """For a rectifier network, a lower bound if numbers had no limit on their digits."""
+    templates: int | None = None
+    """If the rank is that of values on templates, the most that a patch has. Then `cut` is empty."""
 
     @property
     def is_largest(self) -> bool:
@@ -92,12 +94,12 @@ class Rank:
     def to_dict(self) -> dict[str, Any]:
         """Describe the rank in JSON's types. Bounds from 2^53 up are strings of digits."""
         largest = self.witness and {
-            "templates": len(self.witness.templates),
             "witness": self.witness.reason,
             "unrounded": json_number(self.unrounded or self.lower),
         }
         return (largest or {}) | {
             "holds_for": self.holds_for,
+            "templates": self.templates,
             "lower": json_number(self.lower),
             "upper": json_number(self.upper),
             "log10_lower": math.log10(self.lower),
@@ -129,9 +131,9 @@ class Rank:
 
     def _meaning(self) -> str:
         meaning = f" for {self.holds_for}"
-        if self.witness:
-            meaning += f", on {len(self.witness.templates):,} templates per patch"
+        if self.templates:
+            meaning += f", on {self.templates:,} templates per patch"
         if self.own is None:
-            return meaning * self.is_largest
+            return meaning * bool(self.templates)
         own = f"give at least {readable(self.own)}" if self.own else "may give less"
         return f"{meaning}; the model's own {own}"

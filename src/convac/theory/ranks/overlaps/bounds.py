@@ -46,12 +46,12 @@ def overlapping_upper(network: Network, mask: Mask) -> tuple[int, str]:
 def overlapping_rank(network: Network, mask: Mask, inner: int, budget: float, seed: int) -> Rank:
     """Bound the rank on templates. `inner` is a lower bound for the network `without_overlaps`."""
     circuit, sides = _circuit(network), Sides(mask, network.plan.leaf_dimensions)
-    upper, limit = _upper(circuit, sides)
+    (upper, limit), templates = _upper(circuit, sides), max(sides.dimensions)
     if not network.knows_features:
-        return Rank(1, upper, "unknown features", limit)
+        return Rank(1, upper, "unknown features", limit, templates=templates)
     lower, method, known = inner, "centre taps", _measurable(network)
     if lower == upper or not budget or circuit is None or known is None:
-        return Rank(lower, upper, method, limit)
+        return Rank(lower, upper, method, limit, templates=templates)
 
     random, error_chance = np.random.default_rng(seed), None
     grid = _whole(known, circuit if known is network else Circuit(known.plan), sides)
@@ -64,7 +64,7 @@ def overlapping_rank(network: Network, mask: Mask, inner: int, budget: float, se
         error_chance = chance if known is network and lower <= found < upper else None
         if found > lower or error_chance is not None:
             lower, method = found, "grid"
-    return Rank(lower, upper, method, limit, error_chance)
+    return Rank(lower, upper, method, limit, error_chance, templates=templates)
 
 
 def own_overlapping_rank(model: Snapshot, mask: Mask, upper: int, budget: float, seed: int) -> int:

@@ -1,5 +1,6 @@
 """Bounds on the largest rank that any weights give, with explicit weights for the lower one."""
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -65,7 +66,8 @@ def largest_rank(network: Network, mask: Mask, budget: float, seed: int) -> Rank
         )
         unrounded = _best(best, itertools.chain.from_iterable(unlimited), upper).rank
     witness = Witness(chosen, best, max(dimensions))
-    return Rank(best.rank, upper, best.method, limit, witness=witness, unrounded=unrounded)
+    rank = Rank(best.rank, upper, best.method, limit, witness=witness, unrounded=unrounded)
+    return dataclasses.replace(rank, templates=len(witness.templates))
 
 
 def _best(best: Construction, others: Iterator[Construction], upper: int) -> Construction:
