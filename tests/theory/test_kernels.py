@@ -60,7 +60,8 @@ def closed_figures():
 @pytest.mark.parametrize("name", [*OF_MODELS, *OF_ARCHITECTURES])
 def test_what_needs_a_decomposable_network_refuses(name):
     subject = ConvAC(DENSE, "one-hot") if name in OF_MODELS else DENSE
-    with pytest.raises(ValueError, match="kernel=1"):
+    reason = "not a probability density" if "mutual_information" in name else "kernel=1"
+    with pytest.raises(ValueError, match=reason):
         (OF_MODELS | OF_ARCHITECTURES)[name](subject)
 
 
@@ -83,7 +84,7 @@ def test_the_analysis_says_what_its_ranks_mean_and_finds_no_blindness():
 
 def test_the_report_and_the_partition_claim_no_cut(tmp_path):
     page = convac.write_report(ConvAC(DENSE, "one-hot"), tmp_path / "report.html").read_text()
-    assert "2 templates per patch" in page and "3 x 3" in page
+    assert "2 templates per patch" in page and "reads 3 \u00d7 3 regions" in page
     assert "blind" not in page and "All that passes" not in page
     axes = plot.partition(NETWORK, "left-right")
     assert "16" in axes.get_title() and not axes.get_legend()

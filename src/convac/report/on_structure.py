@@ -46,7 +46,7 @@ def network(subject: Subject) -> Section:
             f"widest bond between two cores has {counted(max(built.bonds), 'channel')}."
         )
     if built.kernel > 1:
-        kernel = sides([built.kernel] * len(shown.shape))
+        kernel = sides((built.kernel,) * len(shown.shape))
         sentences.append(f"Each convolution reads {kernel} regions, fewer at an edge.")
     if built.is_recurrent:
         sentences.append("Every level of the chain has the same weights.")

@@ -64,11 +64,12 @@ class Analysis(Drawn):
             + ("The model's own weights" if self.is_model else "Other weights")
             + " may give far less."
         ]
+        shallow = self.shallow_network
         if (width := self.shallow_width) is None:
-            notes.append("No shallow network that averages can match it: theirs are at most 2.")
+            notes.append(f"No {shallow} that averages can match it: theirs are at most 2.")
         elif width > max(self.architecture.virtual_widths):
             notes.append(
-                f"A shallow network that pools by max needs at least {readable(width)} channels to "
+                f"A {shallow} that pools by max needs at least {readable(width)} channels to "
                 "match the best weights."
             )
         return notes

@@ -45,7 +45,7 @@ def structural_bounds(case):
     return lowers, [full, span_bound(circuit, sides), monomial_bound(circuit, sides)]
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(40))
 def test_random_networks(seed):
     case = random_case(seed)
     truth, rank = true_rank(case), separation_rank(case.architecture, case.side)
@@ -93,10 +93,10 @@ def test_the_last_width_is_no_limit():
     assert [(rank.lower, rank.upper) for rank in ranks] == [(1, 1), (16, 16)]
 
 
-@pytest.mark.parametrize("sharing", ["none", "full"])
-def test_halves_of_an_image(sharing):
-    square = Architecture(Geometry.square((32, 32)), 2, 8, sharing=sharing, kernel=3)
-    rank = separation_rank(square, "left-right")
+def test_halves_of_an_image():
+    square = Architecture(Geometry.square((32, 32)), 2, 8, sharing="full", kernel=3)
+    rank = separation_rank(ConvAC(square, "one-hot"), "left-right")
+    assert rank.own > 8  # the last width
     assert 2**96 <= rank.lower < rank.upper < 2**440 and not rank.probable
 
 

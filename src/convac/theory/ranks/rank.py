@@ -64,7 +64,7 @@ class Rank:
     unrounded: int | None = None
     """For a rectifier network, a lower bound if numbers had no limit on their digits."""
     templates: int | None = None
-    """If the rank is that of values on templates, the most that a patch has. Then `cut` is empty."""
+    """If the rank is that of values on templates, the most of any patch. `cut` is then empty."""
 
     @property
     def is_largest(self) -> bool:

@@ -22,6 +22,8 @@ _MOST_PATCHES, _MOST_TAPS = 2**14, 2**21
 """Each gate lists its patches and its inputs. Past these, no circuit is written out."""
 _PIECE_WIDTH = 8
 """More channels than this make a piece dear to measure, and seldom raise so small a rank."""
+_OWN_BUDGETS = 4
+"""Overlaps put more regions on both sides, so a model's own grid may cost this many times more."""
 _SPARE_LINES = 4
 """Random templates can be alike, so a sample takes this many times the lines that it needs."""
 
@@ -75,7 +77,7 @@ def own_overlapping_rank(model: Snapshot, mask: Mask, upper: int, budget: float,
     if (circuit := _circuit(network)) is None:
         return 0
     grid = _whole(network, circuit, Sides(mask, network.plan.leaf_dimensions))
-    shape = _sample(grid, min(upper, MOST_OWN_SIZE), budget)
+    shape = _sample(grid, min(upper, MOST_OWN_SIZE), _OWN_BUDGETS * budget)
     return grid.rank(*shape, own_algebra(model, seed)) if min(shape) else 0
 
 
