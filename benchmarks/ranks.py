@@ -1,7 +1,7 @@
 """Separation ranks and entanglement: correctness, tightness, speed and limits.
 
-python benchmarks/ranks.py [oracle] [refinements] [tightness] [cores] [overlaps] [speed] [limits]
-    [--count 400]
+python benchmarks/ranks.py [oracle] [refinements] [tightness] [cores] [overlaps] [rectifiers]
+    [speed] [limits] [--count 400]
 """
 
 import argparse
@@ -186,6 +186,42 @@ def overlaps(count):
         row(kernel, sharing, *cells, f"{max(times):.1f} s")
 
 
+def rectifiers(count):
+    """Check rectifier networks' witnesses and bounds in exact arithmetic, then bound large ones."""
+    sys.path.append(str(Path(__file__).parents[1]))
+    from tests.theory import rectifier_oracle as oracle
+
+    results = []
+    for seed in range(10**6, 10**6 + 5 * count):
+        network, side = oracle.random_case(seed)
+        rank, quick = (separation_rank(network, side, effort=effort) for effort in (1, 0))
+        witnessed, built = (
+            oracle.rank(oracle.witness_grid(each.witness).top, side) for each in (rank, quick)
+        )
+        found = max(witnessed, built, oracle.searched_rank(network, side, seed, steps=8))
+        is_short = witnessed < rank.lower or built < quick.lower
+        results.append((is_short, found > rank.upper, rank.exact, quick.exact))
+    short, passed, *shares = np.array(results).T
+    table("Networks", "Witness below `lower`", "Weights above `upper`", "Exact", "At effort 0")
+    row(f"{len(short):,}", short.sum(), passed.sum(), *(f"{each.mean():.1%}" for each in shares))
+
+    parts = ("checkerboard", "left-right", "centre", "stripes", "random")
+    table("Pooling", "Sharing", *parts, "Longest")
+    for pool in ("max", "average"):
+        for sharing in ("none", "window", "full"):
+            options = {"sharing": sharing, "activation": "relu", "pool": pool}
+            network = Architecture(Geometry.square((32, 32)), 2, 8, **options)
+            times, ranks = zip(
+                *(seconds(separation_rank, network, part) for part in parts), strict=True
+            )
+            cells = (
+                " to ".join(f"{math.log2(each):.4g}" for each in sorted({rank.lower, rank.upper}))
+                + f" ({math.log2(rank.unrounded):.4g})" * (rank.unrounded > rank.lower)
+                for rank in ranks
+            )
+            row(pool, sharing, *cells, f"{max(times):.2f} s")
+
+
 def speed(_):
     """Time the bounds as N grows, entanglement as the width grows, and the command."""
     networks = {
@@ -258,7 +294,7 @@ def limits(_):
 
 
 if __name__ == "__main__":
-    every = oracle, refinements, tightness, cores, overlaps, speed, limits
+    every = oracle, refinements, tightness, cores, overlaps, rectifiers, speed, limits
     parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=", ".join(parts))

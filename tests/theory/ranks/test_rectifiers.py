@@ -103,7 +103,7 @@ def test_a_large_witness_is_triangular_in_float32():
         ("max", Geometry.square((16, 16)), "left-right", {"growth": 2}),
         ("max", Geometry.square((16, 16)), "random", {"block_size": 2}),
         ("max", Geometry.square((16, 16)), "centre", {"sharing": "full"}),
-        ("average", Geometry.square((16, 16)), "centre", {}),
+        ("average", Geometry.square((32, 32)), "centre", {}),
         ("average", Geometry.sequence(81, 3), "stripes", {}),
     ],
 )

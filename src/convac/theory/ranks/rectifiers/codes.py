@@ -366,14 +366,16 @@ def _sum_of_groups(
         reader: routing.joined(arriving[child] for child in group if child in arriving)
         for reader, group in groups.items()
     }
+    most = routing.most_digits(2 + 2 * sum(bool(lane.pairs) for lane in lanes.values()))
+    last = {reader: min(lane.pairs, most) for reader, lane in lanes.items()}
     counts = {
-        reader: lanes[reader].pairs + sum(tested[child] for child in group)
+        reader: last[reader] + sum(tested[child] for child in group)
         for reader, group in groups.items()
     }
     chosen = sorted(filter(counts.get, groups), key=lambda reader: -counts[reader])
     if not tree.averages:  # a maximum adds only across channels
         chosen = chosen[: tree.width(tree.root)]
-    powers = {reader: lanes[reader].powers(lanes[reader].pairs) for reader in chosen}
+    powers = {reader: lanes[reader].powers(last[reader]) for reader in chosen}
     border = {
         reader: {lanes[reader][side][0]: 0}
         for side in (0, 1)

@@ -22,6 +22,9 @@ from convac.structure.architecture import Architecture
 from convac.structure.partition import Mask
 from convac.theory.network import SIDES, Network, pooled_widths
 
+_MOST_FIELDS = 2**14
+"""Receptive fields take a bit for each pair of patches."""
+
 
 class States(NamedTuple):
     counts: tuple[int, int]
@@ -41,9 +44,7 @@ def most_rank(network: Network, mask: Mask) -> tuple[int, str]:
     if network.plan.is_decomposable:
         counter = _Counter(network, leaves)
         bounds |= {"states": min(counter.states[-1].counts), "last window": counter.last_window()}
-    elif network.architecture.pool == "average" and set(network.plan.levels[-1].pools) == {
-        "average"
-    }:
+    elif set(network.plan.levels[-1].pools) == {"average"} and len(leaves) <= _MOST_FIELDS:
         bounds["last window"] = _sum_of_functions(_receptive_fields(network, leaves))
     if network.architecture.activation == "linear":
         bounds["last window"] = min(2, bounds["templates"])  # h is a sum over the patches

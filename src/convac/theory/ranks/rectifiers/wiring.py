@@ -74,7 +74,8 @@ class Tree:
         """The largest integer that a channel can hand up in float32.
 
         A mean over a window whose size is no power of two is rounded. Then there is room for every
-        rounding on the way, so that a value stays within 1/2 of its integer.
+        rounding on the way, so that a value stays within 1/2 of its integer, and a test's
+        result is the same.
         """
         sizes = [size for each in self._sizes.values() for size in each]
         if not self.averages or all(size.bit_count() == 1 for size in sizes):
