@@ -49,8 +49,8 @@ class Engine:
 
     @cached_property
     def cuda(self) -> Kernels | None:
-        """Plain floats need no kernels of their own on a GPU: the walk is batched products."""
-        if not (self.is_fusable and self.plan.multiplies):
+        """Plain floats and overlaps have no kernels on a GPU: their walk is batched products."""
+        if not (self.is_fusable and self.plan.multiplies and self.plan.is_decomposable):
             return None
         from convac.engine.cuda.runner import CudaRunner
 

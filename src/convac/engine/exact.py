@@ -87,5 +87,6 @@ def _chunks(plan: Plan, leaves: Leaves) -> list[Leaves]:
     batch, count, size = leaves.patches.shape
     widest = max(plan.features * size, *(block.rows for block in plan.blocks))
     products = (cores.size for level in plan.levels for cores in level.cores)
-    step = max(1, _CHUNK_ELEMENTS // max([count * widest, *products]))
+    unfolded = (len(index) * block.columns for block, index in (s.weights for s in plan.steps))
+    step = max(1, _CHUNK_ELEMENTS // max([count * widest, *products, *unfolded]))
     return [select_samples(leaves, slice(at, at + step)) for at in range(0, max(batch, 1), step)]

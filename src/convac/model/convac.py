@@ -214,7 +214,7 @@ class ConvAC(nn.Module):
         """Cut inputs into patches, and describe their features for the engine."""
         patches = self.patches.cut(self.read(x))
         if not self.architecture.is_multilinear:
-            remedy = "missing values need a network with linear activation and product pooling"
+            remedy = f"missing values need a network with {self.architecture.multilinear_needs}"
             # The sum is a quick first pass.
             if torch.compiler.is_compiling() or may_hold(~patches.sum().isfinite()):
                 refuse(patches, patches.isnan(), remedy)

@@ -40,7 +40,7 @@ def require_density(model: ConvAC) -> Density:
     if model.is_density:
         return cast(Density, model.representation)
     if not model.architecture.is_multilinear:
-        need = "linear activation, and product pooling of both convolutions and skips"
+        need = model.architecture.multilinear_needs
     elif model.weight_kind != "normalized":
         need = f"weights='normalized', not {model.weight_kind!r}"
     else:

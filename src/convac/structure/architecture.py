@@ -236,6 +236,13 @@ class Architecture(Options, Drawn):
         return multiplies and self.plan.is_decomposable
 
     @property
+    def multilinear_needs(self) -> str:
+        """What a network that is not multilinear lacks, in words."""
+        if self.plan.is_decomposable:
+            return "linear activation and product pooling, of both convolutions and skips"
+        return f"kernel=1 (the windows of kernel={self.kernel} overlap, so it is not decomposable)"
+
+    @property
     def has_bias(self) -> bool:
         """Whether this is a rectifier network: ReLU with max or average pooling, and a bias."""
         return self.activation == "relu" and self.pool != "product"

@@ -1,9 +1,8 @@
-"""The 1 x 1 convolution of one region, forward and backward."""
+"""The convolution of one region, forward and backward."""
 
 from convac.engine.cpu.host import LANES
 from convac.engine.cpu.matrices import ADD, SCALE, WRITE, add_dot_products, matmul, transpose
 from convac.engine.cpu.one_sample import add_outer_product, send_one_back
-from convac.engine.cpu.records import LEAF
 from convac.engine.cpu.tile import (
     Operation,
     Tile,
@@ -18,6 +17,7 @@ from convac.engine.cpu.tile import (
     weight_gradients_of,
     weights_of,
 )
+from convac.engine.cpu.unfolding import wants_gradient
 from convac.engine.cpu.vectors import Pointer, as_floats, inlined
 from convac.engine.cpu.weights import WIDE_ROW
 
@@ -77,7 +77,7 @@ def convolve_backward(tile: Tile, operation: Operation, upcoming: Upcoming) -> N
             add_outer_product(gradients, tile, out, x, fetch)
         else:
             _add_outer_products(gradients, tile, out, x, fetch)
-    if not (job.leaf_gradients or job.input_gradients or source(tile, operation, 0).kind != LEAF):
+    if not wants_gradient(tile, source(tile, operation, 0)):
         return
     if _is_one_sample(tile):
         send_one_back(weights, tile, out, x)

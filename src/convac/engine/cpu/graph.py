@@ -9,6 +9,7 @@ from typing import final
 from convac.engine.cpu import records as r
 from convac.structure.plan import Plan, Weights
 from convac.structure.regions import Indices, starts
+from convac.structure.steps import EMPTY
 from convac.structure.walk import walk
 
 _FAN_IN = 4
@@ -26,6 +27,8 @@ class Node:
     wide: bool = False
     repeated: bool = False
     weights: int = 0
+    taps: Sequence[int] = ()
+    """For `UNFOLD`, the tap that each operand lies under."""
     readers: list["Node"] = field(default_factory=list)
 
     @property
@@ -105,7 +108,7 @@ class _Tracer:
     def _concatenated(self, inputs: tuple[Node, ...]) -> Node:
         """Return the inputs as the one value, under one exponent, that a convolution reads."""
         first, channels = inputs[0], sum(node.channels for node in inputs)
-        is_scaled = first.kind in (r.LEAF, r.KRONECKER) and not first.wide
+        is_scaled = first.kind in (r.LEAF, r.KRONECKER, r.UNFOLD) and not first.wide
         if len(inputs) == 1 and (self.plain or is_scaled):
             return first
         if inputs not in self.joined:
@@ -142,6 +145,14 @@ class _Tracer:
             return Node(r.KRONECKER, left.channels * right.channels, (left, right))
 
         return [functools.reduce(pair, parts) for parts in zip(*factors, strict=True)]
+
+    def unfold(self, groups: Sequence[list[Node]], neighbours: Indices) -> list[Node]:
+        regions = [self._concatenated(inputs) for inputs in zip(*groups, strict=True)]
+        channels, results = regions[0].channels * neighbours.shape[1], []
+        for rows in neighbours.tolist():
+            taps = [tap for tap, row in enumerate(rows) if row != EMPTY]
+            results.append(Node(r.UNFOLD, channels, [regions[rows[t]] for t in taps], taps=taps))
+        return results
 
     def merge(self, summands: Sequence[list[Node]], weights: Weights) -> list[Node]:
         block, first = weights.block, self.first_matrix[weights.block.number]

@@ -41,6 +41,7 @@ from convac.engine.cpu.tile import (
     samples_in,
     step_at,
 )
+from convac.engine.cpu.unfolding import unfold, unfold_backward
 from convac.engine.cpu.vectors import as_floats, as_integers, claim, kernel, pasted, swap_float_mode
 from convac.engine.cpu.weights import clear, finish, prepare, sum_copies
 
@@ -129,6 +130,8 @@ def _forward(tile: Tile, operation: Operation, upcoming: Upcoming) -> None:
         merge(tile, operation)
     elif kind == r.KRONECKER:
         kronecker(tile, operation)
+    elif kind == r.UNFOLD:
+        unfold(tile, operation)
     elif kind == r.OUTPUT:
         output(tile, operation)
     elif kind == r.RECTIFY:
@@ -162,6 +165,8 @@ def _backward(tile: Tile, operation: Operation, upcoming: Upcoming, number: int)
         merge_backward(tile, operation)
     elif kind == r.KRONECKER:
         kronecker_backward(tile, operation)
+    elif kind == r.UNFOLD:
+        unfold_backward(tile, operation)
     elif kind == r.OUTPUT:
         output_backward(tile, operation)
     elif kind == r.RECTIFY:

@@ -33,6 +33,9 @@ from convac.engine.cpu.vectors import (
     where,
 )
 
+_EXACT_EXPONENTS = 2.0**23
+"""Up to twice this, float32 holds every integer."""
+
 
 @inlined
 def leaf(tile: Tile, operation: Operation, next_patch: int) -> None:
@@ -42,7 +45,7 @@ def leaf(tile: Tile, operation: Operation, next_patch: int) -> None:
         fetch_gaussians(tile, out.channels, next_patch)
     simple = job.patch_size == 1 and not (job.plain or operation.wide)
     if job.family == GAUSSIANS and simple and gaussians_at_once(out, tile, patch):
-        _shift_scores(tile, operation)
+        _account_for_divisor(tile, operation)
     elif job.family == INDICATORS:
         indicators(out, tile, patch)
         _scale_indicators(out, tile.width)
@@ -62,7 +65,7 @@ def leaf(tile: Tile, operation: Operation, next_patch: int) -> None:
                 out.mantissa[i] = exp2(minimum(128, out.mantissa[i]))
         else:
             _exponentiate(out, tile)
-            _shift_scores(tile, operation)
+            _account_for_divisor(tile, operation)
 
 
 @kernel
@@ -88,12 +91,29 @@ def _exponentiate(out: TileValue, tile: Tile) -> None:
 
 
 @inlined
-def _shift_scores(tile: Tile, operation: Operation) -> None:
-    """Add the log of a leaf's divisor to the score, as the network is linear in each leaf."""
-    if not (tile.keeps or operation.repeated):
+def _account_for_divisor(tile: Tile, operation: Operation) -> None:
+    """Add the log of a leaf's divisor to the score, if the network is linear in each leaf."""
+    if tile.job.overlaps:
+        _move_divisor_to_exponent(result(tile, operation), tile)
+    elif not (tile.keeps or operation.repeated):
         shifts, logs = shifts_of(tile, tile.share), as_floats(tile.scratch)
         for sample in range(tile.width * LANES):
             shifts[sample] += logs[sample]
+
+
+@kernel
+def _move_divisor_to_exponent(out: TileValue, tile: Tile) -> None:
+    """Kernels add leaves to each other, so each must keep its own scale."""
+    width, leaves = tile.width, tile.job.columns // tile.job.patch_size
+    for t in range(width):
+        log = tile.scratch[t]
+        exponent = ceiling(log)
+        # One leaf may enter a product in the place of every other.
+        fall_back(tile, t, where(absolute(log) < _EXACT_EXPONENTS / leaves, 0, 1) > 0)
+        for k in range(out.channels):
+            out.mantissa[k * width + t] *= exp2(log - exponent)
+        for k in range(out.channels if out.exponent_step else 1):
+            out.exponent[k * width + t] += exponent
 
 
 @inlined

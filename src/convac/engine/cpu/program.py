@@ -1,5 +1,6 @@
 """Lay a plan out as the tables that the kernels read."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from convac.engine.cpu import records as r
 from convac.engine.cpu.graph import Node, trace
 from convac.engine.cpu.host import LANES
-from convac.engine.cpu.segments import Segment, cut_into_waves
+from convac.engine.cpu.segments import Segment, cut_into_waves, cut_overlaps
 from convac.engine.cpu.steps import Step, backward_steps, forward_steps, weighed_by_draw
 from convac.structure.plan import Plan
 from convac.structure.regions import Indices, starts
@@ -92,7 +93,7 @@ def compile_plan(plan: Plan, purpose: Purpose) -> Program:
     slot_starts = starts([each[None] for each in slots]).tolist()
 
     operations: list[tuple[int, ...]] = []
-    operands: list[tuple[int, bool]] = []
+    operands: list[tuple[int, bool, int]] = []
     for node, number in home.items():
         described = node.kind, node.channels, node.wide, len(operands), len(node.operands)
         where = (each.rows.get(node, 0) for each in (values, kept, gradients))
@@ -100,7 +101,10 @@ def compile_plan(plan: Plan, purpose: Purpose) -> Program:
         slot = slots[number][node.matrix]
         kept_slot = (slot_starts[number] + slot) // LANES
         operations.append((*described, node.argument, *flags, *where, slot, kept_slot))
-        operands += [(position[each], last_reader[each] is not node) for each in node.operands]
+        operands += [
+            (position[each], last_reader[each] is not node, tap)
+            for each, tap in zip(node.operands, node.taps or itertools.count(), strict=False)
+        ]
 
     widest = max(max(block.rows + block.columns for block in plan.blocks), plan.features)
     merges = (block.rows * block.columns for block in plan.blocks if block.role == "merge")
@@ -124,6 +128,7 @@ def compile_plan(plan: Plan, purpose: Purpose) -> Program:
             "operands": np.array(operands, dtype=r.OPERAND),
             "matrices": matrices,
             "plain": not plan.multiplies,
+            "overlaps": not plan.is_decomposable,
             "store_rows": int(store_starts[-1]),
             "gradient_rows": sum(node.rows for node in crossing),
             "scratch_rows": scratch_rows,
@@ -165,6 +170,8 @@ def _cut(nodes: list[Node], training: bool, row_bytes: int) -> list[list[Segment
         return 8 * node.weights + node.rows * row_bytes if training else 4 * node.weights + 256
 
     budget = max(sum(map(size, nodes)) // _LEAST_SEGMENTS, _SEGMENT_BYTES // _LEAST_SEGMENTS)
+    if any(node.kind == r.UNFOLD for node in nodes):
+        return cut_overlaps(nodes, size, _SEGMENT_BYTES, training)
     return cut_into_waves(nodes, size, min(budget, _SEGMENT_BYTES))
 
 

@@ -19,6 +19,8 @@ LEAF, CONVOLVE, POOL, MULTIPLY, ALIGN, MERGE, OUTPUT, KRONECKER = range(8)
 """Operations of a network that pools by product."""
 RECTIFY, MAXIMUM, SUM, PLAIN_PRODUCT, CONCATENATE, PLAIN_MERGE, PLAIN_OUTPUT = range(8, 15)
 """Operations of a network that pools by max or average, whose values have no exponents."""
+UNFOLD = 15
+"""Either kind of network's, for a kernel wider than 1."""
 
 GAUSSIANS, TABLES, INDICATORS, LOG_FEATURES, FEATURES = range(5)
 NORMALIZED, POSITIVE, SIGNED = range(3)
@@ -52,7 +54,7 @@ OPERATION = np.dtype(
         )
     ]
 )
-OPERAND = np.dtype([("operation", np.int32), ("accumulates", np.int32)])
+OPERAND = np.dtype([(name, np.int32) for name in ("operation", "accumulates", "tap")])
 """`accumulates` is set where a later reader has already written the operand's gradient."""
 MATRIX = np.dtype([(name, np.int32) for name in ("offset", "rows", "columns", "form")])
 STEP = np.dtype([(name, np.int32) for name in ("action", "operation", "upcoming")])
@@ -101,6 +103,7 @@ _SIZES = (
     "leaf_parameters",
     "weight_kind",
     "plain",
+    "overlaps",
     "bias_count",
     "store_rows",
     "gradient_rows",

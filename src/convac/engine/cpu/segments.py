@@ -37,6 +37,42 @@ def cut_into_waves(
     return [_connected(each, size) for each in members]
 
 
+def cut_overlaps(
+    nodes: list[Node], size: Callable[[Node], int], budget: int, descends: bool
+) -> list[list[Segment]]:
+    """Return the waves of a network with wide kernels, whose windows share their inputs.
+
+    A layer's windows are segments of their own, unless they share weights. For a pass that
+    `descends`, those that add to one input's gradient go to different waves.
+    """
+    depths: dict[Node, int] = {}
+    layers: dict[int, list[Node]] = defaultdict(list)
+    for node in nodes:
+        below = max([depths[operand] for operand in node.operands], default=0)
+        depths[node] = below + (node.kind == r.UNFOLD)
+        layers[depths[node]].append(node)
+    waves = []
+    for _, layer in sorted(layers.items()):
+        matrices = [node.matrix for node in layer if node.matrix is not None]
+        segments = [layer] if len(set(matrices)) < len(matrices) else _connected(layer, size)
+        waves += _apart(segments) if descends else [segments]
+    return waves
+
+
+def _apart(segments: list[Segment]) -> list[list[Segment]]:
+    """Put each segment in the first wave in which nothing else reads its inputs."""
+    waves: dict[int, list[Segment]] = defaultdict(list)
+    read_in: dict[Node, set[int]] = defaultdict(set)
+    for segment in segments:
+        inputs = [read_in[operand] for node in segment for operand in node.operands]
+        taken = set[int]().union(*inputs)
+        wave = min(set(range(len(taken) + 1)) - taken)
+        waves[wave].append(segment)
+        for each in inputs:
+            each.add(wave)
+    return list(waves.values())
+
+
 def _heights(nodes: list[Node]) -> dict[Node, int]:
     """Count the poolings up to each node; what feeds a pooling belongs with it.
 

@@ -124,6 +124,12 @@ def source(tile: Tile, operation: Operation, position: int) -> Operation:
 
 
 @inlined
+def tap_of(tile: Tile, operation: Operation, position: int) -> int:
+    tap: int = _reference(tile, operation, position).tap
+    return tap
+
+
+@inlined
 def operand(tile: Tile, operation: Operation, position: int) -> TileValue:
     accumulates = _reference(tile, operation, position).accumulates != 0
     return _locate(tile, source(tile, operation, position), accumulates)
