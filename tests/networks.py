@@ -36,8 +36,8 @@ def random_geometry(rng, longest=7):
     return Geometry.named(str(name), shape)
 
 
-def random_architecture(rng, longest=7, widest=20, **fixed):
-    geometry = random_geometry(rng, longest)
+def random_architecture(rng, longest=7, widest=20, geometry=None, **fixed):
+    geometry = geometry or random_geometry(rng, longest)
     options = {
         "features": int(rng.integers(2, widest + 1)),
         "widths": rng.integers(1, widest + 1, geometry.depth).tolist(),
@@ -54,6 +54,18 @@ def random_architecture(rng, longest=7, widest=20, **fixed):
         if rng.random() < 0.3:
             options |= {"skip_merge": "add", "widths": fixed.get("features", options["features"])}
     return Architecture(geometry, **options | fixed)
+
+
+def random_overlapping_architecture(rng, longest=6, widest=20, **fixed):
+    """Return a network with a kernel wider than 1, on a grid of one to three dimensions."""
+    axes = int(rng.integers(1, 4))
+    shape = tuple(
+        rng.integers(1, (3 * longest, longest, longest // 2)[axes - 1] + 1, axes).tolist()
+    )
+    name = rng.choice(["square", "square", "mirror", "dilated", "binary", "shallow"])
+    kernel = int(rng.choice([2, 3, 3, 3, 4, 5][: 4 if axes == 3 else None]))
+    geometry = Geometry.named(str(name), shape)
+    return random_architecture(rng, widest=widest, geometry=geometry, kernel=kernel, **fixed)
 
 
 def random_full_architecture(rng, longest=4, widest=4, shape=None):

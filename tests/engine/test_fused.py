@@ -8,7 +8,12 @@ import torch
 
 from convac import Architecture, ConvAC, Geometry, sample
 from convac.engine.cpu import evidence, memory, program, runner
-from tests.networks import random_full_architecture, random_inputs, random_model
+from tests.networks import (
+    random_full_architecture,
+    random_inputs,
+    random_model,
+    random_overlapping_architecture,
+)
 
 BATCHES = (0, 1, 3, 16, 33, 65, 130)
 
@@ -79,6 +84,15 @@ def test_random_rectifier_networks(rng):
         skip_pool=str(rng.choice(["max", "average", "product"])),
         longest=5,
     )
+    assert_matches_walk(model, random_inputs(rng, model, rng.choice(BATCHES)))
+
+
+@pytest.mark.parametrize("seed", range(36))
+def test_random_networks_with_wide_kernels(rng, seed):
+    pool = ("product", "product", "max", "average")[seed % 4]
+    options = {"activation": "relu", "pool": pool, "skip_pool": "max"} if seed % 4 > 1 else {}
+    architecture = random_overlapping_architecture(rng, 5, int(rng.choice([6, 20])), **options)
+    model = random_model(rng, weights="signed" if options else None, architecture=architecture)
     assert_matches_walk(model, random_inputs(rng, model, rng.choice(BATCHES)))
 
 

@@ -43,6 +43,9 @@ CoresOption = Annotated[
 GrowthOption = Annotated[
     int | None, option("--growth", "K", "Each convolution also reads this many earlier outputs.")
 ]
+KernelOption = Annotated[
+    int | None, option("--kernel", "SIDE", "Convolutions read so many neighbours along each axis.")
+]
 SkipOption = Annotated[
     list[str] | None,
     option("--skip", "FROM,TO", "A skip between convolutions; -1 is the features. Repeatable."),
@@ -73,6 +76,7 @@ _ARCHITECTURE = {
     "outputs": OutputsOption,
     "sharing": SharingOption,
     "cores": CoresOption,
+    "kernel": KernelOption,
     "growth": GrowthOption,
     "skip": SkipOption,
     "block_size": Annotated[

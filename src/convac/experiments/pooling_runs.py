@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from convac.data.blobs import SIDE, Blobs
 from convac.learning.recipe import Recipe
+from convac.learning.starts import start_two_features
 from convac.learning.training import train
 from convac.model.convac import ConvAC
 from convac.structure.architecture import Architecture
@@ -32,6 +33,7 @@ class Case(NamedTuple):
     width: int = 16
     settings: str = "authors"
     steps: int = STEPS
+    kernel: int = 1
 
 
 def authors_architecture(network: str, geometry: str, width: int = 16, **more: Any) -> Architecture:
@@ -61,13 +63,11 @@ def authors_recipe(network: str, steps: int = STEPS) -> Recipe:
     return Recipe(steps, rate=0.001, betas=(0.9, 0.999), schedule="step")
 
 
-def quick_network(geometry: str, width: int = 16, seed: int = 0) -> ConvAC:
+def quick_network(geometry: str, width: int = 16, seed: int = 0, kernel: int = 1) -> ConvAC:
     """Return the authors' ConvAC with normalised weights, which needs a tenth of the steps."""
-    architecture = authors_architecture("ConvAC", geometry, width)
+    architecture = authors_architecture("ConvAC", geometry, width, kernel=kernel)
     model = ConvAC(architecture, "one-hot", generator=torch.Generator().manual_seed(seed))
-    # Channels range evenly from black to white: a lopsided random draw can stall the whole run.
-    leaning = torch.linspace(-2, 2, width)
-    model.plan.blocks[0].of(model.weight.data).copy_(torch.stack([leaning, -leaning], 1))
+    start_two_features(model)  # a lopsided random draw can stall the whole run
     return model
 
 
@@ -78,12 +78,12 @@ def quick_recipe(steps: int = 1000) -> Recipe:
 
 def trained(case: Case, training: Blobs, seed: int = 0) -> ConvAC:
     """Train one case's network on the blobs given."""
-    network, geometry, task, width, settings, steps = case
+    network, geometry, task, width, settings, steps, kernel = case
     one_of("settings", settings, ("authors", "quick"))
     if settings == "quick" and network == "ConvAC":
-        model, recipe = quick_network(geometry, width, seed), quick_recipe(steps)
+        model, recipe = quick_network(geometry, width, seed, kernel), quick_recipe(steps)
     else:
-        model = authors_network(network, geometry, width, seed)
+        model = authors_network(network, geometry, width, seed, kernel=kernel)
         recipe = (
             authors_recipe(network, steps) if settings == "authors" else Recipe(steps, rate=0.01)
         )

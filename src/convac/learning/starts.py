@@ -9,6 +9,7 @@ from torch.nn import functional
 from convac.model.convac import ConvAC
 from convac.model.features.categorical import Categorical
 from convac.model.features.gaussian import Gaussian
+from convac.model.weights import spread_over_taps
 
 _CLUSTERED_VALUES = 2**17
 _ROUNDS = 8
@@ -68,11 +69,15 @@ def start_mixture(model: ConvAC, x: Tensor, labels: Tensor, generator: torch.Gen
     if model.architecture.sharing != "none":
         # One matrix serves all places. Channels that tell features apart only faintly would stall,
         # and so would a draw in which most of them favour the same one of two features.
-        block = model.plan.blocks[0]
-        first = block.of(model.weight.data).mul_(3)
-        if block.columns == 2:
-            leaning = torch.linspace(-2, 2, block.rows)
-            first.copy_(torch.stack([leaning, -leaning], 1))
+        step = next(model.plan.steps)
+        first = step.weights.block.of(model.weight.data)
+        if model.plan.features == 2:
+            start_two_features(model)
+        elif step.taps == 1:
+            first.mul_(3)
+        else:
+            own = first.unflatten(2, (step.taps, -1))[:, :, step.own_tap]
+            first.copy_(spread_over_taps((3 * own).softmax(2), step).log())
         return
     classes = model.architecture.outputs
     shares = model.leaves(x).exact().slog()[1].softmax(1).float()  # (N, M, n)
@@ -86,7 +91,16 @@ def start_mixture(model: ConvAC, x: Tensor, labels: Tensor, generator: torch.Gen
     for link in model.plan.leaf_links:
         block, index = link.first_weights
         chosen = rows[torch.tensor(link.rows), : block.rows]
-        block.of(model.weight.data)[torch.tensor(index)] = chosen.log()
+        spread = spread_over_taps(chosen, link.first_step)
+        block.of(model.weight.data)[torch.tensor(index)] = spread.log()
+
+
+def start_two_features(model: ConvAC) -> None:
+    """Make the first shared convolution's channels range evenly from one feature to the other."""
+    step = next(model.plan.steps)
+    leaning = torch.linspace(-2, 2, step.weights.block.rows)
+    weights = spread_over_taps(torch.stack([leaning, -leaning], 1).exp(), step)
+    step.weights.block.of(model.weight.data).copy_(weights.log())
 
 
 @torch.no_grad()

@@ -11,10 +11,12 @@ import torch
 from torch import Tensor
 
 from convac.engine.scaled import kronecker
-from convac.structure.plan import Block, Plan
+from convac.structure.plan import Block, Plan, Step
 
 _MIXED = 0.1
 """The share of each row that starts away from the diagonal."""
+_NEIGHBOURS = 0.1
+"""The share of a wide kernel's weight that starts on the regions around its own."""
 _SIGNED_MIXING, _SIGNED_SPREAD = 0.5, 6.0
 """Signed weights take small steps, so a deep network of them must start close to useful. These are
 the mixing of all levels together, and the spread of the leaves' rows times the depth's root."""
@@ -46,18 +48,32 @@ def initial_vector(plan: Plan, kind: str, generator: torch.Generator | None) -> 
         mixed = min(mixed, _SIGNED_MIXING / len(plan.levels))
         spread = min(spread, _SIGNED_SPREAD / math.sqrt(len(plan.levels)))
     vector = torch.empty(plan.weight_count)
+    wide = {step.weights.block.number: step for step in plan.steps if step.taps > 1}
     for block in plan.blocks:
         if kind == "signed" and not plan.multiplies and block.role != "merge":
             bound = math.sqrt(6 / (block.rows + block.columns))
             block.of(vector).uniform_(-bound, bound, generator=generator)
         else:
-            weights = _random_rows(block, generator, spread)
+            step = wide.get(block.number)
+            one_tap = block._replace(columns=block.columns // (step.taps if step else 1))
+            weights = _random_rows(one_tap, generator, spread)
             if block.number in cores:
                 weights.lerp_(_diagonal_core(block, cores[block.number], generator), 1 - mixed)
             elif block.number in above_leaves:
-                weights.mul_(mixed).add_(_diagonal(block), alpha=1 - mixed)
+                weights.mul_(mixed).add_(_diagonal(one_tap), alpha=1 - mixed)
+            if step:
+                weights = spread_over_taps(weights, step)
             block.of(vector).copy_(weights if kind == "signed" else weights.log_())
     return vector
+
+
+def spread_over_taps(weights: Tensor, step: Step) -> Tensor:
+    """Return a step's matrices that do about what these 1 x 1 ones do, with a faint blur."""
+    if step.taps == 1:
+        return weights
+    shares = torch.full((step.taps,), _NEIGHBOURS / (step.taps - 1))
+    shares[step.own_tap] = 1 - _NEIGHBOURS
+    return kronecker([shares, weights])
 
 
 def _signed_cores(plan: Plan, generator: torch.Generator | None) -> Tensor:

@@ -87,14 +87,23 @@ class Step(NamedTuple):
     """
 
     @property
+    def taps(self) -> int:
+        return 1 if self.neighbours is None else self.neighbours.shape[1]
+
+    @property
+    def own_tap(self) -> int:
+        """The tap that reads a region's own channels."""
+        return 0 if self.neighbours is None else int((self.neighbours[0] == 0).argmax())
+
+    @property
     def used_weights(self) -> int:
         """The weights of its block, less those of taps that are off the grid at every use."""
         block, index = self.weights
         if self.neighbours is None:
             return block.size
         rows, taps = np.nonzero(self.neighbours != EMPTY)
-        count = self.neighbours.shape[1]
-        return len(np.unique(index[rows] * count + taps)) * block.rows * block.columns // count
+        used = np.unique(index[rows] * self.taps + taps)
+        return len(used) * block.rows * block.columns // self.taps
 
 
 class Link(NamedTuple):

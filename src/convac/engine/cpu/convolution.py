@@ -61,7 +61,8 @@ def _next_parameters(tile: Tile, upcoming: Upcoming) -> Pointer:
 def convolve_backward(tile: Tile, operation: Operation, upcoming: Upcoming) -> None:
     x, out, job = operand(tile, operation, 0), result(tile, operation), tile.job
     weights, gradients = weights_of(tile, operation), weight_gradients_of(tile, operation)
-    if job.weight_gradients and x.channels < LANES:  # transposed, it would leave lanes empty
+    # Transposed, so few channels would leave many lanes empty.
+    if job.weight_gradients and (x.channels < LANES or LANES < x.channels <= LANES + 2):
         sizes = out.channels, tile.width, x.channels
         add_dot_products(gradients, out.gradient, x.mantissa, sizes, tile.scratch)
     elif job.weight_gradients:

@@ -134,6 +134,13 @@ class _Tracer:
     def _pooled(self, members: list[Node], kind: str) -> Node:
         """Pool a few members at a time, so that a wide window stays in cache and spans threads."""
         code = _PLAIN_POOLS[kind] if self.plain else r.MULTIPLY
+        first = members[0]
+        if kind == "max" and all(
+            (n.kind, n.argument) == (r.RECTIFY, first.argument) for n in members
+        ):
+            # With one bias for all, the largest is the only one that needs rectifying.
+            largest = self._pooled([member.operands[0] for member in members], kind)
+            return Node(r.RECTIFY, first.channels, (largest,), first.argument)
         divisor = len(members) if kind == "average" else 1
         while len(members) > _FAN_IN:
             runs = (members[i : i + _FAN_IN] for i in range(0, len(members), _FAN_IN))
@@ -148,10 +155,11 @@ class _Tracer:
 
     def unfold(self, groups: Sequence[list[Node]], neighbours: Indices) -> list[Node]:
         regions = [self._concatenated(inputs) for inputs in zip(*groups, strict=True)]
-        channels, results = regions[0].channels * neighbours.shape[1], []
+        size, results = regions[0].channels, []
         for rows in neighbours.tolist():
             taps = [tap for tap, row in enumerate(rows) if row != EMPTY]
-            results.append(Node(r.UNFOLD, channels, [regions[rows[t]] for t in taps], taps=taps))
+            operands = [regions[rows[tap]] for tap in taps]
+            results.append(Node(r.UNFOLD, size * len(rows), operands, size, taps=taps))
         return results
 
     def merge(self, summands: Sequence[list[Node]], weights: Weights) -> list[Node]:

@@ -6,6 +6,7 @@ from convac.engine.cpu.tile import (
     Tile,
     TileValue,
     fall_back,
+    four_operands,
     operand,
     result,
     send_gradient,
@@ -25,14 +26,6 @@ from convac.engine.cpu.vectors import (
 )
 
 Factors = tuple[TileValue, TileValue, TileValue, TileValue]
-
-
-@inlined
-def _factors(tile: Tile, operation: Operation) -> Factors:
-    """Return the operands, the last one repeated to make four."""
-    last = operation.operands - 1
-    a, b = operand(tile, operation, 0), operand(tile, operation, min(1, last))
-    return a, b, operand(tile, operation, min(2, last)), operand(tile, operation, last)
 
 
 @inlined
@@ -71,7 +64,7 @@ def _write_products(
 def pool(tile: Tile, operation: Operation) -> None:
     """Multiply up to four convolutions, and scale the result for the next one."""
     out, width = result(tile, operation), tile.width
-    factors, count = _factors(tile, operation), operation.operands
+    factors, count = four_operands(tile, operation), operation.operands
     for t in range(width):
         if count == 1:  # the usual counts are compiled apart
             low, high = _write_products(out, factors, 1, t, width)
@@ -97,7 +90,7 @@ def pool(tile: Tile, operation: Operation) -> None:
 def multiply(tile: Tile, operation: Operation) -> None:
     """Multiply up to four values, all wide or all not, into a wide one."""
     out, width = result(tile, operation), tile.width
-    factors, count = _factors(tile, operation), operation.operands
+    factors, count = four_operands(tile, operation), operation.operands
     low, step = splat(1), factors[0].exponent_step
     for k in range(out.channels):
         for t in range(width):
@@ -134,7 +127,7 @@ def _multiply_one_by_one(out: TileValue, tile: Tile, operation: Operation) -> No
 def multiply_backward(tile: Tile, operation: Operation) -> None:
     """No factor is zero, or the sample would be on the exact walk, so dividing by it is safe."""
     out, count = result(tile, operation), operation.operands
-    a, b, c, d = _factors(tile, operation)
+    a, b, c, d = four_operands(tile, operation)
     for i in range(out.channels * tile.width):
         flow = out.gradient[i] * out.mantissa[i]
         send_gradient(a, i, divide(flow, a.mantissa[i]))

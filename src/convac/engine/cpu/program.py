@@ -93,7 +93,7 @@ def compile_plan(plan: Plan, purpose: Purpose) -> Program:
     slot_starts = starts([each[None] for each in slots]).tolist()
 
     operations: list[tuple[int, ...]] = []
-    operands: list[tuple[int, bool, int]] = []
+    operands: list[tuple[int, ...]] = []
     for node, number in home.items():
         described = node.kind, node.channels, node.wide, len(operands), len(node.operands)
         where = (each.rows.get(node, 0) for each in (values, kept, gradients))
@@ -102,7 +102,13 @@ def compile_plan(plan: Plan, purpose: Purpose) -> Program:
         kept_slot = (slot_starts[number] + slot) // LANES
         operations.append((*described, node.argument, *flags, *where, slot, kept_slot))
         operands += [
-            (position[each], last_reader[each] is not node, tap)
+            (
+                position[each],
+                last_reader[each] is not node,
+                tap,
+                stored.get(each, 0),
+                crossing.get(each, 0),
+            )
             for each, tap in zip(node.operands, node.taps or itertools.count(), strict=False)
         ]
 
@@ -171,7 +177,7 @@ def _cut(nodes: list[Node], training: bool, row_bytes: int) -> list[list[Segment
 
     budget = max(sum(map(size, nodes)) // _LEAST_SEGMENTS, _SEGMENT_BYTES // _LEAST_SEGMENTS)
     if any(node.kind == r.UNFOLD for node in nodes):
-        return cut_overlaps(nodes, size, _SEGMENT_BYTES, training)
+        return cut_overlaps(nodes, size, training)
     return cut_into_waves(nodes, size, min(budget, _SEGMENT_BYTES))
 
 

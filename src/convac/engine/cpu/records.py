@@ -42,7 +42,7 @@ OPERATION = np.dtype(
             "wide",
             "first_operand",
             "operands",
-            "argument",  # a leaf's patch, a matrix, a bias's offset or a sum's divisor
+            "argument",  # a patch, a matrix, a bias's offset, a sum's divisor or a tap's channels
             "repeated",  # whether another operation already accounts for this leaf's scale
             "stored",  # whether the value lies in the tile's store, and outlives the forward pass
             "crosses",  # whether another segment reads it, so that its gradient is stored too
@@ -54,8 +54,11 @@ OPERATION = np.dtype(
         )
     ]
 )
-OPERAND = np.dtype([(name, np.int32) for name in ("operation", "accumulates", "tap")])
-"""`accumulates` is set where a later reader has already written the operand's gradient."""
+OPERAND = np.dtype(
+    [(name, np.int32) for name in ("operation", "accumulates", "tap", "row", "gradient_row")]
+)
+"""`accumulates` is set where a later reader has already written the operand's gradient. The
+rest is for `UNFOLD`, which has too many operands to look each up."""
 MATRIX = np.dtype([(name, np.int32) for name in ("offset", "rows", "columns", "form")])
 STEP = np.dtype([(name, np.int32) for name in ("action", "operation", "upcoming")])
 """`upcoming` is what to fetch meanwhile: the next leaf's patch, or the next matrix's offset."""

@@ -8,6 +8,8 @@ from convac.engine.cpu.records import MAXIMUM, PLAIN_PRODUCT
 from convac.engine.cpu.tile import (
     Operation,
     Tile,
+    TileValue,
+    four_operands,
     operand,
     result,
     samples_in,
@@ -16,7 +18,16 @@ from convac.engine.cpu.tile import (
     weight_gradients_of,
     weights_of,
 )
-from convac.engine.cpu.vectors import as_doubles, as_floats, kernel, maximum, splat, where
+from convac.engine.cpu.vectors import (
+    Lanes,
+    as_doubles,
+    as_floats,
+    inlined,
+    kernel,
+    maximum,
+    splat,
+    where,
+)
 
 
 @kernel
@@ -35,7 +46,7 @@ def rectify_backward(tile: Tile, operation: Operation) -> None:
         total = splat(0)
         for i in range(k * width, (k + 1) * width):
             gradient = where(out.mantissa[i] > 0, out.gradient[i], 0)
-            x.gradient[i] = gradient
+            send_gradient(x, i, gradient)
             total += gradient
         tile.scratch[k] = total
     start = tile.share * tile.job.bias_count + operation.argument
@@ -46,6 +57,15 @@ def rectify_backward(tile: Tile, operation: Operation) -> None:
 def combine(tile: Tile, operation: Operation) -> None:
     """Take the operands' maximum, product, or sum over a divisor."""
     out, kind, share = result(tile, operation), operation.kind, 1 / operation.argument
+    if operation.operands == 4 and kind != PLAIN_PRODUCT:  # the usual window, in one pass
+        a, b, c, d = four_operands(tile, operation)
+        for i in range(out.channels * tile.width):
+            p, q, r, s = a.mantissa[i], b.mantissa[i], c.mantissa[i], d.mantissa[i]
+            total = (p + q) + (r + s)
+            if kind == MAXIMUM:
+                total = where(total == total, maximum(maximum(p, q), maximum(r, s)), total)
+            out.mantissa[i] = total * share
+        return
     for position in range(operation.operands):
         x = operand(tile, operation, position)
         for i in range(out.channels * tile.width):
@@ -60,17 +80,34 @@ def combine(tile: Tile, operation: Operation) -> None:
                 out.mantissa[i] += value * share
 
 
+@inlined
+def _claim(x: TileValue, i: int, largest: Lanes, gradient: Lanes) -> Lanes:
+    """The first of equal maxima takes all the gradient. Return what is left for the others."""
+    wins = x.mantissa[i] == largest
+    send_gradient(x, i, where(wins, gradient, 0))
+    return where(wins, 0, gradient)
+
+
 @kernel
 def combine_backward(tile: Tile, operation: Operation) -> None:
     out, kind, share = result(tile, operation), operation.kind, 1 / operation.argument
+    if kind == MAXIMUM:
+        (a, b, c, d), count = four_operands(tile, operation), operation.operands
+        for i in range(out.channels * tile.width):
+            largest = out.mantissa[i]
+            left = _claim(a, i, largest, out.gradient[i])
+            if count > 1:
+                left = _claim(b, i, largest, left)
+            if count > 2:
+                left = _claim(c, i, largest, left)
+            if count > 3:
+                _claim(d, i, largest, left)
+        return
     for position in range(operation.operands):
         x = operand(tile, operation, position)
         for i in range(out.channels * tile.width):
             gradient = out.gradient[i] * share
-            if kind == MAXIMUM:  # the first of equal maxima takes all
-                wins = x.mantissa[i] == out.mantissa[i]
-                gradient, out.gradient[i] = where(wins, gradient, 0), where(wins, 0, gradient)
-            elif kind == PLAIN_PRODUCT:
+            if kind == PLAIN_PRODUCT:
                 for other in range(operation.operands):
                     if other != position:
                         gradient *= operand(tile, operation, other).mantissa[i]

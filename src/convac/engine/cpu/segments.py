@@ -6,12 +6,15 @@ once. Only the values that cross from one segment to another are stored.
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from itertools import chain
 
 from convac.engine.cpu import records as r
 from convac.engine.cpu.graph import POOLING, Node
 
 Segment = list[Node]
 _FOLLOW_READERS = (r.LEAF, r.CONVOLVE, r.RECTIFY)
+_BLOCKS = 16
+"""In two dimensions, that leaves four blocks to a wave that do not touch."""
 
 
 def cut_into_waves(
@@ -38,12 +41,13 @@ def cut_into_waves(
 
 
 def cut_overlaps(
-    nodes: list[Node], size: Callable[[Node], int], budget: int, descends: bool
+    nodes: list[Node], size: Callable[[Node], int], descends: bool
 ) -> list[list[Segment]]:
     """Return the waves of a network with wide kernels, whose windows share their inputs.
 
-    A layer's windows are segments of their own, unless they share weights. For a pass that
-    `descends`, those that add to one input's gradient go to different waves.
+    A layer that shares its weights is one segment, and any other is cut into blocks of nearby
+    windows. For a pass that `descends`, blocks that add to one input's gradient go to different
+    waves.
     """
     depths: dict[Node, int] = {}
     layers: dict[int, list[Node]] = defaultdict(list)
@@ -53,8 +57,10 @@ def cut_overlaps(
         layers[depths[node]].append(node)
     waves = []
     for _, layer in sorted(layers.items()):
+        windows = _connected(layer, size)
         matrices = [node.matrix for node in layer if node.matrix is not None]
-        segments = [layer] if len(set(matrices)) < len(matrices) else _connected(layer, size)
+        run = -(-len(windows) // (_BLOCKS if len(set(matrices)) == len(matrices) > 0 else 1))
+        segments = [[*chain(*windows[at : at + run])] for at in range(0, len(windows), run)]
         waves += _apart(segments) if descends else [segments]
     return waves
 

@@ -91,16 +91,26 @@ def matrix_at(job: JobRecord, number: int) -> Any:
 
 
 @inlined
+def store_of(tile: Tile) -> Pointer:
+    return as_vectors(tile.job.store) + tile.number * tile.job.store_rows * tile.width
+
+
+@inlined
+def gradient_store_of(tile: Tile) -> Pointer:
+    return as_vectors(tile.job.store_gradients) + tile.number * tile.job.gradient_rows * tile.width
+
+
+@inlined
 def _locate(tile: Tile, operation: Operation, accumulates: bool) -> TileValue:
     job, width = tile.job, tile.width
     local, row = tile.scratch + job.scratch_rows * width, operation.row
     if operation.stored:
-        mantissa = as_vectors(job.store) + (tile.number * job.store_rows + row) * width
+        mantissa = store_of(tile) + row * width
     else:
         mantissa = local + (operation.kept_row if tile.keeps else row) * width
     row = operation.gradient_row
     if operation.crosses:
-        gradient = as_vectors(job.store_gradients) + (tile.number * job.gradient_rows + row) * width
+        gradient = gradient_store_of(tile) + row * width
     else:
         gradient = local + (job.local_rows + row) * width
     channels = numba.int64(operation.channels)
@@ -114,25 +124,29 @@ def result(tile: Tile, operation: Operation) -> TileValue:
 
 
 @inlined
-def _reference(tile: Tile, operation: Operation, position: int) -> Any:
+def reference(tile: Tile, operation: Operation, position: int) -> Any:
     return _as_operand(tile.job.operands + (operation.first_operand + position) * _OPERAND_BYTES)
 
 
 @inlined
 def source(tile: Tile, operation: Operation, position: int) -> Operation:
-    return operation_at(tile.job, _reference(tile, operation, position).operation)
-
-
-@inlined
-def tap_of(tile: Tile, operation: Operation, position: int) -> int:
-    tap: int = _reference(tile, operation, position).tap
-    return tap
+    return operation_at(tile.job, reference(tile, operation, position).operation)
 
 
 @inlined
 def operand(tile: Tile, operation: Operation, position: int) -> TileValue:
-    accumulates = _reference(tile, operation, position).accumulates != 0
+    accumulates = reference(tile, operation, position).accumulates != 0
     return _locate(tile, source(tile, operation, position), accumulates)
+
+
+@inlined
+def four_operands(
+    tile: Tile, operation: Operation
+) -> tuple[TileValue, TileValue, TileValue, TileValue]:
+    """Return a pooling's operands, the last one repeated to make four."""
+    last = operation.operands - 1
+    a, b = operand(tile, operation, 0), operand(tile, operation, min(1, last))
+    return a, b, operand(tile, operation, min(2, last)), operand(tile, operation, last)
 
 
 @inlined
