@@ -20,7 +20,7 @@ def test_pooling_prints_tables_writes_files_and_resumes(run, tmp_path, monkeypat
         assert picture.width > 1000
     again = run("reproduce", "pooling", "--quick", "--out", folder)
     assert again.out == first.out
-    assert "24 of the 24 runs are already in" in again.err
+    assert "30 of the 30 runs are already in" in again.err
 
 
 def test_dense_gets_the_options(run, tmp_path, monkeypatch):

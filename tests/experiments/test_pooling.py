@@ -29,7 +29,9 @@ def test_each_geometry_wins_its_task(task, better, worse):
 
 
 def test_ranks_follow_the_closed_forms():
-    for row in task_ranks([2, 16]).itertuples():
+    ranks = task_ranks([2, 16])
+    assert (ranks.query("kernel == 3")["log10_lower"] > np.log10(2**32)).all()
+    for row in ranks.query("kernel == 1").itertuples():
         suits = (row.task == "closedness") == (row.geometry == "square")
         expected = 256 * np.log10(min(row.width, 3)) if suits else np.log10(row.width)
         assert (row.log10_lower, row.log10_upper) == pytest.approx((expected, expected))
@@ -77,6 +79,16 @@ def test_workers_give_the_same_results(tmp_path, monkeypatch):
         monkeypatch.setattr(torch, "get_num_threads", lambda count=workers: count)
         tables.append(run_cases(cases, 300, tmp_path / f"{workers}.csv"))
     pd.testing.assert_frame_equal(*tables, check_exact=True)
+
+
+def test_runs_that_name_no_kernel_had_one_of_1(tmp_path):
+    header = "network,geometry,task,width,settings,steps,images,train,test"
+    (record := tmp_path / "runs.csv").write_text(
+        f"{header}\nConvAC,square,symmetry,2,quick,1,60,7,8"
+    )
+    assert (
+        run_cases([Case("ConvAC", "square", "symmetry", 2, "quick", 1)], 60, record)["test"][0] == 8
+    )
 
 
 def test_another_file_is_left_alone(tmp_path):

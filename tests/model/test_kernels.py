@@ -89,20 +89,20 @@ def test_a_saved_network_keeps_its_kernel(model, tmp_path):
     assert torch.equal(loaded(x), model(x))
 
 
-@pytest.mark.filterwarnings("ignore:.*learned nothing")
-def test_a_classifier_with_a_kernel_sees_what_lies_across_windows():
+@pytest.mark.parametrize("options", [{}, {"activation": "relu", "pool": "max"}])
+def test_a_kernel_learns_what_lies_across_windows(options):
     """The class is whether two lit pixels touch. With full sharing, only a kernel can tell."""
     rng = np.random.default_rng(0)
-    images, touches = np.zeros((600, 8, 8)), np.arange(600) % 2
+    images, touches = np.zeros((600, 8, 8), np.float32), np.arange(600) % 2
     rows, columns = rng.integers(8, size=600), rng.choice([1, 5], 600)
     images[np.arange(600), rows, columns] = 1
     images[np.arange(600), rows, columns + 2 - touches] = 1
-    scores = [
-        convac.ConvACClassifier(
-            "square", sharing="full", kernel=kernel, preset="quick", random_state=0
-        )
-        .fit(images[:400], touches[:400])
-        .score(images[400:], touches[400:])
-        for kernel in (1, 3)
-    ]
-    assert scores[0] < 0.65 < 0.95 < scores[1]
+    scores = []
+    for kernel in 1, 3:
+        torch.manual_seed(0)
+        network = Architecture(Geometry.square((8, 8)), 2, 8, 2, "full", kernel=kernel, **options)
+        model = ConvAC(network, "one-hot", "signed")
+        recipe = convac.Recipe(200, rate=0.005)
+        convac.train(model, images[:400], touches[:400], recipe, show_progress=False)
+        scores.append((model.logits(images[400:]).argmax(1).numpy() == touches[400:]).mean())
+    assert scores[0] < 0.65 and scores[1] > 0.95

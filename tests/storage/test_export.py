@@ -7,7 +7,7 @@ import torch
 
 import convac
 from convac import Architecture, ConvAC, ConvACClassifier, ConvACDensity, Geometry
-from tests.networks import random_inputs, random_model
+from tests.networks import random_inputs, random_model, random_overlapping_architecture
 from tests.storage.exporting import as_described, with_gaps
 
 
@@ -75,7 +75,7 @@ def test_a_density_model(data, request, export):
     np.testing.assert_allclose(found, expected, rtol=0, atol=1e-4)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(48))
 def test_random_networks(seed, export):
     rng = np.random.default_rng(seed)
     options = {
@@ -84,6 +84,8 @@ def test_random_networks(seed, export):
         "skip_pool": str(rng.choice(["product", "max", "average"])),
     }
     representation = rng.choice(["gaussian", "categorical", "one-hot"])
+    if seed >= 40:
+        options = {"architecture": random_overlapping_architecture(rng, 4, 4, **options)}
     model = random_model(rng, representation, longest=4, widest=6, **options).double()
     with torch.no_grad():
         if model.weight_kind == "signed":

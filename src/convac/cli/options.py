@@ -43,9 +43,6 @@ CoresOption = Annotated[
 GrowthOption = Annotated[
     int | None, option("--growth", "K", "Each convolution also reads this many earlier outputs.")
 ]
-KernelOption = Annotated[
-    int | None, option("--kernel", "SIDE", "Convolutions read so many neighbours along each axis.")
-]
 SkipOption = Annotated[
     list[str] | None,
     option("--skip", "FROM,TO", "A skip between convolutions; -1 is the features. Repeatable."),
@@ -76,7 +73,9 @@ _ARCHITECTURE = {
     "outputs": OutputsOption,
     "sharing": SharingOption,
     "cores": CoresOption,
-    "kernel": KernelOption,
+    "kernel": Annotated[
+        int | None, option("--kernel", "SIDE", "3 makes each convolution read 3 x 3 regions.")
+    ],
     "growth": GrowthOption,
     "skip": SkipOption,
     "block_size": Annotated[

@@ -145,7 +145,7 @@ class Classification(Objective):
         """Each member's fold, once as it is and once with a random share of each sample hidden."""
         random, inputs = np.random.default_rng(self.task.seed), []
         for x in (self.task.x[fold] for fold in self.folds):
-            shares = random.random(len(x)) * self.settings.takes_gaps
+            shares = random.random(len(x)) * (self.settings.skip_pool == "product")
             inputs.append(torch.from_numpy(np.concatenate([x, hide(x, shares, random)])))
         return [x.to(self.task.device) for x in inputs]
 

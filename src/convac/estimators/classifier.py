@@ -38,9 +38,8 @@ class ConvACClassifier(ClassifierMixin, Classifying, DeepEstimator):  # type: ig
             or patches.
         preset: "quick", "default" or "accurate": how large a model, and how long a fit. "sparse"
             is "accurate" for samples that keep a tenth of their values or less.
-        features, widths, sharing, growth, skips, block_size, skip_pool, skip_merge, cores, kernel:
-            As in `Architecture`. A kernel above 1, or skips pooled by average or max, make a
-            network that takes no gaps. A kernel reads a table's columns as a sequence.
+        features, widths, sharing, growth, skips, block_size, skip_pool, skip_merge, cores: As in
+            `Architecture`. Skips pooled by average or max make a network that takes no gaps.
         weights: "normalized", or "signed" for a tensor network as physicists train them. That is
             no distribution: it takes gaps and gives probabilities, but cannot impute or sample.
         patch: The side of the square of pixels that one leaf covers.
@@ -73,7 +72,6 @@ class ConvACClassifier(ClassifierMixin, Classifying, DeepEstimator):  # type: ig
     preset: str = "default"
     sharing: str | None = None
     skip_pool: str = "product"
-    kernel: int = 1
     weights: str = "normalized"
     patch: int | None = None
     weight_decay: float | None = None

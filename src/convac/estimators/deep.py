@@ -55,13 +55,12 @@ class DeepEstimator(Filling, Estimator):
     ) -> Self:
         """Fit a classifier, or without `classes` a density."""
         given = self._given_settings()
-        is_fixed = self.geometry not in ("auto", "random", "shallow", *LEARNED)
         task = self._task(
             X,
             labels.astype(np.float64),
             weights,
             1 if classes is None else len(classes),
-            in_order=is_fixed or given.get("kernel", 1) != 1,
+            in_order=self.geometry not in ("auto", "random", "shallow", *LEARNED),
             as_images=given.get("patch", 1) != 1 or any(map(given.get, ("shift", "flip"))) or None,
             bin_pixels=classes is None,
         )

@@ -21,7 +21,6 @@ PRESETS = ("quick", "default", "accurate", "sparse")
 _UNDESIGNED = dict.fromkeys(("geometry", "features", "widths", "sharing")) | {
     "growth": 0,
     "block_size": 1,
-    "kernel": 1,
     "cores": "diagonal",
     "weights": "normalized",
 }
@@ -66,8 +65,6 @@ def for_classifier(task: Task, given: Mapping[str, Any], preset: str) -> list[Se
                 raise ValueError(f"{name}= is for images, of shape (n, h, w), and not for tables")
         has_pilot = effort != "accurate" and not given.keys() & _EFFORT
         options = _for_table(task, effort, adds_shallow(task, given), has_pilot)
-        if given.get("kernel", 1) != 1:  # a learned tree has no neighbours to read
-            options = [replace(options[0], geometry="sequence")]
     if has_full_cores(given) or given.get("weights") == "signed":
         options = options[:1]
     if given.get("skips") or not isinstance(given.get("widths", 1), Integral):
@@ -86,7 +83,7 @@ def _adapted(settings: Settings, given: Mapping[str, Any], preset: str, task: Ta
     if given.get("skip_merge") == "add":
         width = np.ravel(given.get("widths", given.get("features", settings.first_width)))[0]
         settings = replace(settings, features=width, first_width=width, last_width=width)
-    if not replace(settings, **given).takes_gaps:
+    if given.get("skip_pool", "product") != "product":  # such a network takes no gaps
         settings = replace(settings, missing=0.0, shift=0, generative=0.0)
     if has_full_cores(given):
         settings = for_full_cores(settings, task)

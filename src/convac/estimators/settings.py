@@ -48,7 +48,6 @@ class Settings:
     skip_pool: str = "product"
     skip_merge: str = "concat"
     cores: str = "diagonal"
-    kernel: int = 1
     weights: str = "normalized"
     patch: int = 1
     shift: int = 0
@@ -70,11 +69,6 @@ class Settings:
             one_of("geometry", self.geometry, ("auto", *LEARNED, *GEOMETRY_NAMES))
 
     @property
-    def takes_gaps(self) -> bool:
-        """Whether the network is a tensor decomposition, which can integrate a value out."""
-        return self.skip_pool == "product" and self.kernel == 1
-
-    @property
     def label(self) -> str:
         """The geometry, in words."""
         name = self.geometry if isinstance(self.geometry, str) else self.geometry.name
@@ -93,6 +87,5 @@ class Settings:
             widths=widths if self.widths is None else self.widths,
             outputs=outputs,
             cores=self.cores,
-            kernel=self.kernel,
             **{name: getattr(self, name) for name in connections},
         )

@@ -17,7 +17,8 @@ from convac.report.style import GREY, canvas, series
 
 _FULL = grid((2, 4, 8, 16), "authors", STEPS), 30_000, (8, 16, 32, 64)
 _QUICK = grid((8, 16), "quick", 500), 12_000, (8, 16, 32)
-_STYLES = {geometry: series(number) for number, geometry in enumerate(GEOMETRIES)}
+_OVERLAPS = "square, kernel 3"
+_STYLES = {name: series(number) for number, name in enumerate([*GEOMETRIES, _OVERLAPS])}
 _LINES = {"test": "-", "train": ":"}
 _logger = logging.getLogger(__name__)
 
@@ -58,8 +59,13 @@ def rank_table(ranks: pd.DataFrame) -> str:
     return _crossed(ranks.assign(cut=cuts), ["width"], "cut", "rank")
 
 
+def _named(table: pd.DataFrame) -> pd.DataFrame:
+    """Name the networks with overlaps as a geometry of their own."""
+    return table.assign(geometry=table["geometry"].where(table["kernel"] == 1, _OVERLAPS))
+
+
 def _crossed(table: pd.DataFrame, rows: list[str], columns: str, values: str) -> str:
-    crossed = table.pivot(index=rows, columns=[columns, "geometry"], values=values)
+    crossed = _named(table).pivot(index=rows, columns=[columns, "geometry"], values=values)
     crossed = crossed.sort_index(axis=1, ascending=[True, False])
     text = crossed.rename_axis(columns=["", ""]).reset_index().to_string(index=False)
     return "\n".join(line.rstrip() for line in text.splitlines())
@@ -86,6 +92,7 @@ def gain_table(gains: pd.DataFrame) -> str:
 
 def plot(runs: pd.DataFrame, ranks: pd.DataFrame, title: str) -> Figure:
     """Draw accuracy against width for each task and network, and beside it the ConvAC's rank."""
+    runs, ranks = _named(runs), _named(ranks)
     figure = Figure(figsize=(13, 6.2), layout="constrained")
     panels = figure.subplots(len(TASKS), len(NETWORKS) + 1, sharex=True)
     for task, (*row, beside) in zip(TASKS, panels, strict=True):
@@ -102,7 +109,7 @@ def plot(runs: pd.DataFrame, ranks: pd.DataFrame, title: str) -> Figure:
         canvas(axes).grid(axis="y", alpha=0.3)
     keys = [Line2D([], [], label=geometry, **style) for geometry, style in _STYLES.items()]
     keys += [Line2D([], [], color=GREY, ls=line, label=part) for part, line in _LINES.items()]
-    figure.legend(handles=keys, loc="outside upper right", ncols=4, frameon=False)
+    figure.legend(handles=keys, loc="outside upper right", ncols=5, frameon=False)
     figure.suptitle(title, x=0.01, ha="left")
     figure.supxlabel("Width (channels at each level)", fontsize="medium")
     return figure

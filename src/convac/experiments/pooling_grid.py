@@ -11,9 +11,9 @@ import pandas as pd
 import torch
 
 from convac.data.atomic import check_output, replacing
-from convac.data.blobs import TASKS, Blobs, make_blobs
+from convac.data.blobs import Blobs, make_blobs
 from convac.experiments.pooling_runs import (
-    GEOMETRIES,
+    CONTESTS,
     NETWORKS,
     Case,
     accuracy,
@@ -27,9 +27,14 @@ _logger = logging.getLogger(__name__)
 
 
 def grid(widths: Sequence[int], settings: str, steps: int) -> list[Case]:
-    """Return every network, geometry and task at each width, the slowest first."""
-    combinations = itertools.product(sorted(widths, reverse=True), NETWORKS, GEOMETRIES, TASKS)
-    return [Case(n, g, task, width, settings, steps) for width, n, g, task in combinations]
+    """Return every network in every contest at each width, the slowest first."""
+    cases = [
+        Case(network, geometry, task, width, settings, steps, kernel)
+        for width, network, (geometry, task, kernel) in itertools.product(
+            widths, NETWORKS, CONTESTS
+        )
+    ]
+    return sorted(cases, key=lambda case: -case.width * case.kernel)
 
 
 def run_cases(cases: Sequence[Case], images: int, record: Path) -> pd.DataFrame:
@@ -78,7 +83,8 @@ def _recorded(record: Path) -> Rows:
     if not record.exists():
         return {}
     try:
-        table = pd.read_csv(record, dtype={"train": float, "test": float})[_COLUMNS].dropna()
+        table = pd.read_csv(record, dtype={"train": float, "test": float})
+        table = table.assign(kernel=table.get("kernel", 1))[_COLUMNS].dropna()
     except (KeyError, ValueError):
         raise ValueError(
             f"'{record}' does not hold the runs of this experiment. Move it, or use another folder"

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from convac.experiments.pooling_runs import GEOMETRIES, authors_architecture
+from convac.experiments.pooling_runs import CONTESTS, GEOMETRIES, authors_architecture
 from convac.structure.architecture import Architecture
 from convac.structure.geometry import Geometry
 from convac.structure.hybrids import hybrids
@@ -47,14 +47,15 @@ def task_partition(task: str, side: int) -> Mask:
 def task_ranks(widths: Sequence[int]) -> pd.DataFrame:
     """Return certified bounds on the ConvACs' separation ranks, for each task's partition."""
     rows = []
-    for task, geometry, width in itertools.product(PARTITIONS, GEOMETRIES, widths):
-        network = authors_architecture("ConvAC", geometry, width)
+    for (geometry, task, kernel), width in itertools.product(CONTESTS, widths):
+        network = authors_architecture("ConvAC", geometry, width, kernel=kernel)
         rank = separation_rank(network, task_partition(task, network.geometry.shape[0]))
         rows.append(
             {
                 "task": task,
                 "partition": PARTITIONS[task],
                 "geometry": geometry,
+                "kernel": kernel,
                 "width": width,
                 "rank": str(rank),
                 "log10_lower": math.log10(rank.lower),

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import torch
 from numpy.typing import NDArray
 
-from convac.data.blobs import SIDE, Blobs
+from convac.data.blobs import SIDE, TASKS, Blobs
 from convac.learning.recipe import Recipe
 from convac.learning.starts import start_two_features
 from convac.learning.training import train
@@ -20,6 +20,11 @@ NETWORKS = {
     "ReLU-average": {"activation": "relu", "pool": "average"},
 }
 GEOMETRIES = ("square", "mirror")
+CONTESTS = (
+    *((geometry, task, 1) for geometry in GEOMETRIES for task in TASKS),
+    ("square", "symmetry", 3),
+)
+"""Each geometry, task and kernel. The last asks whether overlaps make up for the wrong geometry."""
 STEPS = 15_000
 _WEIGHT_DECAY = 1e-4
 

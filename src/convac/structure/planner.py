@@ -194,7 +194,7 @@ class _Planner:
             return None
         positions = self.graph.child[edges] - self.graph.level_start[source]
         grid = np.argsort(positions).reshape(self.architecture.geometry.grids[source])
-        return neighbours_on(grid, self.architecture.kernel).take(positions, axis=0)
+        return np.asarray(neighbours_on(grid, self.architecture.kernel)[positions])
 
     def recurrent_link(self, edge: Indices) -> Link:
         """Plan one edge of a chain that shares weights: a hidden Markov model's two matrices.

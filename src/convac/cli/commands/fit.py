@@ -58,7 +58,6 @@ def fit(
     ] = None,
     features: options.FeaturesOption = None,
     width: options.WidthOption = None,
-    kernel: options.KernelOption = None,
     growth: options.GrowthOption = None,
     skip: options.SkipOption = None,
     steps: Annotated[
@@ -103,7 +102,6 @@ def fit(
         "geometry": geometry,
         "features": features,
         "widths": width and options.parse_widths(width),
-        "kernel": kernel,
         "growth": growth,
         "skips": skip and options.parse_skips(skip),
         "steps": steps,

@@ -20,8 +20,8 @@ def reproduce(
     """Run a paper's experiments: print the tables, and write them and the plots into a folder.
 
     pooling trains square and mirror pooling on the blob benchmark, as ConvACs and as rectifier
-    networks, and gives the separation ranks that explain the outcome. If it is interrupted, the
-    same command resumes it.
+    networks, and square pooling with 3 x 3 kernels too. It gives the separation ranks that explain
+    the outcome. If it is interrupted, the same command resumes it.
 
     dense checks each statement of the dense-connectivity paper, and trains dense networks against
     standard ones of the same size.
