@@ -12,8 +12,8 @@ from convac import Architecture, ConvAC, Geometry, plot, separation_rank
 from convac.cli.app import app
 from convac.experiments.pooling_ranks import task_partition
 from convac.theory.ranks.rectifiers.codes import compared_codes
-from convac.theory.ranks.rectifiers.largest import trees_of
-from convac.theory.ranks.rectifiers.levels import level_tests
+from convac.theory.ranks.rectifiers.level_tests import level_tests
+from convac.theory.ranks.rectifiers.trees import trees_of
 from convac.theory.ranks.rectifiers.witness import Witness
 from convac.theory.tensors import matricize
 from tests.theory import rectifier_oracle as oracle

@@ -5,12 +5,13 @@ partition, no two of them at that distance from each other, and leave all other 
 0. Each pair then has the matrix [[1, 1], [1, 0]], and h is their Kronecker product.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
-from convac.theory.ranks.rectifiers.wiring import Tree, Wiring
+from convac.theory.ranks.rectifiers.trees import PatchSides, Tree
+from convac.theory.ranks.rectifiers.wiring import Wiring
 from convac.theory.ranks.rectifiers.witness import Construction
 
 _OTHER_CHANNELS = 3
@@ -19,7 +20,7 @@ _LONGEST = 64
 """Each distance takes a pass over the chain."""
 
 
-def forbidden_pairs(tree: Tree, sides: Sequence[int | None]) -> Iterator[Construction]:
+def forbidden_pairs(tree: Tree, sides: PatchSides) -> Iterator[Construction]:
     """Yield a construction for each distance that the width has room for."""
     patches = [child for window in tree.windows.values() for child in window if child < len(sides)]
     # No convolution follows the last pooling, so nothing tests the last patch.

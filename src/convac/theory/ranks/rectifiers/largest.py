@@ -3,20 +3,20 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 
 from convac.structure.architecture import Architecture
-from convac.structure.hybrids import hybrids
 from convac.structure.partition import Mask
 from convac.theory.network import Network, require_polynomial
 from convac.theory.ranks.rank import Rank
 from convac.theory.ranks.rectifiers import chains
 from convac.theory.ranks.rectifiers.codes import compared_codes
-from convac.theory.ranks.rectifiers.levels import level_tests
-from convac.theory.ranks.rectifiers.measured import searched
+from convac.theory.ranks.rectifiers.level_tests import level_tests
+from convac.theory.ranks.rectifiers.search import searched
 from convac.theory.ranks.rectifiers.states import most_rank
-from convac.theory.ranks.rectifiers.wiring import Term, Tree, Wiring
+from convac.theory.ranks.rectifiers.trees import PatchSides, Tree, trees_of
+from convac.theory.ranks.rectifiers.wiring import Term, Wiring
 from convac.theory.ranks.rectifiers.witness import Construction, Witness
 
 
@@ -77,9 +77,7 @@ def _best(best: Construction, others: Iterator[Construction], upper: int) -> Con
     return best
 
 
-def _constructions(
-    tree: Tree, sides: Sequence[int | None], templates: int
-) -> Iterator[Construction]:
+def _constructions(tree: Tree, sides: PatchSides, templates: int) -> Iterator[Construction]:
     if tree.architecture.is_recurrent:
         yield from chains.forbidden_pairs(tree, sides)
         return
@@ -88,34 +86,7 @@ def _constructions(
     yield from level_tests(tree, sides, templates)
 
 
-def trees_of(architecture: Architecture, sides: Sequence[int | None]) -> Iterator[Tree]:
-    """Yield the geometry's tree; for a blend, one that pairs patches soonest, and its parts."""
-    geometry = architecture.geometry
-    graph = geometry.regions
-    surplus = [0 if side is None else 1 - 2 * side for side in sides]
-    carried, splits = [0] * len(sides), {}
-    first_split, first_edge, child = (each.tolist() for each in graph.arrays[1:4])
-    for region in range(graph.leaves, len(graph)):
-        windows = {
-            split: child[first_edge[split] : first_edge[split + 1]]
-            for split in range(first_split[region], first_split[region + 1])
-        }
-        costs = {
-            split: sum(carried[each] + abs(surplus[each]) for each in window)
-            for split, window in windows.items()
-        }
-        splits[region] = min(costs, key=costs.__getitem__)
-        carried.append(costs[splits[region]])
-        surplus.append(sum(surplus[each] for each in windows[splits[region]]))
-    first = Tree(architecture, splits)
-    yield first
-    for part in () if geometry.is_tree or not geometry.parts else hybrids(geometry, switches=0):
-        splits = dict(zip(part.regions[graph.leaves :].tolist(), part.splits.tolist(), strict=True))
-        if splits != first.splits:
-            yield Tree(architecture, splits)
-
-
-def _pooled_digits(tree: Tree, sides: Sequence[int | None], templates: int) -> Construction:
+def _pooled_digits(tree: Tree, sides: PatchSides, templates: int) -> Construction:
     """Return what every network can do, at any width and with no bias."""
     write = partial(chains.pooled_digits if tree.architecture.is_recurrent else _pool, templates)
     rank = (2 if tree.averages else templates) if {0, 1} <= set(sides) else 1

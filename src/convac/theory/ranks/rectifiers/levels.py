@@ -1,29 +1,31 @@
 """Lower bounds that respect sharing: one test, the same for all regions of a level.
 
-Below that level, each region hands up one number, its *value*, which only one side moves: if it has
-patches on both, those of the other side keep template 0. At the level, each window is tested, and
-the test's rank follows from the values that its regions can take. Above it, alarms are pooled.
-The values are made in one of two ways, `_Sums` or `_Extremes`.
+Shared weights cannot give each patch a digit of its own, so a network works in three parts:
+
+1. Below the level, each region hands up one number, its *value*. Only one side moves it: if the
+   region has patches on both, those of the other side keep template 0, which picks a submatrix.
+2. At the level, each window is tested. The test's rank follows from the values that its regions can
+   take, and those are listed.
+3. Above it, alarms are pooled, so the tests' ranks multiply.
+
+Every level is tried. `level_tests` has two ways to make values, and the tests that go with each.
 """
 
-import functools
 import math
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple, final
+from typing import NamedTuple
 
 import numpy as np
 
 from convac.structure.regions import Indices
-from convac.theory.ranks.rectifiers.wiring import Term, Tree, Wiring, digit, times
-from convac.theory.ranks.rectifiers.witness import Construction
+from convac.theory.ranks.rectifiers.trees import PatchSides, Tree
+from convac.theory.ranks.rectifiers.wiring import Term, Wiring, digit, times
+from convac.theory.ranks.rectifiers.witness import Construction, largest_of_two
 
-_LARGEST_VALUE = 2**16
-"""A region's possible values are listed, so they must be few."""
-_MOST_SUMS = 2**17
-"""Past this many, sums are formed from some of the values only, which still gives a bound."""
+_METHOD = "one test a level"
 
 
 class Values(NamedTuple):
@@ -67,29 +69,25 @@ class Stage(NamedTuple):
 
 
 class Test(NamedTuple):
+    """A level's test, and the rank of its matrix in each kind of window."""
+
     stage: Stage
     ranks: dict[Window, int]
     is_binary: bool
     """Whether its alarm is never above 1."""
     passes: str
+    """When it passes, in words."""
 
 
-def level_tests(tree: Tree, sides: Sequence[int | None], templates: int) -> Iterator[Construction]:
-    """Yield a construction for each level, each test, and each way to make values."""
-    families: list[type[_Family]] = [] if tree.averages else [_Extremes]
-    # Without sharing, `codes` does all that sums would.
-    if tree.is_shared and (tree.averages or tree.architecture.sharing == "window"):
-        families.append(_Sums)
-    for family in families:
-        yield from family(tree, sides, templates).constructions()
+class Scheme(ABC):
+    """One way to make values and to test them, tried at each level in turn."""
 
-
-class _Family(ABC):
-    def __init__(self, tree: Tree, sides: Sequence[int | None], templates: int) -> None:
+    def __init__(self, tree: Tree, sides: PatchSides, templates: int) -> None:
         self.tree, self.templates = tree, templates
         self.places: list[int] = tree.architecture.geometry.regions.place.tolist()
         self.kinds = [Values(side, np.arange(templates), templates - 1) for side in (0, 1)]
         self.kinds.append(Values(0, np.arange(1), templates - 1))
+        # `kinds` lists the different `Values`, and `kind` says which a region has.
         self.kind = {patch: 2 if side is None else side for patch, side in enumerate(sides)}
         self.stages: list[Stage] = []
 
@@ -106,10 +104,12 @@ class _Family(ABC):
         """Return the values that one side gives a window, while the other keeps template 0."""
 
     def sets(self, window: Window, side: int) -> list[Indices]:
+        """Return the values of each of a window's regions that one side moves."""
         kinds = (self.kinds[kind] for _, kind in window.members)
         return [each.values for each in kinds if each.side == side]
 
     def constructions(self) -> Iterator[Construction]:
+        """Go up the levels: yield each one's tests, then make values for the next."""
         tree, by_level = self.tree, defaultdict(list)
         for region in tree.windows:
             by_level[tree.level[region]].append(region)
@@ -135,11 +135,13 @@ class _Family(ABC):
                 self.hand_up(windows, self.stage(counts, width, span))
 
     def window(self, region: int) -> Window:
+        """Describe a region's window."""
         tree, children = self.tree, self.tree.windows[region]
         members = (Member(self.places[tree.edge[child]], self.kind[child]) for child in children)
         return Window(tuple(members), tree.gain(region) // len(children) if tree.averages else 1)
 
     def hand_up(self, windows: dict[int, Window], stage: Stage) -> None:
+        """Give each of a level's regions to the side that makes it take more values."""
         self.stages.append(stage)
         numbers: dict[tuple[int, bytes, int], int] = {}
         kind = {}
@@ -155,13 +157,9 @@ class _Family(ABC):
         """Let h be B - max(u, v), which has full rank on the values that both sides reach."""
         if not self.tree.averages:
             unions = (np.concatenate([[0], *self.sets(window, side)]) for side in (0, 1))
-            rank = len(_common(*map(_distinct, unions)))
-            reason = (
-                f"h is a constant less max(u, v), where I sets u and J sets v, each to any of "
-                f"{rank:,} values. The differences of its rows form a triangle."
-            )
+            rank = len(common(*map(distinct, unions)))
             write = partial(self.write, self.tree.level[self.tree.root], None, span + 1)
-            yield Construction(rank, "one test a level", reason, write)
+            yield largest_of_two(rank, _METHOD, write)
 
     def above(self, level: int, test: Test, ranks: list[tuple[int, int]]) -> Iterator[Construction]:
         """Combine the ranks of a level's tests, each given with its child of the root.
@@ -188,9 +186,10 @@ class _Family(ABC):
                 f"{how}. That is a Kronecker product, so the tests' ranks multiply."
             )
             write = partial(self.write, level, test.stage, 1)
-            yield Construction(rank, "one test a level", reason, write)
+            yield Construction(rank, _METHOD, reason, write)
 
     def write(self, level: int, test: Stage | None, top: int, wiring: Wiring) -> None:
+        """Write the stages below a level, its test, and the pooling of alarms above it."""
         tree, stages = self.tree, [*self.stages[: level - 1], *filter(None, [test])]
 
         def read(region: int) -> tuple[list[Term], int]:
@@ -227,138 +226,13 @@ class _Family(ABC):
         wiring.output(dict(enumerate([1, -1][: tree.width(tree.root)])))
 
 
-@final
-class _Sums(_Family):
-    """A value is a weighted sum of those below, and a window passes if that is at most a threshold.
-
-    Full sharing has equal weights. Otherwise the weights make the values the digits of a code. A
-    maximum cannot add, so there each place needs a channel of its own.
-    """
-
-    def weighted(self, weights: dict[int, int], width: int) -> Stage:
-        if self.tree.averages:
-            return Stage({place: [(0, each, 0)] for place, each in weights.items()}, Affine({0: 1}))
-        kept = list(weights.items())[:width]
-        channels = {place: [(channel, each, 0)] for channel, (place, each) in enumerate(kept)}
-        return Stage(channels, Affine(dict.fromkeys(range(len(kept)), 1)))
-
-    def powers(self, windows: Counter[Window], span: int) -> list[int]:
-        """Return the weights of as many digits as a value has room for."""
-        most = min(_LARGEST_VALUE, self.tree.precision // 16) // max(each.scale for each in windows)
-        powers = [1]
-        while span and powers[-1] * (span + 1) ** 2 <= most:
-            powers.append(powers[-1] * (span + 1))
-        return powers
-
-    def stage(self, windows: Counter[Window], width: int, span: int) -> Stage:
-        places = _places(windows)
-        if self.tree.architecture.sharing == "full":
-            return self.weighted(dict.fromkeys(places, 1), width)
-        return self.weighted(dict(zip(places, self.powers(windows, span), strict=False)), width)
-
-    def tests(self, windows: Counter[Window], width: int, span: int) -> Iterator[Test]:
-        options = [dict.fromkeys(_places(windows), 1)]
-        mixed = [
-            each for each, _ in windows.most_common() if self.sets(each, 0) and self.sets(each, 1)
-        ]
-        if mixed and self.tree.architecture.sharing != "full":
-            # Pair the places of I with those of J, as the commonest window has them.
-            places = [
-                [place for place, kind in mixed[0].members if self.kinds[kind].side == side]
-                for side in (0, 1)
-            ]
-            pairs = zip(self.powers(windows, span), *places, strict=False)
-            options.append({place: power for power, *pair in pairs for place in pair})
-        for weights in options if mixed else ():
-            stage = self.weighted(weights, width)
-            sums = {each: [self.reached(stage, each, side) for side in (0, 1)] for each in windows}
-            threshold = int(sum(each.values[-1] for each in sums[mixed[0]])) // 2
-            ranks = {}
-            for window, (rows, columns) in sums.items():
-                # A staircase's rank is its number of different rows, that of zeros aside.
-                lengths = np.searchsorted(columns.values, threshold - rows.values, "right")
-                ranks[window] = len(_distinct(lengths[lengths > 0]))
-            alarm = Affine(dict.fromkeys(stage.result.weights, 2), -2 * threshold - 1)
-            passes = f"a weighted sum of its templates' numbers is at most {threshold:,}"
-            yield Test(stage._replace(result=alarm), ranks, False, passes)
-
-    def reached(self, stage: Stage, window: Window, side: int) -> Values:
-        sums, span = np.arange(1), 0
-        for place, kind in window.members:
-            for _, weight, _ in stage.channels.get(place, ()):
-                below = self.kinds[kind]
-                span += window.scale * weight * below.span
-                if below.side == side:
-                    values = window.scale * weight * below.values[: 1 + _MOST_SUMS // len(sums)]
-                    sums = _distinct(sums[:, None] + values)
-        return Values(side, sums, span)
-
-
-@final
-class _Extremes(_Family):
-    """A value is made of the largest and the smallest below, which a maximum finds in two channels.
-
-    Neither tells the places in a window apart, so this suits full sharing.
-    """
-
-    def extremes(self, windows: Counter[Window], span: int | None, result: Affine) -> Stage:
-        """Put max(v) in channel 0 and, if there is a span, span - min(v) in channel 1."""
-        channels = [(0, 1, 0)] if span is None else [(0, 1, 0), (1, -1, span)]
-        return Stage(dict.fromkeys(_places(windows), channels), result)
-
-    def stage(self, windows: Counter[Window], width: int, span: int) -> Stage:
-        if width == 1 or (span + 1) ** 2 > _LARGEST_VALUE:
-            return self.extremes(windows, None, Affine({0: 1}))
-        return self.extremes(windows, span, Affine({0: span + 1, 1: -1}, span))
-
-    def reached(self, stage: Stage, window: Window, side: int) -> Values:
-        span = max(self.kinds[kind].span for _, kind in window.members)
-        kinds = (self.kinds[kind] for _, kind in window.members)
-        sets = [each.values if each.side == side else each.values[:1] for each in kinds]
-        if len(stage.result.weights) == 1:
-            return Values(side, _distinct(np.concatenate(sets)), span)
-        base = stage.result.weights[0]
-        codes = sets[0] * (base + 1)
-        for values in sets[1:]:
-            largest, smallest = np.divmod(codes[: 1 + _MOST_SUMS // len(values), None], base)
-            codes = _distinct(np.maximum(largest, values) * base + np.minimum(smallest, values))
-        return Values(side, codes, span * (base + 1))
-
-    def tests(self, windows: Counter[Window], width: int, span: int) -> Iterator[Test]:
-        """Test whether a window's values are all zero, or all equal.
-
-        With n values in common, "all equal" is the identity of size n, padded with zeros. Its
-        complement has rank n too, and one more if there is padding on both sides; but for a window
-        that cannot be unequal it is zero, which spoils the whole product.
-        """
-        nonzero, equal, unequal = {}, {}, {}
-        for window in windows:
-            sets = [self.sets(window, side) for side in (0, 1)]
-            nonzero[window] = sum(any(len(values) > 1 for values in each) for each in sets)
-            common = len(functools.reduce(_common, sets[0] + sets[1]))
-            padded = [math.prod(map(len, each)) > common for each in sets]
-            equal[window] = common if all(sets) else 1
-            unequal[window] = common + all(padded) if all(sets) else 1
-            unequal[window] *= any(padded) or (common > 1 and all(sets))
-        stage = self.extremes(windows, None, Affine({0: -1}, 1))
-        yield Test(stage, nonzero, True, "some template in it is not the first")
-        if width > 1:
-            stage = self.extremes(windows, span, Affine({0: 1, 1: 1}, -span))
-            yield Test(stage, equal, span <= 1, "its parts all have the same value")
-            stage = self.extremes(windows, span, Affine({0: -1, 1: -1}, span + 1))
-            yield Test(stage, unequal, True, "its parts do not all have the same value")
-
-
-def _distinct(values: Indices) -> Indices:
+def distinct(values: Indices) -> Indices:
     """Return what `np.unique` does, several times sooner for small natural numbers."""
     seen = np.zeros(values.max() + 1, bool)
     seen[values] = True
     return np.flatnonzero(seen)
 
 
-def _common(first: Indices, second: Indices) -> Indices:
+def common(first: Indices, second: Indices) -> Indices:
+    """Return the values that two sets share."""
     return np.intersect1d(first, second, assume_unique=True)
-
-
-def _places(windows: Counter[Window]) -> list[int]:
-    return sorted({place for window in windows for place, _ in window.members})

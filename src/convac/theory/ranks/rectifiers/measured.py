@@ -1,4 +1,4 @@
-"""Lower bounds from a grid of outputs: for a model's own weights, and for weights found by search.
+"""A lower bound on the rank that given weights have, from a grid of outputs.
 
 A maximum has no meaning modulo a prime, so the grid is computed in floats, each with a bound on its
 error. A ReLU and a maximum enlarge no error. No singular value moves by more than the norm of the
@@ -8,7 +8,6 @@ errors, so those above it count towards the rank.
 import functools
 import math
 from collections.abc import Iterable, Sequence
-from functools import partial
 from typing import final
 
 import numpy as np
@@ -17,15 +16,13 @@ from convac.structure.partition import Mask
 from convac.structure.plan import Block, Plan, Weights
 from convac.structure.walk import walk
 from convac.theory.algebras import Array, FloatAlgebra, RegionRows
-from convac.theory.ranks.rectifiers.wiring import FLOAT32_INTEGERS, Wiring
-from convac.theory.ranks.rectifiers.witness import Construction
+from convac.theory.ranks.rectifiers.trees import FLOAT32_INTEGERS
 from convac.theory.snapshot import Snapshot
 
-_MOST_SIZE = 64
+MOST_FILLINGS = 64
+"""The most rows, and columns, of a grid. Rounding hides most singular values of larger ones."""
 _ROW_COST = 4000
 """A budget's units for one region's convolution, besides one for each number that it makes."""
-_LEAST_STEP_COST = 5e5
-"""So that a search takes at most 60 steps at effort 1."""
 _GRAIN = 2**-5
 """Short multiples of this add up exactly. Searched weights are integers, and means halve them."""
 _SVD_ROUNDING = 1e-9
@@ -95,7 +92,7 @@ class _Bounded(FloatAlgebra):
 
 
 @final
-class _Grid:
+class Fillings:
     """Up to `size` fillings of I, crossed with as many of J. Features are one-hot."""
 
     def __init__(self, plan: Plan, mask: Mask, size: int, random: np.random.Generator) -> None:
@@ -126,7 +123,8 @@ class _Grid:
         )
 
 
-def _cost(plan: Plan, size: int) -> int:
+def grid_cost(plan: Plan, size: int) -> int:
+    """Return the work for the rank of so many rows and columns, in the unit of budgets."""
     channels = sum(len(step.weights.index) * step.weights.block.rows for step in plan.steps)
     rows = sum(len(step.weights.index) for step in plan.steps)
     return _ROW_COST * (rows + 2) + size**2 * (channels + plan.multiply_adds // 16)
@@ -135,50 +133,9 @@ def _cost(plan: Plan, size: int) -> int:
 def own_rank(model: Snapshot, mask: Mask, upper: int, budget: float, seed: int) -> int:
     """Bound a model's own rank from below. It is 0 unless the features are one-hot."""
     plan = model.plan
-    sizes = (size for size in (_MOST_SIZE, 32, 16, 8, 4) if _cost(plan, size) <= budget)
+    sizes = (size for size in (MOST_FILLINGS, 32, 16, 8, 4) if grid_cost(plan, size) <= budget)
     if not (model.has_indicators and (size := next(sizes, 0))) or np.ptp(mask.astype(int)) == 0:
         return 0
     biases = np.zeros(plan.bias_count) if model.biases is None else model.biases
-    grid = _Grid(plan, mask, size, np.random.default_rng(seed))
+    grid = Fillings(plan, mask, size, np.random.default_rng(seed))
     return min(upper, grid.rank(model.weights, biases, np.float64))
-
-
-def searched(
-    plan: Plan, mask: Mask, bounds: tuple[int, int], budget: float, seed: int
-) -> Construction | None:
-    """Climb from random integers, a few matrices at a time. None unless that beats `bounds[0]`."""
-    lower, upper = bounds
-    steps = int(budget / max(_cost(plan, _MOST_SIZE), _LEAST_STEP_COST))
-    if lower >= min(upper, _MOST_SIZE) or not steps:
-        return None
-    random = np.random.default_rng(seed)
-    grid, best = _Grid(plan, mask, _MOST_SIZE, random), -1
-    kept = np.zeros(plan.weight_count), np.zeros(plan.bias_count)
-    for step in range(steps):
-        weights, biases = (each.copy() for each in kept)
-        for block in plan.blocks:
-            chosen = np.flatnonzero(
-                random.random(block.matrices) < (1 if step < steps / 4 else 0.3)
-            )
-            shape = len(chosen), block.rows, block.columns
-            block.of(weights)[chosen] = random.integers(-3, 6, shape)
-            if block.role != "merge":
-                rows = block.bias_offset + block.rows * chosen[:, None] + np.arange(block.rows)
-                biases[rows] = random.integers(-4, 9, rows.shape) * random.choice([1, 4, 16])
-        if (found := grid.rank(weights, biases, np.float32)) >= best:
-            best, kept = found, (weights, biases)
-        if best >= min(upper, _MOST_SIZE):
-            break
-    reason = (
-        f"A search found these small integers. A grid of outputs has {best} singular values above "
-        "all that rounding in float32 could cause."
-    )
-    return Construction(best, "search", reason, partial(_write, *kept)) if best > lower else None
-
-
-def _write(weights: Array, biases: Array, wiring: Wiring) -> None:
-    """Copy the weights, and make every output the first."""
-    wiring.weights[:], wiring.biases[:] = weights, biases
-    output = wiring.plan.output.block
-    output.of(wiring.weights)[0] = output.of(weights)[0, 0]
-    wiring.biases[output.bias_offset :] = biases[output.bias_offset]

@@ -1,87 +1,16 @@
 """Write explicit weights for a rectifier network, in terms of its regions and their channels."""
 
-import math
-from collections import defaultdict
 from collections.abc import Mapping
-from functools import cached_property
 from typing import NamedTuple, final
 
 import numpy as np
 from numpy.typing import NDArray
 
-from convac.structure.architecture import Architecture
 from convac.structure.plan import Link, Step
+from convac.theory.ranks.rectifiers.trees import Tree
 
-FLOAT32_INTEGERS = 2**24
-"""Float32 holds every integer up to this one."""
 _SHRINK = 2.0**-60
 """Keeps all channels below 1, where skips that are pooled by product would overflow."""
-
-
-@final
-class Tree:
-    """One window for each region: the geometry itself, or one of the trees inside a blend.
-
-    Args:
-        architecture: The network.
-        splits: For each region that is not a leaf, which of the geometry's splits to use.
-    """
-
-    def __init__(self, architecture: Architecture, splits: Mapping[int, int]) -> None:
-        graph = architecture.geometry.regions
-        self.architecture, self.root = architecture, len(graph) - 1
-        self.level: list[int] = graph.level.tolist()
-        self.splits: dict[int, int] = {}
-        self.parent: dict[int, int] = {}
-        self.edge: dict[int, int] = {}
-        """The edge above each region but the root."""
-        start, child = graph.edge_start.tolist(), graph.child.tolist()
-        windows, pending = {}, [self.root]
-        while pending:
-            region = pending.pop()
-            split = self.splits[region] = splits[region]
-            windows[region] = child[start[split] : start[split + 1]]
-            for edge, below in enumerate(windows[region], start[split]):
-                self.parent[below], self.edge[below] = region, edge
-                pending += [below] * (below in splits)
-        self.windows: dict[int, list[int]] = dict(sorted(windows.items()))
-        """The children of each region that is not a leaf, from the leaves up."""
-        self.averages = architecture.pool == "average"
-        is_one_window = len(graph.edge_start) == 2 and architecture.sharing == "window"
-        self.is_shared = architecture.sharing != "none" and not is_one_window
-
-    def width(self, region: int) -> int:
-        """Return the number of channels in a region's window."""
-        return self.architecture.widths[self.level[region] - 1]
-
-    def gain(self, region: int) -> int:
-        """Return the factor on a window's convolutions that makes its mean a multiple of a sum."""
-        if not self.averages:
-            return 1
-        if not self.is_shared:
-            return len(self.windows[region])
-        return math.lcm(*self._sizes[self.level[region]])
-
-    @cached_property
-    def _sizes(self) -> dict[int, set[int]]:
-        sizes = defaultdict(set)
-        for region, window in self.windows.items():
-            sizes[self.level[region]].add(len(window))
-        return sizes
-
-    @cached_property
-    def precision(self) -> int:
-        """The largest integer that a channel can hand up in float32.
-
-        A mean over a window whose size is no power of two is rounded. Then there is room for every
-        rounding on the way, so that a value stays within 1/2 of its integer, and a test's
-        result is the same.
-        """
-        sizes = [size for each in self._sizes.values() for size in each]
-        if not self.averages or all(size.bit_count() == 1 for size in sizes):
-            return FLOAT32_INTEGERS
-        roundings = sum(max(each) + 2 for each in self._sizes.values())
-        return FLOAT32_INTEGERS // (4 * roundings)
 
 
 class Term(NamedTuple):
@@ -98,6 +27,7 @@ def digit(patch: int, templates: int, weight: int = 1) -> list[Term]:
 
 
 def times(factor: int, terms: list[Term]) -> list[Term]:
+    """Scale some terms."""
     return [term._replace(weight=factor * term.weight) for term in terms]
 
 
@@ -105,6 +35,7 @@ def times(factor: int, terms: list[Term]) -> list[Term]:
 class Wiring:
     """The weights and biases of a network that is its tree alone: no skips, blends or blocks.
 
+    Callers think in integers and in sums: the factors that undo a mean are added here.
     What is not set is zero. Later convolutions of a block are the identity, which a ReLU leaves as
     it is, and a merge takes the tree's split or the newest convolution.
     """

@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 
 from convac.structure.checks import MAX_WEIGHTS, integer
 from convac.structure.regions import Indices
-from convac.theory.ranks.rectifiers.wiring import Tree, Wiring
+from convac.theory.ranks.rectifiers.trees import Tree
+from convac.theory.ranks.rectifiers.wiring import Wiring
+from convac.theory.text import readable
 
 
 class Construction(NamedTuple):
@@ -21,14 +23,32 @@ class Construction(NamedTuple):
     write: Callable[[Wiring], None]
 
 
+def largest_of_two(rank: int, method: str, write: Callable[[Wiring], None]) -> Construction:
+    """Describe weights that give h = B - max(u, v), for a u that I sets and a v that J sets.
+
+    Let both take the same `rank` values, all below B, and sort them. Row u less the next row is
+    not zero in column u, and is zero after it. With the last row, that is a triangle: full rank.
+    """
+    reason = (
+        "h is a constant less max(u, v), where I sets u and J sets v, each to any of "
+        f"{readable(rank)} values. The differences of its rows form a triangle."
+    )
+    return Construction(rank, method, reason, write)
+
+
 @final
 class Witness:
     """Weights, for one-hot features, that give every output a rank of at least `Rank.lower`.
 
-    They are integers times a power of two, and are written when first asked for. To load them:
+    They are written when first asked for.
 
-        model = ConvAC(witness.architecture, "one-hot")
-        model.set_weights(witness.weights, witness.biases)
+    >>> import convac
+    >>> network = convac.Architecture(convac.Geometry.sequence(4), activation="relu", pool="max")
+    >>> witness = convac.separation_rank(network, "left-right").witness
+    >>> model = convac.ConvAC(witness.architecture, "one-hot")
+    >>> model.set_weights(witness.weights, witness.biases)
+    >>> int(np.linalg.matrix_rank(convac.grid_tensor(model, witness.templates).reshape(4, 4)))
+    4
 
     Attributes:
         architecture: The network.
