@@ -18,6 +18,7 @@ from convac.structure.partition import Mask, Parts, partition
 from convac.theory.analysis import Analysis, analyze
 from convac.theory.dense.gain import dense_gain
 from convac.theory.network import network_of
+from convac.theory.ranks.overlaps.circuit import Sides
 from convac.theory.ranks.rank import Rank
 from convac.theory.text import readable
 
@@ -89,7 +90,7 @@ def capacity(subject: Subject, partitions: Parts | None, seed: int) -> Section:
         return section
 
     dimensions = network_of(subject).plan.leaf_dimensions
-    most = {name: _full_rank(dimensions, mask) for name, mask in found.masks.items()}
+    most = {name: Sides(mask, dimensions).full_rank for name, mask in found.masks.items()}
     verdicts = {name: _verdict(rank, most[name]) for name, rank in found.ranks.items()}
     section.summary[:0] = _findings(found, verdicts, most)
     meaning, *on_depth = found.largest_notes or [
@@ -167,12 +168,6 @@ def _partitions(subject: Subject) -> dict[str, Mask] | None:
     }
     masks = {name: partition(shown, part) for name, part in parts.items()}
     return {name: mask for name, mask in masks.items() if name == _BRANCH or not mask.all()}
-
-
-def _full_rank(dimensions: Any, mask: Mask) -> int:
-    """Return the rank of a generic tensor: the dimension of the smaller side."""
-    tallies = (np.unique_counts(dimensions[side]) for side in (mask.ravel(), ~mask.ravel()))
-    return min(math.prod(int(d) ** int(n) for d, n in zip(*each, strict=True)) for each in tallies)
 
 
 def _verdict(rank: Rank, full: int) -> str:

@@ -32,6 +32,19 @@ class Network(NamedTuple):
     """Whether enough is known of the features' linear relations for lower bounds."""
     has_indicators: bool = False
 
+    @property
+    def reads_templates(self) -> bool:
+        """Whether some first convolution turns each patch's features into indicators of templates.
+
+        One matrix can do that for several patches only if their features are alike.
+        """
+        if not self.is_model or self.architecture.sharing == "none":
+            return True
+        dimensions = self.plan.leaf_dimensions
+        if self.has_indicators:  # but the features of a constant patch are all 1
+            return bool(dimensions.min() > 1)
+        return self.shared_features and bool(dimensions.min() == dimensions.max())
+
 
 def snapshot_of(model: Model) -> Snapshot:
     """Return the snapshot of a `ConvAC` or a fitted estimator."""

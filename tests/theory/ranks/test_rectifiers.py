@@ -13,6 +13,7 @@ from convac.cli.app import app
 from convac.experiments.pooling_ranks import task_partition
 from convac.theory.ranks.rectifiers.codes import compared_codes
 from convac.theory.ranks.rectifiers.level_tests import level_tests
+from convac.theory.ranks.rectifiers.pairs import compared_neighbours
 from convac.theory.ranks.rectifiers.trees import trees_of
 from convac.theory.ranks.rectifiers.witness import Witness
 from convac.theory.tensors import matricize
@@ -59,6 +60,7 @@ def every_construction(seed, entries):
     sides = [int(patch not in side) for patch in range(network.geometry.patch_count)]
     for tree in trees_of(network, sides):
         found = list(level_tests(tree, sides, network.features))
+        found += compared_neighbours(tree, sides, network.features)
         if not tree.is_shared:
             found += compared_codes(tree, sides, network.features, [2**4, 2**6, 2**24][seed % 3])
         for each in found:

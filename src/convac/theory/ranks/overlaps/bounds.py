@@ -11,15 +11,13 @@ from convac.theory.algebras import PRIME, ModularAlgebra
 from convac.theory.network import Network, network_of
 from convac.theory.ranks.grid import ACCEPTED_ERROR_CHANCE, MOST_SIZE, MOST_TRIALS, Measured
 from convac.theory.ranks.overlaps.ceilings import monomial_bound, span_bound
-from convac.theory.ranks.overlaps.circuit import Circuit, Sides
+from convac.theory.ranks.overlaps.circuit import Circuit, Sides, circuit_of
 from convac.theory.ranks.overlaps.pieces import pieces_bound
 from convac.theory.ranks.overlaps.values import Grid, Piece
 from convac.theory.ranks.own import MOST_OWN_SIZE, own_algebra
 from convac.theory.ranks.rank import Rank
 from convac.theory.snapshot import Snapshot
 
-_MOST_PATCHES, _MOST_TAPS = 2**14, 2**21
-"""Each gate lists its patches and its inputs. Past these, no circuit is written out."""
 _PIECE_WIDTH = 8
 """More channels than this make a piece dear to measure, and seldom raise so small a rank."""
 _OWN_BUDGETS = 4
@@ -42,12 +40,12 @@ def without_overlaps(network: Network) -> Network:
 
 def overlapping_upper(network: Network, mask: Mask) -> tuple[int, str]:
     """Return the upper bound, and its method."""
-    return _upper(_circuit(network), Sides(mask, network.plan.leaf_dimensions))
+    return _upper(circuit_of(network.plan), Sides(mask, network.plan.leaf_dimensions))
 
 
 def overlapping_rank(network: Network, mask: Mask, inner: int, budget: float, seed: int) -> Rank:
     """Bound the rank on templates. `inner` is a lower bound for the network `without_overlaps`."""
-    circuit, sides = _circuit(network), Sides(mask, network.plan.leaf_dimensions)
+    circuit, sides = circuit_of(network.plan), Sides(mask, network.plan.leaf_dimensions)
     (upper, limit), templates = _upper(circuit, sides), max(sides.dimensions)
     if not network.knows_features:
         return Rank(1, upper, "unknown features", limit, templates=templates)
@@ -74,7 +72,7 @@ def own_overlapping_rank(model: Snapshot, mask: Mask, upper: int, budget: float,
     if not model.has_indicators or not np.isfinite(model.weights).all():
         return 0
     network = network_of(model)
-    if (circuit := _circuit(network)) is None:
+    if (circuit := circuit_of(network.plan)) is None:
         return 0
     grid = _whole(network, circuit, Sides(mask, network.plan.leaf_dimensions))
     shape = _sample(grid, min(upper, MOST_OWN_SIZE), _OWN_BUDGETS * budget)
@@ -93,14 +91,8 @@ def _narrowed(network: Network) -> Network:
     return _rebuilt(network, architecture.replace(widths=np.minimum(architecture.widths, most)))
 
 
-def _circuit(network: Network) -> Circuit | None:
-    plan = network.plan
-    taps = sum(len(s.reads) * s.neighbours.size for s in plan.steps if s.neighbours is not None)
-    return Circuit(plan) if plan.leaves <= _MOST_PATCHES and taps <= _MOST_TAPS else None
-
-
 def _upper(circuit: Circuit | None, sides: Sides) -> tuple[int, str]:
-    bounds = [(min(map(sides.templates, sides.patches)), "templates")]
+    bounds = [(sides.full_rank, "templates")]
     if circuit and bounds[0][0] > 1:
         bounds += [(span_bound(circuit, sides), "spans")]
         bounds += [(monomial_bound(circuit, sides), "monomials")]
@@ -110,14 +102,13 @@ def _upper(circuit: Circuit | None, sides: Sides) -> tuple[int, str]:
 def _measurable(network: Network) -> Network | None:
     """Return as much of the network as has the same ranks with generic features as with its own.
 
-    A first convolution hides which basis the features are, unless they skip it, or it is shared by
-    patches whose features differ. The values of indicators are known.
+    A first convolution hides which basis the features are, unless they skip it or it cannot read
+    them all alike. The values of indicators are known.
     """
     architecture = network.architecture
     if not network.is_model or network.has_indicators:
         return network
-    are_alike = network.shared_features and not np.ptp(network.plan.leaf_dimensions)
-    if architecture.sharing != "none" and not are_alike:
+    if not network.reads_templates:
         return None
     skips = [skip for skip in architecture.connections if skip[0] >= 0]
     if len(skips) == len(architecture.connections):

@@ -18,12 +18,15 @@ Patches: TypeAlias = int
 """A set of patches: bit p is patch p."""
 _Row: TypeAlias = tuple[int, ...]
 """The gates whose channels a row concatenates. `~gate` stands for as many zeros."""
+_MOST_PATCHES, _MOST_TAPS = 2**14, 2**21
+"""Each gate lists its patches and its inputs. Past these, no circuit is written out."""
 
 
 class Gate(NamedTuple):
     """One channel group of one region. The first gates are the patches, in order."""
 
     kind: Literal["patch", "convolution", "merge", "product", "average"]
+    """A maximum is recorded as an average, which reads the same patches."""
     channels: int
     patches: Patches
     inputs: tuple[int, ...] = ()
@@ -100,6 +103,12 @@ class Circuit(ListOfRows[_Row]):
         return sorted(found)
 
 
+def circuit_of(plan: Plan) -> Circuit | None:
+    """Write out a plan, unless it is too large."""
+    taps = sum(len(s.reads) * s.neighbours.size for s in plan.steps if s.neighbours is not None)
+    return Circuit(plan) if plan.leaves <= _MOST_PATCHES and taps <= _MOST_TAPS else None
+
+
 @final
 class Sides:
     """The patches of I and of J, and how many templates each has."""
@@ -109,6 +118,11 @@ class Sides:
         in_i, varies = mask.ravel(), dimensions > 1
         self.patches = _as_set(in_i & varies), _as_set(~in_i & varies)
         self._by_dimension = {each: _as_set(dimensions == each) for each in {*self.dimensions}}
+
+    @property
+    def full_rank(self) -> int:
+        """The rank of an unrestricted function: the templates of the smaller side."""
+        return min(map(self.templates, self.patches))
 
     def templates(self, patches: Patches) -> int:
         """Count the ways to give each of some patches a template."""

@@ -21,7 +21,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convac.structure.plan import Plan, Step
+from convac.structure.plan import Plan
 from convac.structure.steps import EMPTY
 from convac.theory.algebras import ModularAlgebra
 from convac.theory.network import Network
@@ -82,7 +82,7 @@ def designs(
     Each of the `limits` is tried as the most rows and columns of a piece. The first layer is
     always tried along each axis, which takes time linear in the number of patches.
     """
-    taps = sum(len(step.weights.index) * (3 + _taps(step)) for step in network.plan.steps)
+    taps = sum(len(step.weights.index) * (3 + step.taps) for step in network.plan.steps)
     for axes, count in _choices(network):
         if (budget := budget - _TAP_COST * taps) < 0 and (count > 1 or len(axes) > 1):
             return
@@ -96,10 +96,6 @@ def designs(
                     yield Design(circuit, factors, list(_pieces(circuit, sides, factors, limit)))
             if budget < 0:
                 break
-
-
-def _taps(step: Step) -> int:
-    return 1 if step.neighbours is None else step.neighbours.shape[1]
 
 
 def _choices(network: Network) -> Iterator[tuple[tuple[int, ...], int]]:

@@ -1,8 +1,7 @@
 """A lower bound for chains that share their weights: a shift register that forbids one pattern.
 
-Let h be 1 unless two patches at a distance s both hold template 1. Choose such pairs across the
-partition, no two of them at that distance from each other, and leave all other patches at template
-0. Each pair then has the matrix [[1, 1], [1, 0]], and h is their Kronecker product.
+Let h be 1 unless two patches at a distance s both hold template 1. That tests every pair at one
+offset, so the argument of `pairs` applies, with T = 2.
 """
 
 from collections.abc import Iterator
@@ -10,6 +9,7 @@ from functools import partial
 
 import numpy as np
 
+from convac.theory.ranks.rectifiers.pairs import unlinked_pairs
 from convac.theory.ranks.rectifiers.trees import PatchSides, Tree
 from convac.theory.ranks.rectifiers.wiring import Wiring
 from convac.theory.ranks.rectifiers.witness import Construction
@@ -28,11 +28,7 @@ def forbidden_pairs(tree: Tree, sides: PatchSides) -> Iterator[Construction]:
     if tree.averages:  # no mean follows the first patch's emission, so it has another scale
         order[0] = None
     for distance in range(1, min(tree.width(tree.root) - _OTHER_CHANNELS, _LONGEST) + 1):
-        ends: set[int] = set()
-        for end in range(distance, len(order)):
-            is_across = {order[end - distance], order[end]} == {0, 1}
-            if is_across and ends.isdisjoint((end - distance, end - 2 * distance)):
-                ends.add(end)
+        ends = unlinked_pairs([(at - distance, at) for at in range(distance, len(order))], order)
         reason = (
             f"h is 1 unless two patches {distance} apart both hold template 1. On {len(ends):,} "
             "such pairs across the partition, that is a Kronecker product of matrices of rank 2."

@@ -1,6 +1,5 @@
 """Bounds on the largest rank that any weights give, with explicit weights for the lower one."""
 
-import dataclasses
 import itertools
 import math
 from collections.abc import Iterator
@@ -13,6 +12,7 @@ from convac.theory.ranks.rank import Rank
 from convac.theory.ranks.rectifiers import chains
 from convac.theory.ranks.rectifiers.codes import compared_codes
 from convac.theory.ranks.rectifiers.level_tests import level_tests
+from convac.theory.ranks.rectifiers.pairs import compared_neighbours
 from convac.theory.ranks.rectifiers.search import searched
 from convac.theory.ranks.rectifiers.states import most_rank
 from convac.theory.ranks.rectifiers.trees import PatchSides, Tree, trees_of
@@ -47,14 +47,15 @@ def largest_rank(network: Network, mask: Mask, budget: float, seed: int) -> Rank
     architecture, dimensions = network.architecture, network.plan.leaf_dimensions.tolist()
     upper, limit = most_rank(network, mask)
     templates = min((count for count in dimensions if count > 1), default=1)
+    is_known = network.knows_features and network.reads_templates
     sides = [
-        int(not on_i) if count > 1 and network.knows_features else None
+        int(not on_i) if count > 1 and is_known else None
         for count, on_i in zip(dimensions, mask.ravel().tolist(), strict=True)
     ]
     trees = list(trees_of(architecture, sides))
     best, chosen = _pooled_digits(trees[0], sides, templates), trees[0]
     unrounded = best.rank
-    if architecture.has_bias and network.knows_features and best.rank < upper:
+    if architecture.has_bias and is_known and best.rank < upper:
         for tree in trees:
             found = _best(best, _constructions(tree, sides, templates), upper)
             best, chosen = (best, chosen) if found is best else (found, tree)
@@ -66,8 +67,16 @@ def largest_rank(network: Network, mask: Mask, budget: float, seed: int) -> Rank
         )
         unrounded = _best(best, itertools.chain.from_iterable(unlimited), upper).rank
     witness = Witness(chosen, best, max(dimensions))
-    rank = Rank(best.rank, upper, best.method, limit, witness=witness, unrounded=unrounded)
-    return dataclasses.replace(rank, templates=len(witness.templates))
+    method = best.method if is_known else "unknown features"
+    return Rank(
+        best.rank,
+        upper,
+        method,
+        limit,
+        witness=witness,
+        unrounded=unrounded,
+        templates=max(dimensions),
+    )
 
 
 def _best(best: Construction, others: Iterator[Construction], upper: int) -> Construction:
@@ -84,6 +93,7 @@ def _constructions(tree: Tree, sides: PatchSides, templates: int) -> Iterator[Co
     if not tree.is_shared:
         yield from compared_codes(tree, sides, templates, tree.precision)
     yield from level_tests(tree, sides, templates)
+    yield from compared_neighbours(tree, sides, templates)
 
 
 def _pooled_digits(tree: Tree, sides: PatchSides, templates: int) -> Construction:

@@ -113,11 +113,6 @@ class Scheme(ABC):
         tree, by_level = self.tree, defaultdict(list)
         for region in tree.windows:
             by_level[tree.level[region]].append(region)
-        # Each region lies in one of the root's children, which matters if those are averaged.
-        branch = {child: child for child in tree.windows[tree.root]}
-        for region in reversed(tree.windows):
-            if region != tree.root:
-                branch |= dict.fromkeys(tree.windows[region], branch[region])
         for level, width in enumerate(tree.architecture.widths, 1):
             windows = {region: self.window(region) for region in by_level[level]}
             counts = Counter(windows.values())
@@ -130,7 +125,7 @@ class Scheme(ABC):
                 return
             else:
                 for test in self.tests(counts, width, span):
-                    ranks = [(branch[region], test.ranks[each]) for region, each in windows.items()]
+                    ranks = [(tree.branch[at], test.ranks[each]) for at, each in windows.items()]
                     yield from self.above(level, test, ranks)
                 self.hand_up(windows, self.stage(counts, width, span))
 

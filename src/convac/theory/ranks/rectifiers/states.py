@@ -8,12 +8,11 @@ product of its regions' states, and fewer where several lie wholly on one side:
   a set of at most t.
 - A maximum takes one of its arguments' values, so each channel has at most 1 + sum(n - 1).
 
-The output is linear in the root's channels, so the last window gives more: see `last_window`.
+The output is linear in the root's channels, so the last window gives more: see `last_window`. Where
+kernels overlap, regions have no states of their own, and only a last mean gives a bound.
 """
 
-import functools
 import math
-import operator
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, final
@@ -21,9 +20,7 @@ from typing import NamedTuple, final
 from convac.structure.architecture import Architecture
 from convac.structure.partition import Mask
 from convac.theory.network import SIDES, Network, pooled_widths
-
-_MOST_FIELDS = 2**14
-"""Receptive fields take a bit for each pair of patches."""
+from convac.theory.ranks.overlaps.circuit import Sides, circuit_of
 
 
 class States(NamedTuple):
@@ -35,17 +32,16 @@ class States(NamedTuple):
 
 def most_rank(network: Network, mask: Mask) -> tuple[int, str]:
     """Return a bound on the rank of any weights and features, and the name of its method."""
-    sides = (~mask.ravel()).astype(int).tolist()
-    leaves = [
-        (count, 1) if side == 0 else (1, count)
-        for side, count in zip(sides, network.plan.leaf_dimensions.tolist(), strict=True)
-    ]
-    bounds = {"templates": min(_product(leaves))}
-    if network.plan.is_decomposable:
-        counter = _Counter(network, leaves)
+    plan = network.plan
+    sides = Sides(mask, plan.leaf_dimensions)
+    bounds = {"templates": sides.full_rank}
+    if plan.is_decomposable:
+        counter = _StateCounts(network, mask)
         bounds |= {"states": min(counter.states[-1].counts), "last window": counter.last_window()}
-    elif set(network.plan.levels[-1].pools) == {"average"} and len(leaves) <= _MOST_FIELDS:
-        bounds["last window"] = _sum_of_functions(_receptive_fields(network, leaves))
+    elif set(plan.levels[-1].pools) == {"average"} and (circuit := circuit_of(plan)):
+        # Each of the last convolutions has at most a state for each filling of what it reads.
+        fields = (circuit.gates[gate].patches for gate in circuit.layers[-2])
+        bounds["last window"] = _sum_of_functions(list(map(sides.counts, fields)))
     if network.architecture.activation == "linear":
         bounds["last window"] = min(2, bounds["templates"])  # h is a sum over the patches
     method = min(bounds, key=bounds.__getitem__)
@@ -82,33 +78,13 @@ def _sum_of_functions(counts: Sequence[tuple[int, int]]) -> int:
     return sum(min(each) - 1 for each in counts) + 1 + (rows and columns)
 
 
-def _receptive_fields(network: Network, leaves: list[tuple[int, int]]) -> list[tuple[int, int]]:
-    """Return the fillings of the patches that each member of the last window depends on."""
-    graph = network.architecture.geometry.regions
-    fields = {patch: 1 << patch for patch in range(len(leaves))}
-    for level in network.plan.levels:
-        link = level.first_link
-        edges = [fields.pop(child) for child in graph.child[link.edges].tolist()]
-        for step in link.steps:
-            if step.neighbours is not None:
-                taps = ((edges[at] for at in row if at >= 0) for row in step.neighbours.tolist())
-                edges = [functools.reduce(operator.or_, each) for each in taps]
-        for region, field in zip(graph.parent[link.edges].tolist(), edges, strict=True):
-            fields[region] = fields.get(region, 0) | field
-    kinds = dict.fromkeys(leaves, 0)
-    for patch, kind in enumerate(leaves):
-        kinds[kind] |= 1 << patch
-    return [
-        _product(kind for kind, bits in kinds.items() for _ in range((field & bits).bit_count()))
-        for field in edges
-    ]
-
-
 @final
-class _Counter:
+class _StateCounts:
     """The states of every region of a decomposable network."""
 
-    def __init__(self, network: Network, leaves: list[tuple[int, int]]) -> None:
+    def __init__(self, network: Network, mask: Mask) -> None:
+        dimensions = zip(mask.ravel().tolist(), network.plan.leaf_dimensions.tolist(), strict=True)
+        leaves = [(count, 1) if in_i else (1, count) for in_i, count in dimensions]
         architecture = network.architecture
         self.graph, self.plan = architecture.geometry.regions, network.plan
         self.widths = pooled_widths(self.plan)
@@ -135,6 +111,7 @@ class _Counter:
             self.states.append(kinds[key])
 
     def windows(self, region: int) -> list[Counter[States]]:
+        """Return the members of each of a region's splits."""
         return [Counter(self.states[at] for at, _ in split) for split in self.graph.splits(region)]
 
     def pooled(self, level: int, window: Counter[States]) -> tuple[int, int]:

@@ -61,6 +61,15 @@ class Tree:
         return math.lcm(*self._sizes[self.level[region]])
 
     @cached_property
+    def branch(self) -> dict[int, int]:
+        """For each region but the root, the child of the root that it lies in."""
+        branch = {child: child for child in self.windows[self.root]}
+        for region in reversed(self.windows):
+            if region != self.root:
+                branch |= dict.fromkeys(self.windows[region], branch[region])
+        return branch
+
+    @cached_property
     def _sizes(self) -> dict[int, set[int]]:
         sizes = defaultdict(set)
         for region, window in self.windows.items():
