@@ -41,8 +41,8 @@ def structural_bounds(case):
         for circuit, _, pieces in designs(network, sides, [4], 1, math.inf)
         if len(pieces) > 1
     ]
-    circuit, full = Circuit(network.plan), min(map(sides.templates, sides.patches))
-    return lowers, [full, span_bound(circuit, sides), monomial_bound(circuit, sides)]
+    circuit = Circuit(network.plan)
+    return lowers, [sides.full_rank, span_bound(circuit, sides), monomial_bound(circuit, sides)]
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -80,6 +80,7 @@ def own_overlapping_rank(model: Snapshot, mask: Mask, upper: int, budget: float,
 
 
 def _rebuilt(network: Network, architecture: Architecture) -> Network:
+    """Return another architecture over the same features."""
     plan = dataclasses.replace(architecture.plan, leaf_dimensions=network.plan.leaf_dimensions)
     return network._replace(architecture=architecture, plan=plan)
 
@@ -92,6 +93,7 @@ def _narrowed(network: Network) -> Network:
 
 
 def _upper(circuit: Circuit | None, sides: Sides) -> tuple[int, str]:
+    """Return the least of the ceilings, and its name."""
     bounds = [(sides.full_rank, "templates")]
     if circuit and bounds[0][0] > 1:
         bounds += [(span_bound(circuit, sides), "spans")]
@@ -117,6 +119,7 @@ def _measurable(network: Network) -> Network | None:
 
 
 def _whole(network: Network, circuit: Circuit, sides: Sides) -> Grid:
+    """Return the matrix of the output itself, with every patch free."""
     output = Piece((len(circuit.gates) - 1,), sides.patches[0] | sides.patches[1])
     return Grid(network, circuit, sides, output)
 

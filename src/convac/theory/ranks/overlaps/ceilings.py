@@ -35,6 +35,11 @@ def span_bound(circuit: Circuit, sides: Sides) -> int:
 
 
 def _spans(gate: Gate, circuit: Circuit, spans: list[_Spans], sides: Sides) -> _Spans:
+    """Bound a gate that depends on both sides, from its inputs.
+
+    The columns of a product lie in the span of the products of its factors' columns, and those of a
+    sum in the sum of its terms' spans. A convolution adds up all the channels of each input.
+    """
     if gate.kind == "product":
         ranks, spaces = zip(*(spans[each] for each in gate.inputs), strict=True)
         return _Spans(math.prod(ranks), tuple(map(math.prod, zip(*spaces, strict=True))))
@@ -55,8 +60,9 @@ def _spans(gate: Gate, circuit: Circuit, spans: list[_Spans], sides: Sides) -> _
 def monomial_bound(circuit: Circuit, sides: Sides) -> int:
     """Count the monomials in the one-sided channels that mixed gates read.
 
-    The output is a polynomial in those of one side, with coefficients from the other. The channels
-    of the first few layers may be replaced by their patches, whose templates are then counted.
+    A gate is *mixed* if it depends on both sides. All that the mixed gates know of I comes through
+    such channels, so the output is a polynomial in them whose coefficients depend on J alone. Each
+    monomial is one separable term, and likewise with the sides exchanged.
     """
     mixed = {at: gate for at, gate in enumerate(circuit.gates) if sides.is_mixed(gate.patches)}
     read = {each for gate in mixed.values() for each in gate.inputs} - mixed.keys()
@@ -72,6 +78,12 @@ def monomial_bound(circuit: Circuit, sides: Sides) -> int:
 def _monomials(
     circuit: Circuit, sides: Sides, mixed: dict[int, Gate], variables: list[int]
 ) -> Iterator[int]:
+    """Yield counts of the monomials in some gates' channels.
+
+    In n variables of one layer, there are C(n + d, d) of degree at most d. The early layers have
+    high degrees but few patches, so each count takes one more of them as an arbitrary function of
+    its patches, whose templates are counted instead.
+    """
     by_layer = defaultdict(list)
     for at in variables:
         by_layer[circuit.gates[at].layer].append(at)

@@ -45,6 +45,15 @@ class Design(NamedTuple):
     pieces: list[Piece]
 
 
+class _Taps(NamedTuple):
+    """The taps that are kept besides the centre's: in the first convolutions, along some axes."""
+
+    axes: tuple[int, ...]
+    convolutions: int
+    reach: int
+    """How far from the centre."""
+
+
 def pieces_bound(
     network: Network, sides: Sides, lower: int, budget: float, random: np.random.Generator
 ) -> int:
@@ -54,6 +63,7 @@ def pieces_bound(
     limits = dict.fromkeys([max(2, math.isqrt(size)), size, size**2])
 
     def hope(pieces: list[Piece]) -> int:
+        """Return the product if every piece has full rank."""
         return math.prod(min(size, *sides.counts(piece.free)) for piece in pieces)
 
     found = designs(network, sides, list(limits), lower, budget / 2)
@@ -82,11 +92,12 @@ def designs(
     Each of the `limits` is tried as the most rows and columns of a piece. The first layer is
     always tried along each axis, which takes time linear in the number of patches.
     """
-    taps = sum(len(step.weights.index) * (3 + step.taps) for step in network.plan.steps)
-    for axes, count in _choices(network):
-        if (budget := budget - _TAP_COST * taps) < 0 and (count > 1 or len(axes) > 1):
+    inputs = sum(len(step.weights.index) * (3 + step.taps) for step in network.plan.steps)
+    for taps in _choices(network):
+        count = taps.convolutions
+        if (budget := budget - _TAP_COST * inputs) < 0 and (count > 1 or len(taps.axes) > 1):
             return
-        circuit = Circuit(_with_taps(network, axes, count))
+        circuit = Circuit(_with_taps(network, taps))
         for layer in circuit.layers[count - 1 : count + 1]:
             factors = [at for at in layer if sides.is_mixed(circuit.gates[at].patches)]
             if min(sides.counts(circuit.patches_of(factors))) > lower:
@@ -98,17 +109,20 @@ def designs(
                 break
 
 
-def _choices(network: Network) -> Iterator[tuple[tuple[int, ...], int]]:
-    """Yield the axes along which to keep taps, and in how many of the first convolutions."""
+def _choices(network: Network) -> Iterator[_Taps]:
+    """Yield the taps to keep, from the fewest convolutions up."""
     architecture = network.architecture
     axes = tuple(axis for axis, side in enumerate(architecture.geometry.shape) if side > 1)
+    if architecture.kernel > 3:  # nearer taps make smaller pieces, and so more
+        yield from (_Taps(kept, 1, reach=1) for kept in zip(axes))
     ends = range(architecture.block_size, architecture.convolutions + 1, architecture.block_size)
     for count in dict.fromkeys([1, *ends]):
-        yield from ((kept, count) for kept in dict.fromkeys([*zip(axes), axes]))
+        for kept in dict.fromkeys([*zip(axes), axes]):
+            yield _Taps(kept, count, architecture.kernel)
 
 
-def _with_taps(network: Network, axes: tuple[int, ...], count: int) -> Plan:
-    """Keep the taps along some axes in the first `count` convolutions, and all the centre taps."""
+def _with_taps(network: Network, taps: _Taps) -> Plan:
+    """Return the plan in which all other taps have weight zero."""
     geometry, numbers = network.architecture.geometry, itertools.count()
     levels, regions = [], np.arange(network.plan.leaves)
     for level in network.plan.levels:
@@ -116,10 +130,11 @@ def _with_taps(network: Network, axes: tuple[int, ...], count: int) -> Plan:
         positions = regions[link.rows] - geometry.regions.level_start[link.source]
         coordinates = np.array(np.unravel_index(positions, geometry.grids[link.source]))
         for step in link.steps:
-            free = axes if next(numbers) < count else ()
+            reach = np.zeros((len(coordinates), 1, 1), int)
+            reach[list(taps.axes)] = taps.reach * (next(numbers) < taps.convolutions)
             if step.neighbours is not None:
-                fixed = np.delete(coordinates, free, axis=0)
-                is_kept = (fixed[:, step.neighbours] == fixed[..., None]).all(axis=0)
+                offsets = coordinates[:, step.neighbours] - coordinates[..., None]
+                is_kept = (np.abs(offsets) <= reach).all(axis=0)
                 step = step._replace(neighbours=np.where(is_kept, step.neighbours, EMPTY))
             steps.append(step)
         levels.append(level._replace(links=(link._replace(steps=tuple(steps)),)))
