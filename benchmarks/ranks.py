@@ -1,7 +1,7 @@
 """Separation ranks and entanglement: correctness, tightness, speed and limits.
 
 python benchmarks/ranks.py [oracle] [refinements] [tightness] [cores] [overlaps] [rectifiers]
-    [speed] [limits] [--count 400]
+    [speed] [limits] [--count 400] [--seed 1000000]
 """
 
 import argparse
@@ -29,6 +29,14 @@ FAMILIES = {
     "dense, growth 2": {"growth": 2},
     "dense, growth 1, fully shared": {"growth": 1, "sharing": "full"},
 }
+
+
+FIRST_SEED = 10**6
+"""Of the small networks that are checked against brute force. The tests use lower ones."""
+
+
+def seeds(count):
+    return range(FIRST_SEED, FIRST_SEED + count)
 
 
 def seconds(function, *arguments, **options):
@@ -64,7 +72,7 @@ def oracle(count):
 
 def check(oracle, count):
     counts = np.zeros(4, dtype=int)
-    for seed in range(10**6, 10**6 + count):
+    for seed in seeds(count):
         architecture, side = oracle.random_case(seed, 2**14)
         truth, rank = oracle.true_rank(architecture, side), separation_rank(architecture, side)
         is_wrong = not rank.lower <= truth <= rank.upper or (rank.probable and rank.lower != truth)
@@ -79,7 +87,7 @@ def refinements(count):
     from tests.theory.ranks.test_refinements import long_sequences, small_networks
 
     samples = {
-        "up to 12 patches": small_networks(range(10**6, 10**6 + 5 * count)),
+        "up to 12 patches": small_networks(seeds(5 * count)),
         "16 to 128 patches": long_sequences(range(10 * count), 160),
     }
     table("Sample", "Networks", "Wrong", "Cut is the rank", "Cover is", "Stars are")
@@ -165,25 +173,41 @@ def overlaps(count):
     from tests.theory.ranks.test_overlaps import structural_bounds
 
     results = []
-    for seed in range(10**6, 10**6 + 5 * count):
+    for seed in seeds(5 * count):
         case = overlap_oracle.random_case(seed, 2**14)
         truth, rank = overlap_oracle.true_rank(case), separation_rank(case.architecture, case.side)
         lowers, uppers = structural_bounds(case)
         is_wrong = not max(rank.lower, *lowers) <= truth <= min(rank.upper, *uppers)
         is_wrong |= rank.probable and rank.lower != truth
-        results.append((is_wrong, rank.probable, rank.exact, truth < uppers[0]))
+        results.append(
+            (is_wrong, rank.probable, rank.exact, truth < uppers[0], rank.upper < uppers[0])
+        )
     wrong, *shares = np.array(results).T
-    table("Networks", "Wrong", "Resolved to one value", "Of all, proved exact", "Below full rank")
+    below = "Rank below full", "Upper bound below full"
+    table("Networks", "Wrong", "Resolved to one value", "Of all, proved exact", *below)
     row(f"{len(wrong):,}", wrong.sum(), *(f"{share.mean():.1%}" for share in shares))
 
+    cases = [(1, "none"), (2, "none"), (3, "none"), (5, "none"), (3, "full")]
+    square_networks(("kernel", "sharing"), cases)
+
+
+def square_networks(names, cases, **options):
+    """Tabulate the bounds at 32 x 32 as powers of 2; in brackets, with no limit on digits."""
     parts = "left-right", "centre", "stripes", "checkerboard", "random"
-    table("Kernel", "Sharing", *(f"{part}, in bits" for part in parts), "Longest")
-    for kernel, sharing in [(1, "none"), (2, "none"), (3, "none"), (5, "none"), (3, "full")]:
-        network = Architecture(Geometry.square((32, 32)), 2, 8, sharing=sharing, kernel=kernel)
+    table(*(each.capitalize() for each in (*names, *parts, "longest")))
+    for case in cases:
+        options |= zip(names, case, strict=True)
+        network = Architecture(Geometry.square((32, 32)), 2, 8, **options)
         times, ranks = zip(*(seconds(separation_rank, network, at) for at in parts), strict=True)
-        bits = ((rank.lower.bit_length() - 1, (rank.upper - 1).bit_length()) for rank in ranks)
-        cells = (" to ".join(map(str, dict.fromkeys(ends))) for ends in bits)
-        row(kernel, sharing, *cells, f"{max(times):.1f} s")
+        row(*case, *map(in_bits, ranks), f"{max(times):.2f} s")
+
+
+def in_bits(rank):
+    lower, upper, unrounded = (
+        f"{round(math.log2(each), 1):g}"
+        for each in (rank.lower, rank.upper, rank.unrounded or rank.lower)
+    )
+    return lower + f" to {upper}" * (not rank.exact) + f" ({unrounded})" * (unrounded != lower)
 
 
 def rectifiers(count):
@@ -192,7 +216,7 @@ def rectifiers(count):
     from tests.theory import rectifier_oracle as oracle
 
     results = []
-    for seed in range(10**6, 10**6 + 5 * count):
+    for seed in seeds(5 * count):
         network, side = oracle.random_case(seed)
         rank, quick = (separation_rank(network, side, effort=effort) for effort in (1, 0))
         witnessed, built = (
@@ -205,21 +229,9 @@ def rectifiers(count):
     table("Networks", "Witness below `lower`", "Weights above `upper`", "Exact", "At effort 0")
     row(f"{len(short):,}", short.sum(), passed.sum(), *(f"{each.mean():.1%}" for each in shares))
 
-    parts = ("checkerboard", "left-right", "centre", "stripes", "random")
-    table("Pooling", "Sharing", *parts, "Longest")
-    for pool in ("max", "average"):
-        for sharing in ("none", "window", "full"):
-            options = {"sharing": sharing, "activation": "relu", "pool": pool}
-            network = Architecture(Geometry.square((32, 32)), 2, 8, **options)
-            times, ranks = zip(
-                *(seconds(separation_rank, network, part) for part in parts), strict=True
-            )
-            cells = (
-                " to ".join(f"{math.log2(each):.4g}" for each in sorted({rank.lower, rank.upper}))
-                + f" ({math.log2(rank.unrounded):.4g})" * (rank.unrounded > rank.lower)
-                for rank in ranks
-            )
-            row(pool, sharing, *cells, f"{max(times):.2f} s")
+    cases = [(1, "none"), (1, "window"), (1, "full"), (3, "none"), (3, "full")]
+    cases = [(pool, *case) for pool in ("max", "average") for case in cases]
+    square_networks(("pool", "kernel", "sharing"), cases, activation="relu")
 
 
 def speed(_):
@@ -299,7 +311,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=", ".join(parts))
     parser.add_argument("--count", type=int, default=400, help="unshared networks to try")
+    parser.add_argument("--seed", type=int, default=FIRST_SEED, help="the first small network's")
     given = parser.parse_args()
+    FIRST_SEED = given.seed
     for name, part in parts.items():
         if name in given.parts or not given.parts:
             part(given.count)
