@@ -60,7 +60,8 @@ class Analysis(Drawn):
             return []
         notes = [
             f"Each rank is the largest that any weights reach, on {len(witness.templates):,} "
-            "templates per patch. Explicit weights reach the lower bound in float32. "
+            "templates per patch; on more kinds of input it may be higher. Explicit float32 "
+            "weights reach the lower bound. "
             + ("The model's own weights" if self.is_model else "Other weights")
             + " may give far less."
         ]

@@ -52,25 +52,61 @@ def test_bounds_hold_against_brute_force(seed):
     assert np.linalg.matrix_rank(matricize(tensor, side)) >= rank.lower
 
 
+def constructions(network, sides, seed):
+    """Yield each claim with its witness. A low precision takes the paths of large cases."""
+    count = network.features
+    for tree in trees_of(network, sides):
+        found = [*level_tests(tree, sides, count), *compared_neighbours(tree, sides, count)]
+        if not tree.is_shared:
+            found += compared_codes(tree, sides, count, [2**4, 2**6, 2**24][seed % 3])
+        yield from ((each.rank, Witness(tree, each, count)) for each in found)
+
+
 def every_construction(seed, entries):
-    """Yield each claim with the true rank. A low precision takes the paths of large cases."""
+    """Yield each claim with the true rank."""
     network, side = oracle.random_case(seed, entries)
     if network.is_recurrent:
         return
     sides = [int(patch not in side) for patch in range(network.geometry.patch_count)]
-    for tree in trees_of(network, sides):
-        found = list(level_tests(tree, sides, network.features))
-        found += compared_neighbours(tree, sides, network.features)
-        if not tree.is_shared:
-            found += compared_codes(tree, sides, network.features, [2**4, 2**6, 2**24][seed % 3])
-        for each in found:
-            witness = Witness(tree, each, network.features)
-            yield each.rank, oracle.rank(oracle.witness_grid(witness).top, side)
+    for claim, witness in constructions(network, sides, seed):
+        yield claim, oracle.rank(oracle.witness_grid(witness).top, side)
 
 
 def test_every_construction_reaches_its_rank():
     results = [each for seed in range(100, 125) for each in every_construction(seed, 2**8)]
     assert len(results) > 80 and all(claim <= truth for claim, truth in results)
+
+
+def in_a_deep_tree(seed):
+    """Yield each claim with the rank that a model has, when only a few of many patches move."""
+    random = np.random.default_rng(seed)
+    shape = [(32,), (27,), (4, 4), (8, 8), (5, 7), (2, 4, 4)][random.integers(6)]
+    geometry = Geometry.named(random.choice(["square", "mirror", "binary", "shallow"]), shape)
+    features, moving = (2, 10) if seed % 4 else (3, 6)
+    network = rectifier(
+        geometry,
+        str(random.choice(["max", "average"])),
+        random.integers(1, 6, geometry.depth).tolist(),
+        features=features,
+        sharing=str(random.choice(["none", "window", "full"])),
+        kernel=int(random.integers(1, 4)),
+    )
+    count = geometry.patch_count
+    patches = random.permutation(random.choice([14, count]))[:moving].tolist()
+    sides = [patches.index(at) * 2 // moving if at in patches else None for at in range(count)]
+    x = np.zeros((features**moving, count), int)
+    x[:, patches] = np.indices([features] * moving).reshape(moving, -1).T
+    for claim, witness in constructions(network, sides, seed):
+        if claim <= 4:
+            continue
+        values = loaded(witness)(x)[:, 0].detach().numpy()
+        np.testing.assert_allclose(values, values.round(), atol=0.01)
+        yield claim, oracle.rank(values.round().astype(int).reshape(2 * [math.isqrt(len(x))]), [0])
+
+
+def test_every_construction_reaches_its_rank_in_deep_trees():
+    results = [each for seed in range(40) for each in in_a_deep_tree(seed)]
+    assert len(results) > 40 and all(claim <= truth for claim, truth in results)
 
 
 @pytest.mark.parametrize("sharing", ["none", "window", "full"])
@@ -134,6 +170,12 @@ def test_overlaps_lift_the_limit_of_averages():
     assert bounds(network.replace(kernel=3), "left-right") == (256, 256)
 
 
+def test_shared_kernels_compare_neighbours_across_the_border():
+    network = rectifier("square", sharing="full", kernel=3)
+    assert bounds(network, "left-right")[0] == 2**64
+    assert bounds(network.replace(pool="average"), "left-right")[0] == 4 * 2**16 - 3
+
+
 def test_a_linear_network_that_averages_has_rank_two():
     rank = separation_rank(Architecture(Geometry.square((2, 4)), pool="average"), "checkerboard")
     tensor = convac.grid_tensor(loaded(rank.witness))
@@ -168,6 +210,28 @@ def test_a_models_own_rank(seed):
     model.set_weights(weights, biases)
     truth = oracle.rank(oracle.grid(network, oracle.Given(weights, biases)).top, side)
     assert separation_rank(model, side, effort=0.2).own == truth
+
+
+def test_a_models_own_weights_can_be_the_witness():
+    network = rectifier("square", widths=2, shape=(2, 4), growth=1)
+    models = (
+        ConvAC(network, "one-hot", generator=torch.Generator().manual_seed(seed))
+        for seed in range(20)
+    )
+    ranks = (separation_rank(model, "left-right", effort=0.01) for model in models)  # no search
+    rank = next(each for each in ranks if each.lower_method == "own weights")
+    truth = oracle.rank(oracle.witness_grid(rank.witness).top, [0, 1, 4, 5])
+    assert separation_rank(network, "left-right", effort=0).lower < rank.own == rank.lower <= truth
+
+
+def test_a_shared_matrix_cannot_read_features_that_differ():
+    network = rectifier("square", shape=(2, 2), features=3)
+    shared, unshared = (
+        separation_rank(ConvAC(each, "one-hot", levels=[1, 3, 3, 3]), "checkerboard")
+        for each in (network.replace(sharing="full"), network)
+    )
+    assert (shared.lower, shared.lower_method) == (1, "unknown features")
+    assert unshared.lower == unshared.upper == 3
 
 
 def test_a_model_is_not_given_the_largest_rank():

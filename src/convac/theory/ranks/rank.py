@@ -60,7 +60,7 @@ class Rank:
     own: int | None = None
     """For a model, a lower bound from its own weights; 0 if none was found. `lower` is not one."""
     witness: Witness | None = field(default=None, compare=False)
-    """For a rectifier network, weights that reach `lower`, in float32."""
+    """For a rectifier network, float32 weights that reach `lower`."""
     unrounded: int | None = None
     """For a rectifier network, a lower bound if numbers had no limit on their digits."""
     templates: int | None = None

@@ -17,8 +17,12 @@ from convac.theory.ranks.overlaps import bounds as overlaps
 from convac.theory.ranks.own import own_rank
 from convac.theory.ranks.probes import probed_rank
 from convac.theory.ranks.rank import Rank
-from convac.theory.ranks.rectifiers import measured
-from convac.theory.ranks.rectifiers.largest import has_largest_rank, largest_rank, require_ranks
+from convac.theory.ranks.rectifiers.largest import (
+    has_largest_rank,
+    largest_rank,
+    require_ranks,
+    with_own_rank,
+)
 from convac.theory.ranks.rectifiers.states import most_rank
 from convac.theory.ranks.recurrent import recurrent_rank
 from convac.theory.ranks.saturation import is_saturated, is_saturated_by_counting
@@ -60,8 +64,9 @@ def separation_rank(
         return generic_rank(subject, part, effort=effort, seed=seed)
     model = snapshot_of(subject)
     rank, mask = generic_rank(model, part, effort=effort, seed=seed), _checked(model, part, seed)[1]
+    if rank.is_largest:
+        return with_own_rank(rank, model, mask, effort * _BUDGET / 4, seed)
     measure = own_rank if model.plan.is_decomposable else overlaps.own_overlapping_rank
-    measure = measured.own_rank if rank.is_largest else measure
     own = measure(model, mask, rank.upper, effort * _BUDGET / 4, seed) if effort else 0
     return dataclasses.replace(rank, own=own)
 
@@ -147,9 +152,8 @@ def upper_bound(subject: Architecture | Model, part: Part) -> int:
 
 def lower_bound(architecture: Architecture, mask: Mask) -> int:
     """Return `separation_rank(architecture, mask, effort=0).lower`, if possible with no cut."""
-    if architecture.cores == "full" or architecture.is_recurrent or architecture.kernel > 1:
-        return separation_rank(architecture, mask, effort=0).lower
-    if has_largest_rank(architecture):
+    has_flow = architecture.kernel == 1 and not has_largest_rank(architecture)
+    if architecture.cores == "full" or architecture.is_recurrent or not has_flow:
         return separation_rank(architecture, mask, effort=0).lower
     return max_flow(find_subtrees(network_of(architecture), mask))
 

@@ -1,23 +1,28 @@
 """Bounds on the largest rank that any weights give, with explicit weights for the lower one."""
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Iterator
 from functools import partial
 
+import numpy as np
+
 from convac.structure.architecture import Architecture
 from convac.structure.partition import Mask
-from convac.theory.network import Network, require_polynomial
+from convac.theory.network import Network, network_of, require_polynomial
 from convac.theory.ranks.rank import Rank
 from convac.theory.ranks.rectifiers import chains
 from convac.theory.ranks.rectifiers.codes import compared_codes
 from convac.theory.ranks.rectifiers.level_tests import level_tests
+from convac.theory.ranks.rectifiers.measured import own_rank
 from convac.theory.ranks.rectifiers.pairs import compared_neighbours
-from convac.theory.ranks.rectifiers.search import searched
+from convac.theory.ranks.rectifiers.search import measured_weights, searched
 from convac.theory.ranks.rectifiers.states import most_rank
 from convac.theory.ranks.rectifiers.trees import PatchSides, Tree, trees_of
 from convac.theory.ranks.rectifiers.wiring import Term, Wiring
 from convac.theory.ranks.rectifiers.witness import Construction, Witness
+from convac.theory.snapshot import Snapshot
 
 
 def has_largest_rank(architecture: Architecture) -> bool:
@@ -59,8 +64,7 @@ def largest_rank(network: Network, mask: Mask, budget: float, seed: int) -> Rank
         for tree in trees:
             found = _best(best, _constructions(tree, sides, templates), upper)
             best, chosen = (best, chosen) if found is best else (found, tree)
-        # The witness has a feature for each template, which a model's leaves may not.
-        if min(dimensions) == architecture.features:
+        if _takes_one_hot_weights(network):
             best = searched(network.plan, mask, (best.rank, upper), budget, seed) or best
         unlimited = (
             compared_codes(t, sides, templates, math.inf) for t in trees if not t.is_shared
@@ -77,6 +81,31 @@ def largest_rank(network: Network, mask: Mask, budget: float, seed: int) -> Rank
         unrounded=unrounded,
         templates=max(dimensions),
     )
+
+
+def with_own_rank(rank: Rank, model: Snapshot, mask: Mask, budget: float, seed: int) -> Rank:
+    """Add a model's own rank to the bounds on its largest, which cannot be lower than that."""
+    own = own_rank(model, mask, rank.upper, budget, seed)
+    rank = dataclasses.replace(rank, own=own, unrounded=max(own, rank.unrounded or 0))
+    if own <= rank.lower or model.biases is None or not _takes_one_hot_weights(network_of(model)):
+        return rank
+    if any((each != each.astype(np.float32)).any() for each in (model.weights, model.biases)):
+        return rank
+    found = measured_weights(own, "own weights", model.weights, model.biases)
+    tree = next(trees_of(model.architecture, [None] * model.plan.leaves))
+    witness = Witness(tree, found, model.plan.features)
+    return dataclasses.replace(rank, lower=own, lower_method=found.method, witness=witness)
+
+
+def _takes_one_hot_weights(network: Network) -> bool:
+    """Whether any weights for M one-hot features can be matched with the network's own features.
+
+    A first convolution can make those from M independent ones, but a skip goes round it.
+    """
+    if network.plan.leaf_dimensions.min() < network.plan.features:
+        return False
+    skips_features = any(source < 0 for source, _ in network.architecture.connections)
+    return not network.is_model or network.has_indicators or not skips_features
 
 
 def _best(best: Construction, others: Iterator[Construction], upper: int) -> Construction:

@@ -16,15 +16,12 @@ from convac.structure.partition import Mask
 from convac.structure.plan import Block, Plan, Weights
 from convac.structure.walk import walk
 from convac.theory.algebras import Array, FloatAlgebra, RegionRows
-from convac.theory.ranks.rectifiers.trees import FLOAT32_INTEGERS
 from convac.theory.snapshot import Snapshot
 
 MOST_FILLINGS = 64
 """The most rows, and columns, of a grid. Rounding hides most singular values of larger ones."""
 _ROW_COST = 4000
 """A budget's units for one region's convolution, besides one for each number that it makes."""
-_GRAIN = 2**-5
-"""Short multiples of this add up exactly. Searched weights are integers, and means halve them."""
 _SVD_ROUNDING = 1e-9
 """Far above the rounding of an SVD, so that `np.linalg.matrix_rank` finds the rank too."""
 
@@ -34,8 +31,8 @@ class _Bounded(FloatAlgebra):
     """A row is (channels, 2, rows, columns): values, and bounds on their errors in `dtype`."""
 
     def __init__(self, plan: Plan, weights: Array, biases: Array, dtype: type[np.floating]) -> None:
-        super().__init__(weights)
-        self.biases, self.floats = biases, np.finfo(dtype)
+        super().__init__(weights.astype(np.float64))
+        self.biases, self.floats = biases.astype(np.float64), np.finfo(dtype)
         self.rectifies = plan.activation == "relu"
 
     def matrix(self, block: Block, number: int) -> Array:
@@ -58,9 +55,8 @@ class _Bounded(FloatAlgebra):
     def apply(self, matrix: Array, row: Array) -> Array:
         values, errors, sizes = row[:, 0], row[:, 1], np.abs(matrix)
         times = super().apply
-        is_short = not (matrix % 1).any() and not (values % _GRAIN).any()
         most = times(sizes, np.abs(values) + errors)
-        return self.rounded(times(matrix, values), times(sizes, errors), most, len(row), is_short)
+        return self.rounded(times(matrix, values), times(sizes, errors), most, len(row))
 
     def combine(self, rows: Iterable[Array], kind: str) -> Array:
         members = list(rows)
@@ -70,25 +66,19 @@ class _Bounded(FloatAlgebra):
         sizes = [np.abs(row[:, 0]) + row[:, 1] for row in members]
         if kind == "product":
             product, most = (functools.reduce(np.multiply, each) for each in (values, sizes))
-            return self.rounded(product, most - np.abs(product), most, count, False)
-        is_short = count.bit_count() == 1 and not any((v % (_GRAIN * count)).any() for v in values)
+            return self.rounded(product, most - np.abs(product), most, count)
         mean, errors, most = (
             functools.reduce(np.add, each) / count
             for each in (values, [row[:, 1] for row in members], sizes)
         )
-        return self.rounded(mean, errors, most, count, is_short)
+        return self.rounded(mean, errors, most, count)
 
-    def rounded(
-        self, values: Array, errors: Array, most: Array, terms: int, is_short: bool
-    ) -> Array:
+    def rounded(self, values: Array, errors: Array, most: Array, terms: int) -> Array:
         """Add the rounding of so many terms, whose sizes come to `most`, taken in any order."""
         if not most.max() < self.floats.max / 2:
             raise OverflowError
-        if errors.any() or not is_short or most.max() > FLOAT32_INTEGERS * _GRAIN:
-            errors = errors + (terms + 2) * (
-                float(self.floats.eps) * most + float(self.floats.tiny)
-            )
-        return np.stack([values, errors], 1)
+        rounding = (terms + 2) * (float(self.floats.eps) * most + float(self.floats.tiny))
+        return np.stack([values, errors + rounding], 1)
 
 
 @final

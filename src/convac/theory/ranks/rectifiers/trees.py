@@ -9,7 +9,7 @@ from typing import TypeAlias, final
 from convac.structure.architecture import Architecture
 from convac.structure.hybrids import hybrids
 
-FLOAT32_INTEGERS = 2**24
+_FLOAT32_INTEGERS = 2**24
 """Float32 holds every integer up to this one."""
 
 PatchSides: TypeAlias = Sequence[int | None]
@@ -86,9 +86,9 @@ class Tree:
         """
         sizes = [size for each in self._sizes.values() for size in each]
         if not self.averages or all(size.bit_count() == 1 for size in sizes):
-            return FLOAT32_INTEGERS
+            return _FLOAT32_INTEGERS
         roundings = sum(max(each) + 2 for each in self._sizes.values())
-        return FLOAT32_INTEGERS // (4 * roundings)
+        return _FLOAT32_INTEGERS // (4 * roundings)
 
 
 def trees_of(architecture: Architecture, sides: PatchSides) -> Iterator[Tree]:
