@@ -1,6 +1,6 @@
 """Accuracy on MNIST-like images as pixels go missing, beside a CNN that is told which are.
 
-python benchmarks/images.py IDX_FOLDER [--methods quick default accurate sparse cnn]
+python benchmarks/images.py IDX_FOLDER [--methods quick default shallow accurate cnn]
 """
 
 import argparse
@@ -23,8 +23,8 @@ TESTS = [
 CLASSIFIERS = {
     "quick": {"preset": "quick"},
     "default": {},
+    "shallow": {"shallow_members": True},
     "accurate": {"preset": "accurate"},
-    "sparse": {"preset": "sparse"},
 }
 
 

@@ -20,3 +20,18 @@ if not torch.cuda.is_available():  # Triton reads this when it is first imported
 @pytest.fixture(autouse=True)
 def _seeded_torch():
     torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def of_pictures():
+    """A density and a classifier of `tests.pictures.patterned`, with their shallow members."""
+    import convac
+    from tests.pictures import QUICK, patterned
+
+    classifier = convac.ConvACClassifier("square", shallow_members=True, shift=1, **QUICK)
+    fitted = {
+        "density": convac.ConvACDensity(**QUICK).fit(patterned()[0]),
+        "classifier": classifier.fit(*patterned()),
+    }
+    assert fitted["density"].joint_.shallow.pictures and fitted["classifier"].joint_.shallow.forests
+    return fitted

@@ -13,6 +13,7 @@ from PIL import Image
 from convac.data.files import arrays
 from tests.cli.test_table_commands import QUICK, refused
 from tests.data.test_arrays import idx
+from tests.pictures import NOISE, patterned
 
 LABELS = np.arange(40) % 2
 # Class 0 is bright on the left, class 1 on the right.
@@ -100,6 +101,15 @@ def test_one_square_image_needs_no_batch_axis(run, tmp_path):
     assert run("fit", data, "--target", "y", "-o", tmp_path / "m", *QUICK).code == 0
     np.save(one := tmp_path / "one.npy", IMAGES[1, :, 1:5])
     assert predicted(run("predict", tmp_path / "m", one))["prediction"].tolist() == [1]
+
+
+def test_a_large_gap_is_filled_by_the_shallow_member(run, tmp_path):
+    truth = patterned(20, seed=1)[0]
+    np.save(data := tmp_path / "data.npy", patterned()[0])
+    np.save(holed := tmp_path / "holed.npy", np.where(np.arange(6)[:, None] < 3, truth, np.nan))
+    assert run("fit", data, "--density", "-o", tmp_path / "m", *QUICK).code == 0
+    assert run("impute", tmp_path / "m", holed, "-o", tmp_path / "filled.npy").code == 0
+    assert (np.load(tmp_path / "filled.npy") - truth)[:, :, 3:].std() < 1.5 * NOISE
 
 
 def test_impute_and_sample(run, files, tmp_path):

@@ -158,7 +158,7 @@ def test_model_selection_finds_mirror_pooling_for_symmetry(caplog):
         ((3, 2), {"geometry": "learned"}),
         ((7, 5), {"patch": 2, "shift": 1, "flip": True}),
         ((17, 19, 3), {}),
-        ((6, 6), {"preset": "sparse"}),
+        ((6, 6), {"preset": "accurate"}),
         ((6,), {"preset": "accurate"}),
         ((8, 8), {"geometry": Geometry.mirror((4, 4)), "sharing": "window"}),
         ((4, 4), {"geometry": Geometry.random(16)}),

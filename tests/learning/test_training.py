@@ -174,15 +174,10 @@ def test_shifts_move_whole_pixels_and_leave_gaps():
     assert set(np.isnan(moved[..., 0]).sum((1, 2))) == {0, 5, 7, 11}
 
 
-def test_hiding_most_values_leaves_sparse_images_in_place():
-    images = np.tile(np.arange(900, dtype=np.float32).reshape(30, 30, 1), (400, 1, 1, 1))
-    change = Augmentation(0.99, 0, shift=1, mostly_missing=True, shift_below=0.8)
-    changed = change(images, np.random.default_rng(0))
-    gaps = np.isnan(changed)
-    shares, moved = gaps.mean((1, 2, 3)), ((changed != images) & ~gaps).any((1, 2, 3))
+def test_large_shares_are_hidden_more_often_if_most_is_to_be_missing():
+    change = Augmentation(0.99, 0, mostly_missing=True)
+    shares = np.isnan(change(np.ones((400, 900), np.float32), np.random.default_rng(0))).mean(1)
     assert shares.mean() == pytest.approx(2 / 3, abs=0.04)
-    assert moved[shares < 0.75].mean() > 0.8
-    assert not moved[shares > 0.87].any()
 
 
 def test_calibration_recovers_the_true_sharpness():

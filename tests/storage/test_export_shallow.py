@@ -15,6 +15,7 @@ from convac import Architecture, ConvAC, Geometry
 from convac.engine.covariance import Normals
 from convac.estimators.shallow.members import Shallow
 from tests.networks import mixed_inputs, mixed_model
+from tests.pictures import patterned
 from tests.storage.exporting import as_described, with_gaps
 
 pytestmark = pytest.mark.filterwarnings("ignore:Column .* not seen", "ignore:Not supplied")
@@ -39,6 +40,15 @@ def test_a_classifier_blends_its_members(with_shallow, houses, export):
     for name, case in CASES.items():
         (found,) = run(as_described(rows := case(houses[0]), description))
         np.testing.assert_allclose(found, model.predict_proba(rows), 0, 1e-5, err_msg=name)
+
+
+@pytest.mark.parametrize("kind", ["classifier", "density"])
+def test_models_of_pictures_answer_as_their_estimators(kind, of_pictures, export):
+    model, x = of_pictures[kind], patterned(20, seed=1)[0]
+    run, _ = export(model)
+    ask = model.predict_proba if kind == "classifier" else model.score_samples
+    for rows in x, with_gaps(x, 0.8), with_gaps(x[:1], 1):
+        np.testing.assert_allclose(run(rows)[0], ask(rows), 1e-5, 1e-4)
 
 
 @pytest.mark.parametrize("forests", [0, 1])

@@ -13,6 +13,7 @@ from sklearn.base import clone
 import convac
 from convac import Architecture, ConvAC, Geometry
 from convac.storage.stored_module import describe_module, rebuild_module
+from tests.pictures import patterned
 from tests.storage.exporting import with_gaps
 from tests.storage.files import parts, write
 
@@ -43,6 +44,18 @@ def test_every_kind_of_copy_answers_the_same(kind, with_shallow, houses, tmp_pat
             pd.testing.assert_frame_equal(found, own, check_exact=True)
     assert clone(loaded).get_params() == model.get_params()
     assert not hasattr(clone(loaded), "joint_")
+
+
+def test_the_members_of_pictures_are_stored(of_pictures, tmp_path):
+    x = with_gaps(patterned(9, seed=1)[0], 0.6)
+    questions = {
+        "density": lambda model: [model.impute(x), model.uncertainty(x), model.sample(9)],
+        "classifier": lambda model: model.predict_proba(x),
+    }
+    for kind, ask in questions.items():
+        convac.save(model := of_pictures[kind], tmp_path / kind)
+        for other in convac.load(tmp_path / kind), pickle.loads(pickle.dumps(model)):
+            assert np.array_equal(ask(other), ask(model))
 
 
 @pytest.mark.parametrize("family", ["covariance", "shared-covariance"])
@@ -83,11 +96,12 @@ HARMLESS = {("rows", "retyped"), ("rows", "absent")}
 """The count of rows only sets how much multiple imputations vary."""
 
 
-@pytest.mark.parametrize("kind", KINDS[:3])
-def test_each_damage_to_each_shallow_tensor_is_refused(kind, with_shallow, tmp_path):
-    convac.save(with_shallow[kind], path := tmp_path / "model")
+@pytest.mark.parametrize("kind", [*KINDS[:3], "pictures"])
+def test_each_damage_to_each_shallow_tensor_is_refused(kind, with_shallow, of_pictures, tmp_path):
+    convac.save(with_shallow.get(kind, of_pictures["density"]), path := tmp_path / "model")
     described, tensors = parts(path)
-    prefixes = ("state.shallow.", "state.target.", "state.blend")
+    own = "pictures." * (kind == "pictures")  # the weights of other members are the defaults there
+    prefixes = (f"state.shallow.{own}", "state.target.", "state.blend")
     others = tuple(f"state.shallow.gaussians.{at}." for at in range(1, 8))
     names = [name for name in tensors if name.startswith(prefixes) and not name.startswith(others)]
     assert len(names) >= 13

@@ -103,7 +103,8 @@ def usual_losses(
     """
     random, size = np.random.default_rng(0), math.prod(joint.encoding.shape)
     count = int(np.clip(_ORDINARY_VALUES // size, *_ORDINARY_ROWS))
-    values = new_values(joint, count if rows is None else count // 2, random)[0]
+    scoring = replace(joint, shallow=replace(joint.shallow, pictures=()))  # those have no part here
+    values = new_values(scoring, count if rows is None else count // 2, random)[0]
     if rows is not None:
         values = np.vstack([values, random.choice(rows, count // 2)])
     values[random.random(values.shape) < random.uniform(*_HIDDEN, (len(values), 1))] = np.nan

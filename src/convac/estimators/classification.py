@@ -14,6 +14,7 @@ from convac.estimators.bayes import BayesRule
 from convac.estimators.fit import Objective, first_folds
 from convac.estimators.settings import Settings
 from convac.estimators.shallow.classes import shallow_classifiers
+from convac.estimators.shallow.pictures import picture_classifiers
 from convac.estimators.shallow.search import Search
 from convac.estimators.task import Task
 from convac.learning.augmentation import Augmentation
@@ -39,6 +40,8 @@ _RATE_OF_FEATURES = 0.02
 _LEAST_SCALE = 0.1
 """In standard deviations of the pixels. On a plain background, likelihood alone would shrink a
 Gaussian without end."""
+_WORTH_ITS_SIZE = 0.99
+"""The shallow member of pictures is large, so it stays only if the loss falls below this share."""
 
 
 @final
@@ -110,22 +113,29 @@ class Classification(Objective):
         return self.calibration.loss
 
     def shallow_loss(self, time_budget: float | None) -> float:
-        search, folds = Search(self.task, time_budget), first_folds(self.folds, self.compared_rows)
-        held_out = [
-            search.readings.take(np.tile(fold, 2)).without(x.isnan().cpu().numpy())
-            for fold, x in zip(folds, self._held_out, strict=False)
-        ]
-        self.shallow, self.others = shallow_classifiers(search, folds, held_out)
+        task, folds = self.task, first_folds(self.folds, self.compared_rows)
+        inputs = [x.cpu().numpy() for x in self._held_out[: len(folds)]]
+        if task.x.ndim > 2:
+            flip = self.settings.flip
+            self.shallow, self.others = picture_classifiers(task, folds, inputs, flip, time_budget)
+        else:
+            search = Search(task, time_budget)
+            held_out = [
+                search.readings.take(np.tile(fold, 2)).without(np.isnan(x))
+                for fold, x in zip(folds, inputs, strict=True)
+            ]
+            self.shallow, self.others = shallow_classifiers(search, folds, held_out)
         return self._calibration(self.others).loss if self.others.numel() else math.inf
 
     def add_shallow(self, first: "Classification", time_budget: float | None) -> None:
-        if first.others.numel():
-            own = self._scores(all_views=True)[: len(first.others)]
-            self.shallow = first.shallow
-            self.calibration = self._calibration(torch.cat([own, first.others], 1))
-            self.network.blend = torch.from_numpy(self.calibration.coefficients).to(
-                self.task.device
-            )
+        if not first.others.numel():
+            return
+        own = self._scores(all_views=True)[: len(first.others)]
+        blend = self._calibration(torch.cat([own, first.others], 1))
+        if self.task.x.ndim > 2 and blend.loss > _WORTH_ITS_SIZE * self._calibration(own).loss:
+            return
+        self.shallow, self.calibration = first.shallow, blend
+        self.network.blend = torch.from_numpy(blend.coefficients).to(self.task.device)
 
     def held_out_gains(self) -> Floats:
         if not self.calibration or self.task.classes == 1:

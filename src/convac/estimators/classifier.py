@@ -36,16 +36,17 @@ class ConvACClassifier(ClassifierMixin, Classifying, DeepEstimator):  # type: ig
         geometry: "auto" compares a few candidates on held-out samples. Or "learned", "chow-liu", a
             preset's name such as "square" or "square+mirror", or a `Geometry` over the columns
             or patches.
-        preset: "quick", "default" or "accurate": how large a model, and how long a fit. "sparse"
-            is "accurate" for samples that keep a tenth of their values or less.
+        preset: "quick", "default" or "accurate": how large a model, and how long a fit.
         features, widths, sharing, growth, skips, block_size, skip_pool, skip_merge, cores: As in
             `Architecture`. Skips pooled by average or max make a network that takes no gaps.
         weights: "normalized", or "signed" for a tensor network as physicists train them. That is
             no distribution: it takes gaps and gives probabilities, but cannot impute or sample.
         patch: The side of the square of pixels that one leaf covers.
         members: How many deep networks make the ensemble.
-        shallow_members: Whether a table's ensemble also gets mixtures of Gaussians with covariance,
-            and networks made from decision trees. By default yes, unless an architecture is given.
+        shallow_members: Whether the ensemble also gets shallow networks. A table's are mixtures of
+            Gaussians with covariance, and made from decision trees. That of images tells the class
+            from a few pixels. By default yes, for images only with the preset "accurate", and not
+            if an architecture is given.
         steps, batch_size, learning_rate, weight_decay: Adam's settings.
         generative: The weight of log p(x | y) beside the cross-entropy.
         missing: The largest share of a training sample's values that is hidden at random.

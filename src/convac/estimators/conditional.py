@@ -151,6 +151,15 @@ class Conditional:
             return self.between(self.column.boundaries[None])
         return np.asarray(self.chances / self._mass[:, None])
 
+    def on_levels(self) -> "Conditional":
+        """Return it with the bells' weight moved to the levels, where a median needs no search."""
+        edges = self._numbers.boundaries[None]
+        parts = (
+            np.diff(each.below(edges), prepend=0, append=each.weights.sum(1, keepdim=True).numpy())
+            for each in self.bells
+        )
+        return Conditional(self.column, np.asarray(sum(parts, self.chances)).clip(min=0))
+
     def quantiles(self, shares: Floats, halvings: int = _HALVINGS) -> Floats:
         """Return (rows, shares) numbers, within the limits or the training range."""
         least, most = self._numbers.bounds

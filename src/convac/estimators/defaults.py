@@ -17,7 +17,7 @@ from convac.estimators.task import Task
 from convac.structure.checks import integer, one_of
 from convac.structure.geometry import Geometry
 
-PRESETS = ("quick", "default", "accurate", "sparse")
+PRESETS = ("quick", "default", "accurate")
 _UNDESIGNED = dict.fromkeys(("geometry", "features", "widths", "sharing")) | {
     "growth": 0,
     "block_size": 1,
@@ -46,8 +46,9 @@ def default_bins(rows: int, columns: int, classifies: bool) -> int:
 
 def for_classifier(task: Task, given: Mapping[str, Any], preset: str) -> list[Settings]:
     """Return the settings worth comparing, the usual choice first. All keep what the user gave."""
+    preset = "accurate" if preset == "sparse" else preset  # its other name in release 0.1
     one_of("preset", preset, PRESETS)
-    given, effort = dict(given), preset.replace("sparse", "accurate")
+    given = dict(given)
     if isinstance(images := task.encoding, ImageEncoding):
         if isinstance(geometry := given.get("geometry"), Geometry):
             given.setdefault("patch", _patch_under(geometry, images.cell_shape))
@@ -55,7 +56,9 @@ def for_classifier(task: Task, given: Mapping[str, Any], preset: str) -> list[Se
         patch = integer(
             "patch", given.get("patch", max(2, math.ceil(side / 32)) if side >= 16 else 1)
         )
-        usual, *shared = _for_images(task, images, effort, patch)
+        usual, *shared = _for_images(task, images, preset, patch)
+        # A shallow member makes the file many times larger, and predictions slower.
+        usual = replace(usual, shallow_members=preset == "accurate" and adds_shallow(given))
         if given.get("patch", shared[0].patch) != shared[0].patch or not _can_share(geometry):
             shared = []
         options = {None: [usual, *shared], "full": shared}.get(given.get("sharing")) or [usual]
@@ -63,23 +66,20 @@ def for_classifier(task: Task, given: Mapping[str, Any], preset: str) -> list[Se
         for name, neutral in {"patch": 1, "shift": 0, "flip": False}.items():
             if given.get(name, neutral) != neutral:
                 raise ValueError(f"{name}= is for images, of shape (n, h, w), and not for tables")
-        has_pilot = effort != "accurate" and not given.keys() & _EFFORT
-        options = _for_table(task, effort, adds_shallow(task, given), has_pilot)
+        has_pilot = preset != "accurate" and not given.keys() & _EFFORT
+        options = _for_table(task, preset, adds_shallow(given), has_pilot)
     if has_full_cores(given) or given.get("weights") == "signed":
         options = options[:1]
     if given.get("skips") or not isinstance(given.get("widths", 1), Integral):
         options = options[:1]  # these count levels, of which the others have more
     if given.get("growth") or given.get("sharing", "none") != "none":
         options = [option for option in options if option.geometry != "chow-liu"]
-    chosen = [_adapted(option, given, preset, task) for option in options]
+    chosen = [_adapted(option, given, task) for option in options]
     return [option for at, option in enumerate(chosen) if option not in chosen[:at]]
 
 
-def _adapted(settings: Settings, given: Mapping[str, Any], preset: str, task: Task) -> Settings:
+def _adapted(settings: Settings, given: Mapping[str, Any], task: Task) -> Settings:
     """Return the settings with what the user gave, and with the changes that this calls for."""
-    if preset == "sparse" and settings.sharing == "none":  # few values need a better p(x | y)
-        generative = max(settings.generative, 0.02)
-        settings = replace(settings, generative=generative, mostly_missing=True, shift_below=0.8)
     if given.get("skip_merge") == "add":
         width = np.ravel(given.get("widths", given.get("features", settings.first_width)))[0]
         settings = replace(settings, features=width, first_width=width, last_width=width)
@@ -111,17 +111,15 @@ def for_full_cores(settings: Settings, task: Task) -> Settings:
     )
 
 
-def adds_shallow(task: Task, given: Mapping[str, Any]) -> bool:
-    """A table gets shallow members too, unless the user has asked for one architecture."""
-    if given.get("shallow_members") and task.x.ndim > 2:
-        raise ValueError("shallow_members= is for tables, and not for images")
+def adds_shallow(given: Mapping[str, Any]) -> bool:
+    """A model gets shallow members too, unless the user has asked for one architecture."""
     is_designed = len(given.get("skips", ())) or any(
         str(given.get(name, usual)) != str(usual) for name, usual in _UNDESIGNED.items()
     )
-    return bool(given.get("shallow_members", task.x.ndim == 2 and not is_designed))
+    return bool(given.get("shallow_members", not is_designed))
 
 
-def _for_table(task: Task, effort: str, shallow: bool, has_pilot: bool) -> list[Settings]:
+def _for_table(task: Task, preset: str, shallow: bool, has_pilot: bool) -> list[Settings]:
     rows, columns = task.x.shape
     width = between(8 * math.ceil(task.classes / 4), 32, 256)  # two channels or more to a class
     has_gaussians = shallow and task.has_measurements  # they are worth half of the deep members
@@ -133,8 +131,8 @@ def _for_table(task: Task, effort: str, shallow: bool, has_pilot: bool) -> list[
         features=between(max(task.encoding.levels), 2, most_features),
         first_width=width,
         last_width=max(width, 128 if rows > 30_000 and columns > 64 else 32),
-        members={"quick": 1, "default": members, "accurate": 3 * members}[effort],
-        steps=between(9 * math.sqrt(rows), 300, 6000) * (2 if effort == "accurate" else 1),
+        members={"quick": 1, "default": members, "accurate": 3 * members}[preset],
+        steps=between(9 * math.sqrt(rows), 300, 6000) * (2 if preset == "accurate" else 1),
         batch_size=128 if rows < 50_000 else 256,
         learning_rate=0.12,
         # Under about 200 rows, noise is learned unless the decay rises steeply.
@@ -151,9 +149,9 @@ def _for_table(task: Task, effort: str, shallow: bool, has_pilot: bool) -> list[
     return [usual, *(replace(usual, geometry=name) for name in others)]
 
 
-def _for_images(task: Task, images: ImageEncoding, effort: str, patch: int) -> list[Settings]:
+def _for_images(task: Task, images: ImageEncoding, preset: str, patch: int) -> list[Settings]:
     rows, channels = len(task.x), images.shape[2]
-    is_large = effort == "accurate" and rows >= _MANY_IMAGES
+    is_large = preset == "accurate" and rows >= _MANY_IMAGES
     by_class = min(2 * task.classes, 512)  # two channels to a class
     usual = Settings(
         geometry="square",
@@ -161,8 +159,8 @@ def _for_images(task: Task, images: ImageEncoding, effort: str, patch: int) -> l
         features=24 if patch**2 * channels > 1 else 8,
         first_width=64 if is_large else 32,
         last_width=max(256 if is_large else 128 if rows >= _MANY_IMAGES else 64, by_class),
-        members=1 if rows >= _MANY_IMAGES or effort == "quick" else 4,
-        steps=round({"quick": 0.25, "accurate": 2}.get(effort, 1) * between(rows / 8, 400, 10_000)),
+        members=1 if rows >= _MANY_IMAGES or preset == "quick" else 4,
+        steps=round({"quick": 0.25, "accurate": 2}.get(preset, 1) * between(rows / 8, 400, 10_000)),
         batch_size=256 if is_large else 128,
         learning_rate=0.1,
         weight_decay=float(np.clip(2 / math.sqrt(rows), 0.008 if is_large else 0.015, 0.05)),
@@ -173,7 +171,7 @@ def _for_images(task: Task, images: ImageEncoding, effort: str, patch: int) -> l
         complete=0.1,
         mostly_missing=is_large,
         patch=patch,
-        shift=int(effort == "accurate"),
+        shift=int(preset == "accurate"),
     )
     # Textures and symmetries need the same weights everywhere, and single pixels to compare.
     shared = Settings(

@@ -72,7 +72,7 @@ def _of_width(width: int, task: Task, given: Mapping[str, Any], **training: Any)
         features=most if one_hot else np.ravel(given.get("widths", width))[0],
         first_width=width,
         last_width=width,
-        shallow_members=adds_shallow(task, given),
+        shallow_members=adds_shallow(given),
         **training,
     )
 

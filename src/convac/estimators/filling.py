@@ -103,7 +103,11 @@ def _with_and_without_far(
 
 
 def _estimates(joint: Joint, readings: Readings, method: str) -> Floats:
-    answer = partial(Joint.summaries, summarise=lambda each: each.estimate(method))
+    def estimate(found: Conditional) -> Floats:
+        is_coarse = joint.shallow.pictures and method == "median"  # there may be millions of gaps
+        return (found.on_levels() if is_coarse else found).estimate(method)
+
+    answer = partial(Joint.summaries, summarise=estimate, only_means=method == "mean")
     return extrapolated(joint, readings, answer, Trend.moved)
 
 
@@ -168,7 +172,7 @@ def _draw(
 ) -> tuple[Inputs, Floats | None]:
     """Draw each row's gaps from one member; with `labels`, whole new rows of those classes.
 
-    Return the levels, and the numbers that Gaussians drew, if any did.
+    Return the levels; and the numbers that Gaussians drew, if any did, which override those.
     """
     x, count, weights = readings.inputs, len(joint.models), joint.shallow.weights.numpy()
     levels, numbers, kinds = x.copy(), None, np.zeros(len(x), int)
@@ -181,6 +185,15 @@ def _draw(
             for rows in (own[at : at + step] for at in range(0, len(own), step)):
                 drawn = _from_gaussians(joint, member, readings.take(rows), generator)
                 levels[rows], numbers[rows] = drawn
+    for picture in joint.shallow.pictures:
+        numbers, generator, step = (
+            np.full(x.shape, np.nan),
+            _generator(random),
+            picture.mixture.chunk,
+        )
+        for rows in (np.arange(at, min(at + step, len(x))) for at in range(0, len(x), step)):
+            if len(own := rows[picture.draws_better(x[rows], joint.encoding.shape)]):
+                levels[own], numbers[own], kinds[own] = 0, picture.draw(x[own], generator), 1
     generator = _generator(random, joint.models[0].weight.device)
     sources = random.integers(count, size=len(x)) + count * (0 if labels is None else labels)
     sources[(kinds > 0) | ~np.isnan(x).any(1)] = -1

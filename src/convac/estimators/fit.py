@@ -33,6 +33,7 @@ MOST_TRAINED_WEIGHTS = 2**27
 """Of all members together. Training holds about seven copies, so this is some 4 GB."""
 _SHALLOW_SHARE, _SELECTION_SHARE, _TRAINING_SHARE = 0.25, 0.1, 0.75
 """The parts of a time budget. The rest is left for the starts and the calibration."""
+_SHALLOW_SHARE_OF_PICTURES = 0.1
 _LEAD = 0.97
 """A challenger wins only below this share of the usual candidate's loss: short runs are noisy."""
 _PILOT_STEPS, _PILOT_BATCH, _PILOT_RATE = 0.1, 2, 3
@@ -164,8 +165,9 @@ def fit(
 ) -> Fit:
     """Train the best of the candidates. The first is the usual choice."""
     usual = candidates[0]
-    budget = time_budget and time_budget * (1 - _SHALLOW_SHARE * usual.shallow_members)
-    rest = time_budget and time_budget * _SHALLOW_SHARE
+    share = _SHALLOW_SHARE if task.x.ndim == 2 else _SHALLOW_SHARE_OF_PICTURES
+    budget = time_budget and time_budget * (1 - share * usual.shallow_members)
+    rest = time_budget and time_budget * share
     folds = objective.folds_for(task, usual)
     adds_shallow = usual.shallow_members and all(map(len, folds))
     # A budget or a checkpoint is for one run, and a pilot may lead to a second.
@@ -269,7 +271,7 @@ def train_members(
         patience=4,
         time_budget=time_budget,
     )
-    changes = "missing", "complete", "shift", "flip", "mostly_missing", "shift_below"
+    changes = "missing", "complete", "shift", "flip", "mostly_missing"
     history = train(
         nn.ModuleList(objective.models),
         task.x,

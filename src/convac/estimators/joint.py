@@ -43,6 +43,8 @@ class Joint:
     - a gap's mean and spread come from a weighted mean of their conditionals, since weighing
       members by how well they explain a row would leave just one in a wide table;
     - a class's score is a weighted sum of their logarithms, which `network` holds the weights of.
+
+    The shallow member of a density of pictures only fills and draws.
     """
 
     encoding: Encoding
@@ -154,22 +156,30 @@ class Joint:
         readings: Readings,
         summarise: Callable[[Conditional], Floats],
         gaps: Mask | None = None,
+        only_means: bool = False,
     ) -> Floats:
-        """Reduce what would fill each of the gaps to a number, as (rows, values); elsewhere NaN."""
+        """Reduce what would fill each of the gaps to a number, as (rows, values); elsewhere NaN.
+
+        With `only_means`, members may save the time that their spreads take.
+        """
         if gaps is None:
             gaps = np.isnan(readings.inputs).reshape(-1, math.prod(self.encoding.shape))
         result, weights = np.full(gaps.shape, np.nan), self.shallow.fill_weights.numpy()
-        for cells, rows, parts in self.member_conditionals(readings, gaps):
+        for cells, rows, parts in self.member_conditionals(readings, gaps, only_means):
             if parts[0].column.fillable.any():
                 leaf, block = cells.start or 0, result[rows, cells]
-                found = mixed(parts, weights[leaf % len(weights)][None])
+                shares = weights[leaf % len(weights)][None]
+                for member in self.shallow.pictures:
+                    own = member.shares(readings.inputs[rows], self.encoding.shape)[gaps[rows]]
+                    shares = np.stack([1 - own, own], 1)
+                found = mixed(parts, shares)
                 found = replace(found, limits=self.limits(leaf), is_censored=False)
                 block[gaps[rows, cells]] = summarise(found)
                 result[rows, cells] = block
         return result
 
     def member_conditionals(
-        self, readings: Readings, wanted: Mask
+        self, readings: Readings, wanted: Mask, only_means: bool = False
     ) -> Iterator[tuple[slice, Indices, list[Conditional]]]:
         """Yield a column's place, some rows, and what each kind of member says of their gaps."""
         columns, prior = self.columns, np.exp(self.log_prior)
@@ -177,7 +187,9 @@ class Joint:
         asked = np.flatnonzero(wanted.any(1))
         # Each chunk costs several calls for every column, so the deep networks cut it further.
         step = 1 + _CHUNK_CHANCES // (wanted.shape[1] * max(self.encoding.levels))
+        pictures = self.shallow.pictures
         step = min([step, *(each.mixture.chunk for each in gaussians)])
+        step = min([step, *(each.mixture.chunk for each in pictures)])
         for rows in (asked[at : at + step] for at in range(0, len(asked), step)):
             chunk = readings.take(rows)
             if deep:
@@ -190,6 +202,10 @@ class Joint:
                 if (own := wanted[rows, cells]).any():
                     over_levels = chances[:, cells, : columns[leaf].levels][own]
                     parts = [conditional(leaf, own[:, 0]) for conditional, _ in others]
+                    for member in pictures:
+                        bells = Bells(*member.bells(chunk.inputs, own, only_means), member.scale)
+                        nothing = np.broadcast_to(0.0, over_levels.shape)
+                        parts.append(Conditional(columns[leaf], nothing, [bells]))
                     yield cells, rows, [Conditional(columns[leaf], over_levels), *parts]
 
     def posterior(

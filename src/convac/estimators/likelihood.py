@@ -9,6 +9,7 @@ from torch import Tensor
 
 from convac.estimators.fit import Objective, first_folds
 from convac.estimators.shallow.densities import shallow_densities
+from convac.estimators.shallow.pictures import picture_densities
 from convac.estimators.shallow.search import Search
 from convac.learning.em import EM
 from convac.learning.recipe import Recipe, in_range
@@ -54,9 +55,11 @@ class Likelihood(Objective):
 
     def add_shallow(self, first: "Likelihood", time_budget: float | None) -> None:
         rows = min(len(self.task.x) // _HELD_OUT_PART, self.compared_rows)
-        self.shallow = shallow_densities(
-            Search(self.task, time_budget), first_folds(self.folds, rows), self.models
-        )
+        folds = first_folds(self.folds, rows)
+        if self.task.x.ndim > 2:
+            self.shallow = picture_densities(self.task, folds, self.models, time_budget)
+        else:
+            self.shallow = shallow_densities(Search(self.task, time_budget), folds, self.models)
 
     def validate(self) -> tuple[float, None]:
         pairs = zip(self.models, self.folds, strict=True)

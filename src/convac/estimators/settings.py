@@ -35,8 +35,6 @@ class Settings:
     """The share of training samples in which nothing is hidden."""
     mostly_missing: bool = False
     """Whether large shares are hidden more often than small ones."""
-    shift_below: float = 1.0
-    """Training images that lose a larger share than this are not shifted."""
     weight_decay: float = 0.0
     generative: float = 0.0
     pseudocount: float = 0.1

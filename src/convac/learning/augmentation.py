@@ -16,8 +16,7 @@ class Augmentation:
     """Shifts and flips images, and hides values.
 
     A share `complete` of the samples keeps all its values; each of the others loses a share drawn
-    from 0 up to `missing`: evenly, or with `mostly_missing` in proportion to its size. An image
-    that is to lose more than `shift_below` stays in place: its few pixels need their positions.
+    from 0 up to `missing`: evenly, or with `mostly_missing` in proportion to its size.
     """
 
     missing: float
@@ -25,7 +24,6 @@ class Augmentation:
     shift: int = 0
     flip: bool = False
     mostly_missing: bool = False
-    shift_below: float = 1.0
 
     def __call__(self, x: Inputs, random: np.random.Generator) -> Inputs:
         if self.flip:
@@ -34,8 +32,6 @@ class Augmentation:
         moved = _shifted(x, self.shift, random) if self.shift else x
         shares = (random.random(len(x)) - self.complete).clip(min=0) / (1 - self.complete)
         shares = self.missing * (np.sqrt(shares) if self.mostly_missing else shares)
-        if self.shift:
-            moved[shares > self.shift_below] = x[shares > self.shift_below]
         return hide(moved, shares, random) if self.missing else moved
 
 

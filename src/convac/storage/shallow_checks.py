@@ -16,6 +16,7 @@ from convac.engine.covariance import Normals
 from convac.estimators.fill_ranges import MOST_GROUPS, FillRanges
 from convac.estimators.joint import Joint
 from convac.estimators.shallow.members import GaussianMember, Shallow, View
+from convac.estimators.shallow.picture_member import SURROUNDINGS, PictureMember
 from convac.estimators.shallow.scale import Scale
 from convac.model.forest import Forest
 
@@ -28,6 +29,8 @@ _ROUNDING = 1e-4
 _MOST_COMPONENTS, _MOST_ENTRIES = 1024, 2**26
 """Of a regressor's mixture, whose `models_` hold a weight for each pair of components, and a
 covariance for each component even if the file has one for all. A fit stays within both."""
+_LARGEST_PIXEL, _MOST_RANK = 1e6, 64
+"""Of a mixture of pictures, whose values are standardised, and whose memory grows with its rank."""
 
 
 def check_shallow(joint: Joint) -> None:
@@ -44,15 +47,20 @@ def check_shallow(joint: Joint) -> None:
         is_table = isinstance(joint.encoding, TableEncoding)
         _require(is_table and not joint.network, "only a table's density has ranges for its fills")
         _check_fill_ranges(joint.fill_ranges, len(joint.columns))
-    if not (shallow.gaussians or shallow.forests or target):
+    if not (shallow.gaussians or shallow.forests or shallow.pictures or target):
         return
-    _require(isinstance(joint.encoding, TableEncoding), "only a table has shallow members")
-    classes, columns = len(joint.log_prior), joint.columns
+    is_table, size = isinstance(joint.encoding, TableEncoding), math.prod(joint.encoding.shape)
+    _require(is_table or not (shallow.gaussians or target), "only a table has such mixtures")
+    classes = len(joint.log_prior)
     for member in shallow.gaussians:
-        _check_view(member.view, columns, is_density=not target)
-        _check_mixture(member, columns, classes, targets=int(bool(target)))
+        _check_view(member.view, joint.columns, is_density=not target)
+        _check_mixture(member, joint.columns, classes, targets=int(bool(target)))
     for forest in shallow.forests:
-        _check_forest(forest, len(columns), 2 if target else classes)
+        _check_forest(forest, size, 2 if target else classes)
+    for picture in shallow.pictures:
+        is_alone = len(shallow.pictures) == 1 and not (is_table or joint.network)
+        _require(is_alone, "only a density of pictures has a mixture of them, and one at most")
+        _check_picture_member(picture, size, joint.columns[0])
     if target:
         _check_scale(target.scale, (), is_invertible=True)
         _check("the calibration", target.calibration, (3, 2), most=_MOST_CALIBRATION)
@@ -181,6 +189,27 @@ def _check_normals(patch: Normals, count: int) -> None:
     )
 
 
+def _check_picture_member(member: PictureMember, size: int, pixel: Column) -> None:
+    assert isinstance(pixel, Numbers)
+    levels, low, high = pixel.levels, pixel.lows[0], pixel.highs[-1]
+    mixture, single, most = member.mixture, torch.float32, _LARGEST_PIXEL
+    _check("a mixture's loadings", mixture.loadings, (None, None, size), single, most)
+    count, rank, _ = mixture.loadings.shape
+    _require(rank <= _MOST_RANK, "a mixture's rank is too large")
+    _check("the means", mixture.mean, (count, size), single, most)
+    _check("the variances", mixture.noise, (count, size), single, most**2, 0)
+    _check("the components' weights", mixture.log_weights, (count,), single, _ROUNDING, -_LARGEST)
+    _check("a mixture's ridge", mixture.ridge, (), single, most, 1 / most)
+    _check("a mixture's evidence", mixture.most_evidence, (), single, most, 1)
+    _check_scale(member.scale, (), is_invertible=True)
+    _check("the levels' values", member.values, (levels,), single, most)
+    _check("a mixture's shares in fills", member.fill_shares, (SURROUNDINGS,), most=1, least=0)
+    _check("a mixture's grain", member.grain, (), single, 1, 0)
+    _check("the quantiles of draws", member.quantiles, (2 * levels + 2,), single, most)
+    _check("the tones of draws", member.tones, (2 * levels + 2,), most=high, least=low)
+    _require((member.quantiles.diff() >= 0).all(), "the quantiles of draws must rise")
+
+
 def _check_forest(forest: Forest, columns: int, outputs: int) -> None:
     _check("a forest's cuts", forest.cuts, (columns, None), most=sys.float_info.max)
     _require((forest.cuts.diff() >= 0).all(), "a forest's cuts must rise")
@@ -208,8 +237,9 @@ def _check_regressor(shallow: Shallow) -> None:
 
 def _answers(joint: Joint) -> bool:
     """Whether a row of each column's first level gets an answer, which overflow would prevent."""
-    values = np.array([[each.values_in(np.zeros(1, int), None)[0] for each in joint.columns]])
-    row = Readings(np.zeros(values.shape, np.float32), values)
+    columns = joint.columns if isinstance(joint.encoding, TableEncoding) else []
+    values = np.array([[each.values_in(np.zeros(1, int), None)[0] for each in columns]])
+    row = Readings(np.zeros((1, *joint.encoding.shape), np.float32), values)
     with np.errstate(all="ignore"):
         if joint.target:
             found = joint.predict(row, lambda each, _: each.uncertainty())

@@ -45,7 +45,7 @@ def fit(
     ] = None,
     preset: Annotated[
         str | None,
-        option("--preset", "NAME", "quick, default or accurate; or a classifier's sparse."),
+        option("--preset", "NAME", "quick, default or accurate."),
     ] = None,
     geometry: Annotated[
         str | None,

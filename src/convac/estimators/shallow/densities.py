@@ -35,7 +35,7 @@ _WORST_ROW, _ESCAPE = 20, 1e-6
 the draws for rows that it cannot explain. They also make that share of all other draws."""
 _COLUMN_CELLS = 100
 """A column's own errors outweigh those of the whole table from so many hidden cells on."""
-_LEAST_WEIGHT = 0.02
+LEAST_WEIGHT = 0.02
 """A mixture that has no more than this share in any job is dropped."""
 
 
@@ -59,7 +59,7 @@ def shallow_densities(
     draws = _draw_weights(logs, task.weights[held], found, len(search.columns))
 
     worth = np.max([weights, fills.mean(0), draws], 0)[1:]
-    kept = [at for at in np.argsort(-worth)[:MOST_MEMBERS] if worth[at] > _LEAST_WEIGHT]
+    kept = [at for at in np.argsort(-worth)[:MOST_MEMBERS] if worth[at] > LEAST_WEIGHT]
     everything, places = search.rows_outside(held[:0]), [0, *(at + 1 for at in kept)]
 
     def of_the_kept(shares: Floats) -> torch.Tensor:

@@ -14,6 +14,7 @@ from convac.aliases import Floats
 from convac.data.columns.column import Column
 from convac.data.columns.numbers import Numbers
 from convac.data.encodings.encoding import Readings
+from convac.estimators.shallow.picture_member import PictureMember
 from convac.estimators.shallow.scale import Scale
 from convac.model.forest import Forest
 from convac.model.gaussian_mixture import GaussianMixture
@@ -78,7 +79,8 @@ def softened(scores: Tensor) -> Tensor:
 
 def forest_scores(forest: Forest, readings: Readings, log_prior: Floats) -> Tensor:
     """Return the (rows, classes) log-likelihoods, but for a constant, that a forest implies."""
-    chances = forest(torch.from_numpy(readings.values)).mean(1)
+    values = readings.values if readings.values.shape[1] else readings.inputs  # pictures have none
+    chances = forest(torch.from_numpy(values).flatten(1).double()).mean(1)
     return softened(
         chances.clamp(min=LEAST_CHANCE).log()
         - torch.from_numpy(log_prior.clip(min=LEAST_LOG_PRIOR))
@@ -101,6 +103,8 @@ class Shallow:
     """(1 + gaussians,) the shares in draws of gaps: almost all goes to the best for them."""
     rows: Tensor = field(default_factory=lambda: torch.ones(()))
     """About how many complete rows the training table was worth."""
+    pictures: tuple[PictureMember, ...] = ()
+    """A density of pictures has at most one, with weights of its own."""
 
     def class_scores(self, readings: Readings, log_prior: Floats) -> list[Tensor]:
         inputs = {view: view.inputs(readings) for view in {each.view for each in self.gaussians}}

@@ -62,7 +62,7 @@ def _estimator(joint: Joint) -> tuple[GraphInput, Outputs]:
         return given, {"mean": (mean, ()), "standard_deviation": (deviation, ())}
     if joint.network:
         given = encoded_input(joint.encoding, joint.not_known)
-        others = class_scores(joint.shallow, given, joint.log_prior)
+        others = class_scores(joint.shallow, given, joint.log_prior, len(joint.encoding.shape) > 1)
         probabilities = class_probabilities(
             joint.network, joint.models, given.inputs, joint.encoding.shape, others
         )

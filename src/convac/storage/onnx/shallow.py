@@ -82,7 +82,9 @@ def expectations(forest: Forest, values: Symbol) -> Symbol:
     return in_blocks(levels, (len(forest.cuts),), forest.tables[:, 0].numel(), of_block)[0]
 
 
-def class_scores(shallow: Shallow, given: GraphInput, log_prior: Floats) -> list[Symbol]:
+def class_scores(
+    shallow: Shallow, given: GraphInput, log_prior: Floats, of_pictures: bool
+) -> list[Symbol]:
     """Return what `shallow.class_scores` does: (batch, classes) for each member."""
     scores = []
     for member in shallow.gaussians:
@@ -90,7 +92,8 @@ def class_scores(shallow: Shallow, given: GraphInput, log_prior: Floats) -> list
         logs = components(member, given).logs.unsqueeze(1) + np.where(owns, 0, -math.inf)
         scores.append(Logs(logs).sum(2).size)
     for forest in shallow.forests:
-        logs = expectations(forest, given.values).op("Max", LEAST_CHANCE).op("Log")
+        values = given.inputs if of_pictures else given.values
+        logs = expectations(forest, values).op("Max", LEAST_CHANCE).op("Log")
         scores.append(logs - log_prior.clip(min=LEAST_LOG_PRIOR))
     distances = (each.reduce("Max", 1, keep=True) - each for each in scores)
     return [(each / SOFT_LIMIT + 1.0).op("Log") * -SOFT_LIMIT for each in distances]
