@@ -108,7 +108,9 @@ def capacity(subject: Subject, partitions: Parts | None, seed: int) -> Section:
         *found.invariances[:-1],
         *on_depth,
     ]
-    if found.is_model:
+    if found.is_model and found.is_largest:
+        section.paragraphs[0] += " The table has a lower bound for the model's own weights."
+    elif found.is_model:
         section.paragraphs[0] += (
             " These are the ranks that the model could have. Its own weights may give less, and "
             "the table has a lower bound for them."
