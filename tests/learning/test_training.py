@@ -180,6 +180,15 @@ def test_large_shares_are_hidden_more_often_if_most_is_to_be_missing():
     assert shares.mean() == pytest.approx(2 / 3, abs=0.04)
 
 
+def test_occluded_images_lose_one_rectangle():
+    images, random = np.ones((40, 12, 10, 3), np.float32), np.random.default_rng(0)
+    gaps = np.isnan(Augmentation(0.99, 0, occluded=0.25)(images, random)).all(3)
+    boxes = gaps.any(2)[:, :, None] & gaps.any(1)[:, None]
+    assert gaps[:10].any((1, 2)).all() and np.array_equal(gaps[:10], boxes[:10])
+    assert (gaps[10:] != boxes[10:]).any((1, 2)).mean() > 0.8
+    assert not np.isnan(Augmentation(0, 0, occluded=0.25)(images, random)).any()
+
+
 def test_calibration_recovers_the_true_sharpness():
     rng = np.random.default_rng(0)
     scores, log_seen = 20 * rng.normal(size=(20_000, 3)), np.log(rng.uniform(0.05, 1, 20_000))

@@ -170,6 +170,7 @@ def _for_images(task: Task, images: ImageEncoding, preset: str, patch: int) -> l
         missing=0.99,
         complete=0.1,
         mostly_missing=is_large,
+        occluded=(preset == "accurate") / 8,
         patch=patch,
         shift=int(preset == "accurate"),
     )

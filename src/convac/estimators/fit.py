@@ -271,7 +271,7 @@ def train_members(
         patience=4,
         time_budget=time_budget,
     )
-    changes = "missing", "complete", "shift", "flip", "mostly_missing"
+    changes = "missing", "complete", "shift", "flip", "mostly_missing", "occluded"
     history = train(
         nn.ModuleList(objective.models),
         task.x,

@@ -35,6 +35,8 @@ class Settings:
     """The share of training samples in which nothing is hidden."""
     mostly_missing: bool = False
     """Whether large shares are hidden more often than small ones."""
+    occluded: float = 0.0
+    """The share of training images that lose a rectangle, and not scattered pixels."""
     weight_decay: float = 0.0
     generative: float = 0.0
     pseudocount: float = 0.1

@@ -7,7 +7,11 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from convac.aliases import Inputs
+from convac.data.masking import mask
 from convac.learning.hiding import hide
+
+_RECTANGLE_AREAS = 0.05, 0.7
+"""The least and the most, as shares of `missing`. A larger rectangle often hides all of a shape."""
 
 
 @final
@@ -16,7 +20,8 @@ class Augmentation:
     """Shifts and flips images, and hides values.
 
     A share `complete` of the samples keeps all its values; each of the others loses a share drawn
-    from 0 up to `missing`: evenly, or with `mostly_missing` in proportion to its size.
+    from 0 up to `missing`: evenly, or with `mostly_missing` in proportion to its size. A share
+    `occluded` of a batch of images loses one rectangle instead.
     """
 
     missing: float
@@ -24,6 +29,7 @@ class Augmentation:
     shift: int = 0
     flip: bool = False
     mostly_missing: bool = False
+    occluded: float = 0.0
 
     def __call__(self, x: Inputs, random: np.random.Generator) -> Inputs:
         if self.flip:
@@ -32,7 +38,13 @@ class Augmentation:
         moved = _shifted(x, self.shift, random) if self.shift else x
         shares = (random.random(len(x)) - self.complete).clip(min=0) / (1 - self.complete)
         shares = self.missing * (np.sqrt(shares) if self.mostly_missing else shares)
-        return hide(moved, shares, random) if self.missing else moved
+        if not self.missing:
+            return moved
+        hidden = hide(moved, shares, random)
+        if count := round(self.occluded * len(x)):
+            area = self.missing * random.uniform(*_RECTANGLE_AREAS)
+            hidden[:count] = mask(moved[:count], area, random, "rectangle")
+        return hidden
 
 
 def _shifted(images: Inputs, most: int, random: np.random.Generator) -> Inputs:
