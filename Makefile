@@ -22,7 +22,7 @@ lint: .venv/ready
 	$(BIN)/lint-imports
 
 test-browser: .venv/ready
-	$(BIN)/pytest -q -m browser tests/report/test_browser.py
+	$(BIN)/pytest -q -m browser tests/report/test_browser.py tests/explore/test_browser.py
 
 .venv/ready: pyproject.toml requirements-dev.txt
 	$(PYTHON) -m venv .venv

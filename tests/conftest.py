@@ -35,3 +35,11 @@ def of_pictures():
     }
     assert fitted["density"].joint_.shallow.pictures and fitted["classifier"].joint_.shallow.forests
     return fitted
+
+
+@pytest.fixture(scope="session")
+def browser():
+    from tests.browsing import chromium
+
+    with chromium() as launched:
+        yield launched

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ def demo(run, tmp_path_factory):
     return folder, run("demo", "--out", folder)
 
 
-def test_the_demo_shows_both_results_and_ends_with_its_report(demo):
+def test_the_demo_shows_both_results_and_ends_with_how_to_open_the_page(demo):
     folder, (code, out, err) = demo
     assert code == 0, err
     assert "\x1b" not in out + err
@@ -24,7 +25,9 @@ def test_the_demo_shows_both_results_and_ends_with_its_report(demo):
     square, mirror = np.array(re.findall(r"(?:square|mirror) +([\d.]+)% +([\d.]+)%", out), float)
     assert square[0] > mirror[0] + 5
     assert mirror[1] > square[1] + 5
-    assert Path(out.splitlines()[-1].split(":", 1)[1].strip()) == folder.resolve() / "report.html"
+    assert Path(re.search("Its report: +(.*)", out)[1]) == folder.resolve() / "report.html"
+    files = [str(folder / name) for name in ("digits.safetensors", "digits-test.npz")]
+    assert shlex.split(out.splitlines()[-1]) == ["convac", "explore", *files]
     assert f"classifies {digits['0'][0]}% of" in (folder / "report.html").read_text("utf-8")
 
 

@@ -1,24 +1,13 @@
 """The report in a real browser: `make test-browser`."""
 
-import os
-import shutil
 from types import SimpleNamespace
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 import convac
 
 pytestmark = pytest.mark.browser
 
-QUIET = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
 CLIPPED = """[...document.querySelectorAll("svg text")].filter(text => {
     const inner = text.getBoundingClientRect(), outer = text.closest("svg").getBoundingClientRect();
     return inner.left < outer.left - 2 || inner.right > outer.right + 2
@@ -26,17 +15,6 @@ CLIPPED = """[...document.querySelectorAll("svg text")].filter(text => {
 }).map(text => text.textContent)"""
 LIGHTNESS = """([selector, property]) => [...document.querySelectorAll(selector)].map(
     element => Number(getComputedStyle(element)[property].match(/\\d+/)[0]))"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = next(filter(None, map(shutil.which, ["chromium", "chromium-browser"])), None)
-    assert program, "these tests need Chromium on PATH; on Debian: apt install chromium"
-    is_root = hasattr(os, "geteuid") and os.geteuid() == 0  # for whom the sandbox cannot start
-    with sync_playwright() as driver:
-        yield driver.chromium.launch(
-            executable_path=program, args=QUIET, chromium_sandbox=not is_root
-        )
 
 
 @pytest.fixture(scope="module")

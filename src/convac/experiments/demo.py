@@ -1,6 +1,9 @@
 """The demo: digits with pixels missing, two pooling geometries, and a report."""
 
 import logging
+import shlex
+import shutil
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -59,6 +62,14 @@ def run(out: Path) -> None:
     write_report(classifier, report, images, labels, title="A classifier of handwritten digits")
     print(f"\nThe digits model: {model}\nIts test data:    {data}")
     print(f"Its report:       {report.resolve()}")
+    command = shlex.join([_program(), "explore", str(model), str(data)])
+    print(f"\nTo rub out pixels and paint partitions in your browser:\n\n  {command}")
+
+
+def _program() -> str:
+    """Return a way to start this command that works with no environment activated, too."""
+    is_script = Path(sys.argv[0]).stem == "convac"
+    return sys.argv[0] if is_script and not shutil.which("convac") else "convac"
 
 
 def classify_digits() -> Digits:

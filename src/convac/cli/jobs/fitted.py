@@ -124,10 +124,17 @@ def place_of(model: Fitted, opened: Input, name: str) -> int:
 
 
 def read_for(
-    model: Fitted, request: Request, needs_labels: bool = True
+    model: Fitted, request: Request, needs_labels: bool = True, most: int | None = None
 ) -> tuple[Samples, Labels | None]:
-    """Read all of a file for a model: its samples, and their labels unless it is a density."""
-    batches = list(labelled_input_for(model, request, needs_labels).batches)
+    """Read a file for a model: its samples, and their labels unless it is a density.
+
+    Reading stops with the batch that brings the samples to `most`.
+    """
+    batches, count = [], 0
+    for batch in labelled_input_for(model, request, needs_labels).batches:
+        batches.append(batch)
+        if most is not None and (count := count + len(batch.X)) >= most:
+            break
     parts: list[Any] = [batch.X for batch in batches]
     labels = [batch.labels for batch in batches if batch.labels is not None]
     is_table = isinstance(parts[0], pd.DataFrame)
