@@ -84,17 +84,26 @@ def check(oracle, count):
 def refinements(count):
     """Check covers and stars, each alone, on small networks and on long sequences of low rank."""
     sys.path.append(str(Path(__file__).parents[1]))
+    from tests.theory.grid_oracle import shared_sequence
     from tests.theory.ranks.test_refinements import long_sequences, small_networks
 
     samples = {
         "up to 12 patches": small_networks(seeds(5 * count)),
         "16 to 128 patches": long_sequences(range(10 * count), 160),
+        "8 to 64, fully shared": long_sequences(seeds(6 * count), 160, shared_sequence),
     }
-    table("Sample", "Networks", "Wrong", "Cut is the rank", "Cover is", "Stars are")
+    shares = "Cut is the rank", "Cover is", "Stars are", "Tied stars are"
+    table("Sample", "Networks", "Wrong", *shares)
     for name, sample in samples.items():
         results = [
-            (measured > truth or cover < truth, truth == cut, truth in (cover, cut), truth == stars)
-            for _, truth, (stars, measured, cover, cut) in sample
+            (
+                max(measured, tied) > truth or cover < truth,
+                truth == cut,
+                truth in (cover, cut),
+                truth == stars,
+                truth == tied,
+            )
+            for _, truth, (stars, measured, tied, cover, cut) in sample
         ]
         wrong, *shares = np.array(results).T
         row(name, f"{len(wrong):,}", wrong.sum(), *(f"{share.mean():.1%}" for share in shares))

@@ -70,3 +70,20 @@ def random_sequence(seed):
         in_i[-1] ^= np.ptp(in_i.astype(int)) == 0
     features = int(random.integers(2, 5))
     return Case(window, features, tuple(widths.tolist()), growth, sharing, tuple(in_i.tolist()))
+
+
+def shared_sequence(seed):
+    """A fully shared sequence of 8 to 64 patches, whose regions of any size may lie on one side."""
+    random = np.random.default_rng([65, seed])
+    window, depth = [(2, 3), (2, 4), (2, 4), (2, 5), (2, 6), (3, 2), (3, 3), (4, 2)][seed % 8]
+
+    def sides(level):
+        if level < depth and (not level or random.random() < 0.45):
+            return [bool(random.integers(2))] * window**level
+        return [side for _ in range(window) for side in sides(level - 1)]
+
+    in_i = sides(depth)
+    in_i[-1] ^= len(set(in_i)) == 1
+    widths = random.integers(1, random.choice([4, 7, 13]), depth).tolist()
+    features, growth = int(random.integers(2, 5)), int(random.choice([0, 1, 1, 1, 2]))
+    return Case(window, features, tuple(widths), growth, "full", tuple(in_i))

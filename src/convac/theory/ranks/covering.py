@@ -1,7 +1,9 @@
 """A tighter upper bound for dense and fully shared trees: pass `covers` up the subtrees."""
 
 import functools
+import itertools
 import math
+from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
 
 from convac.structure.plan import Plan, Step
@@ -50,6 +52,7 @@ def least_cover(subtrees: Subtrees) -> int:
     """Return the upper bound."""
     found: dict[int, _Bounds] = {}
     convolved: dict[tuple[int, int], _Bounds] = {}
+    spans = list(_spans(subtrees))
     for number, node in enumerate(subtrees.nodes):
         if node.level:
             for child, _ in node.splits[0]:
@@ -57,7 +60,7 @@ def least_cover(subtrees: Subtrees) -> int:
                     steps = subtrees.link(node, child).steps
                     convolved[child, node.level] = functools.reduce(_convolved, steps, found[child])
             window = [(c, convolved[c, node.level], count) for c, count in node.splits[0]]
-            found[number] = _pooled(subtrees, node, window)
+            found[number] = _pooled(subtrees, node, window, spans[node.level - 1])
         else:
             shape = [node.dimension if side == node.side else 1 for side in SIDES]
             found[number] = _Bounds({(0, 0): covers.cut(*shape)}, [1], [subtrees.plan.features])
@@ -82,7 +85,9 @@ def _convolved(below: _Bounds, step: Step) -> _Bounds:
     return _Bounds(runs, channel, [width, *(below.sizes[group] for group in keeps)])
 
 
-def _pooled(subtrees: Subtrees, node: Subtree, window: list[tuple[int, _Bounds, int]]) -> _Bounds:
+def _pooled(
+    subtrees: Subtrees, node: Subtree, window: list[tuple[int, _Bounds, int]], spans: dict[Run, int]
+) -> _Bounds:
     tied, sizes = subtrees.tied[node.level - 1], window[0][1].sizes
     channel = [
         math.prod(edge.channel[group] ** count for _, edge, count in window)
@@ -96,12 +101,45 @@ def _pooled(subtrees: Subtrees, node: Subtree, window: list[tuple[int, _Bounds, 
         )
         whole = functools.reduce(covers.product, factors)
         if first == last:
-            total = sizes[first] * channel[first]
-            whole = covers.few(covers.hull(whole, covers.cut(total, total)), sizes[first])
+            total = spans[first, last] * channel[first]
+            whole = covers.hull(whole, covers.cut(total, total))
         else:
             sums = (covers.together(runs[first, i], runs[i + 1, last]) for i in range(first, last))
             whole = covers.hull(whole, *sums)
-            whole = covers.extended(whole, runs[first + 1, last], sizes[first])
-            whole = covers.extended(whole, runs[first, last - 1], sizes[last])
-        runs[first, last] = whole
+            whole = covers.extended(whole, runs[first + 1, last], spans[first, first])
+            whole = covers.extended(whole, runs[first, last - 1], spans[last, last])
+        runs[first, last] = covers.few(whole, spans[first, last])
     return _Bounds(runs, channel, sizes)
+
+
+def _spans(subtrees: Subtrees) -> Iterator[dict[Run, int]]:
+    """Yield for each level how many dimensions each run of its channels can span.
+
+    Under shared matrices, a linear relation between channels holds in every region of the level,
+    whatever its sides. If the children's channels are combinations of s, those of a window of w
+    children are forms of degree w in s variables, which span only C(s + w - 1, w) dimensions.
+    """
+    spans = {(0, 0): subtrees.plan.features}
+    for number, level in enumerate(subtrees.plan.levels):
+        link, sizes = level.first_link, level.channels
+        runs = itertools.combinations_with_replacement(range(len(sizes)), 2)
+        below, spans = spans, {(first, last): sum(sizes[first : last + 1]) for first, last in runs}
+        if subtrees.tied[number] and link.source == number and len(level.windows) == 1:
+            # The first and the last of the children's groups that each group is made from.
+            sources = [(group, group) for group in range(1 + max(below)[1])]
+            for step in link.steps:
+                sources = [
+                    _joined([sources[g] for g in step.reads]),
+                    *(sources[g] for g in step.keeps),
+                ]
+            window = level.windows[0].shape[1]
+            for first, last in spans:
+                variables = below[_joined(sources[first : last + 1])]
+                spans[first, last] = min(
+                    spans[first, last], math.comb(variables + window - 1, window)
+                )
+        yield spans
+
+
+def _joined(runs: list[Run]) -> Run:
+    return min(first for first, _ in runs), max(last for _, last in runs)

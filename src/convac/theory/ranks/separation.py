@@ -28,6 +28,7 @@ from convac.theory.ranks.recurrent import recurrent_rank
 from convac.theory.ranks.saturation import is_saturated, is_saturated_by_counting
 from convac.theory.ranks.splitting import splitting_cost, star_rank
 from convac.theory.ranks.subtrees import find_subtrees
+from convac.theory.ranks.tied import tied_cost, tied_rank
 from convac.theory.snapshot import HasSnapshot, Snapshot
 
 _BUDGET = 3e7
@@ -124,6 +125,9 @@ def _decomposable_rank(network: Network, mask: Mask, effort: float, seed: int) -
     if may_cover and not network.plan.has_full_cores and covering_cost(subtrees) <= budget:
         found = least_cover(subtrees)
         upper, limit = (found, "cover") if found < upper else (upper, limit)
+    may_tie = shared and tied_cost(subtrees) <= budget
+    if may_tie and lower < upper and (found := tied_rank(subtrees)) > lower:
+        lower, method = found, "tied stars"
     may_split = splitting_cost(subtrees) <= budget
     if may_split and lower < upper and (found := star_rank(subtrees, shared)) > lower:
         lower, method = found, "stars"
