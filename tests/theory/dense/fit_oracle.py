@@ -49,26 +49,46 @@ def random_tensor(net, seed):
     return found / np.linalg.norm(found)
 
 
-def residual(net, target, seed, steps=150):
-    """Return the relative error that a fit from one random start reaches."""
+def tensors(net, vectors):
+    """Return (batch, entries) for (batch, weights)."""
     places = {}
 
-    def evaluate(vectors):
-        def matrix(owner, rows, columns):
-            start = places.setdefault(
-                owner, (sum(size for _, size in places.values()), rows * columns)
-            )[0]
-            return vectors[:, start : start + rows * columns].reshape(-1, rows, columns)
+    def matrix(owner, rows, columns):
+        start = places.setdefault(
+            owner, (sum(size for _, size in places.values()), rows * columns)
+        )[0]
+        return vectors[:, start : start + rows * columns].reshape(-1, rows, columns)
 
-        return tensor(net, matrix)
+    return tensor(net, matrix)
 
+
+def derivatives(net, weights):
+    """Return (weights, entries), by a complex step."""
+    return tensors(net, weights + 1e-30j * np.eye(len(weights))).imag * 1e30
+
+
+def dimension(net, any_basis=False):
+    """Return the dimension of the network's family of tensors, perhaps in any basis of features."""
+    ranks, shape = [], [net.features] * net.geometry.patch_count
+    for weights in np.random.default_rng(0).normal(size=(2, net.parameter_count)):
+        moves, point = list(derivatives(net, weights)), tensors(net, weights[None]).reshape(shape)
+        for patch in range(len(shape) * any_basis):
+            for unit in np.eye(net.features**2).reshape(-1, *shape[:2]):
+                moves.append(np.moveaxis(np.tensordot(unit, point, (1, patch)), 0, patch).ravel())
+        ranks.append(np.linalg.matrix_rank(moves, rtol=1e-12))
+    return max(ranks)
+
+
+def residual(net, target, seed, steps=150):
+    """Return the relative error that a fit from one random start reaches."""
+    evaluate = functools.partial(tensors, net)
     count = net.parameter_count
     weights, damping = np.random.default_rng(seed).normal(size=count), 1e-2
     while np.linalg.norm(evaluate(weights[None])) > 1:
         weights *= 0.9
     error = evaluate(weights[None])[0] - target
     for _ in range(steps):
-        jacobian = evaluate(weights + 1e-30j * np.eye(count)).imag * 1e30
+        jacobian = derivatives(net, weights)
         normal, gradient = jacobian @ jacobian.T, jacobian @ error
         while damping < 1e6:
             trial = weights - np.linalg.solve(normal + damping * np.eye(count), gradient)

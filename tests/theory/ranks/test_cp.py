@@ -8,7 +8,8 @@ from scipy.optimize import least_squares
 from convac import Architecture, ConvAC, Geometry, coefficient_tensor, cp_rank
 from convac.theory.network import network_of
 from convac.theory.ranks.dimension import family_dimension
-from tests.theory.oracle import random_case, true_rank
+from tests.theory.dense.fit_oracle import dimension, is_fitted, random_tensor
+from tests.theory.oracle import random_case, true_rank, true_ranks
 
 
 @pytest.mark.parametrize("seed", range(24))
@@ -22,6 +23,39 @@ def test_no_matricisation_exceeds_the_upper_bound(seed):
     rank = cp_rank(architecture)
     assert max(highest, rank.lower) <= rank.upper
     assert rank.lower <= highest or rank.lower_method in ("dimension count", "Jacobian")
+
+
+def small_tree(seed):
+    """A tree whose tensor has at most 81 entries."""
+    random = np.random.default_rng([81, seed])
+    shapes = [(3, 2), (3, 3), (3, 4), (4, 2), (4, 3), (4, 3), (5, 2), (6, 2)]
+    patches, features = shapes[seed % 8]
+    geometry = Geometry.sequence(patches, int(random.choice([2, 2, 2, 3, patches])))
+    widths = random.integers(1, 7, geometry.depth).tolist()
+    sharing = str(random.choice(["none", "none", "full", "window"]))
+    return Architecture(geometry, features, widths, sharing=sharing, growth=int(random.integers(3)))
+
+
+def confirmed(architecture):
+    """Whether oracles confirm the family's dimension, the lower bound and the upper bound."""
+    rank, network = cp_rank(architecture), network_of(architecture)
+    patches, features = architecture.geometry.patch_count, architecture.features
+
+    def shallow(terms):
+        return Architecture(Geometry.shallow(patches), features, terms)
+
+    return (
+        family_dimension(network, 1e9, np.random.default_rng(0)) == dimension(architecture),
+        rank.lower <= true_ranks(architecture).max()
+        or dimension(shallow(rank.lower - 1)) < dimension(architecture, any_basis=True),
+        rank.upper >= features ** (patches - 1)
+        or is_fitted(shallow(rank.upper), random_tensor(architecture, 0), 20),
+    )
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_both_bounds_against_oracles(seed):
+    assert all(confirmed(small_tree(seed)))
 
 
 def residual(tensor, terms, seed):
