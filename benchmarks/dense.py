@@ -1,8 +1,9 @@
 """How often `dense_gain` gives one value, and its time, with `cp_rank`'s and `advise`'s.
 
-python benchmarks/dense.py [tightness] [oracle] [fits] [speed]
+python benchmarks/dense.py [tightness] [oracle] [fits] [averaged] [cp] [speed]
 """
 
+import itertools
 import sys
 import time
 from pathlib import Path
@@ -105,6 +106,62 @@ def fits(seeds=range(120)):
     print("{} networks: {} fitted below the lower bound, {} at the upper one".format(*counts))
 
 
+def averaged():
+    """Fit standard networks to small ones with averaged skips, and count the larger exact gains."""
+    sys.path.append(str(Path(__file__).parents[1]))
+    from tests.theory.dense.fit_oracle import is_fitted, random_tensor
+    from tests.theory.dense.test_gain import standard
+
+    counts = np.zeros(4, dtype=int)
+    options = itertools.product([(1, 1), (1, 2), (2, 1)], [2, 3], ["none", "full"], [1, 2])
+    for widths, features, sharing, growth in options:
+        network = Architecture(Geometry.sequence(4), features, widths, 1, sharing, growth=growth)
+        network = network.replace(skip_pool="average")
+        gain, target = dense_gain(network), random_tensor(network, 0)
+        is_beaten = is_fitted(standard(network, gain.width_lower - 1), target, 1)
+        counts += (
+            1,
+            gain.exact,
+            is_beaten,
+            is_fitted(standard(network, gain.weak_widths[1]), target, 50),
+        )
+    print("{} networks, {} exact: {} fitted below the bounds, {} at the upper one".format(*counts))
+
+    options = itertools.product([(64, 2), (256, 4)], [2, 4], [2, 4, 8], ["none", "full"], [1, 2])
+    gains = [
+        dense_gain(
+            Architecture(
+                Geometry.sequence(*tree),
+                features,
+                width,
+                1,
+                sharing,
+                growth=growth,
+                skip_pool="average",
+            )
+        )
+        for tree, features, width, sharing, growth in options
+    ]
+    print(f"{sum(gain.exact for gain in gains)} of {len(gains)} larger networks get one value")
+
+
+def cp(count=2000):
+    """Check the CP rank and the dimension behind it, on so many different trees."""
+    sys.path.append(str(Path(__file__).parents[1]))
+    from tests.theory.ranks.test_cp import confirmed, small_tree
+
+    results = {}
+    for network in map(small_tree, itertools.count(10**6)):
+        if network not in results:
+            results[network] = confirmed(network)
+            if not all(results[network]):
+                print(network, cp_rank(network), results[network], flush=True)
+        if len(results) == count:
+            break
+    sizes, lowers, uppers = np.sum(list(results.values()), axis=0)
+    print(f"Of {count} networks, confirmed: {sizes} dimensions, {lowers} lower, {uppers} upper")
+
+
 def speed():
     print("| Network | Gain | dense_gain, s | cp_rank, s |\n| --- | --- | --- | --- |")
     for name, network in NETWORKS.items():
@@ -117,6 +174,6 @@ def speed():
 
 
 if __name__ == "__main__":
-    for part in tightness, oracle, fits, speed:
+    for part in tightness, oracle, fits, averaged, cp, speed:
         if part.__name__ in sys.argv or len(sys.argv) == 1:
             part()

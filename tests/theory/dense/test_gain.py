@@ -104,8 +104,17 @@ def test_the_weak_gain_exceeds_the_strong_one_where_two_ranks_are_typical():
 def test_averaged_skips_are_matched_with_the_constant_as_a_feature(sharing):
     architecture = Architecture.from_decay(2, 1, growth=1, skip_pool="average", sharing=sharing)
     gain = dense_gain(architecture)
-    assert gain.width_lower == least_width(architecture) and "the constant" in str(gain)
-    assert is_fitted(standard(architecture, gain.width_upper), random_tensor(architecture, 0), 6)
+    assert gain.exact and gain.width_lower == gain.width_upper == 4 and "the constant" in str(gain)
+    assert least_width(architecture) == 3  # no partition shows it
+    target = random_tensor(architecture, 0)
+    assert is_fitted(standard(architecture, 4), target, 6)
+    assert not is_fitted(standard(architecture, 3), target, 1)
+    assert "product skips" in gain.printed["Theorem 5.1"].unmet
+
+
+def test_an_average_costs_a_channel_for_each_child():
+    gain = dense_gain(Architecture(Geometry.sequence(64), 2, 4, growth=1, skip_pool="average"))
+    assert gain.exact and gain.width_lower == 4 + 2 * 4 + 1
 
 
 @pytest.mark.parametrize("growth", [0, 1, 2])
@@ -118,6 +127,13 @@ def test_real_size(growth):
 def test_a_model_gains_only_from_independent_features():
     architecture = Architecture.from_decay(2, 1, growth=1, features=4)
     assert dense_gain(ConvAC(architecture, "categorical", levels=2)).lower == 2
+
+
+def test_an_architectures_gain_is_not_given_as_a_models():
+    architecture = Architecture.from_decay(2, 2, growth=1)
+    for show in str, repr:
+        assert "model's own may need less" in show(dense_gain(ConvAC(architecture, "one-hot")))
+        assert "model" not in show(dense_gain(architecture))
 
 
 def test_parameter_ratio_counts_real_weights():

@@ -13,7 +13,7 @@ import numpy as np
 from convac.structure.architecture import Architecture
 from convac.structure.drawn import Drawn
 from convac.structure.partition import Mask
-from convac.theory.dense.averaged import widths_with_constant
+from convac.theory.dense.averaged import AveragedWindow, averaged_windows, widths_with_constant
 from convac.theory.dense.equivalence import standard_architecture
 from convac.theory.dense.needs import sufficient_widths, window_needs
 from convac.theory.dense.printed import Printed, printed_values
@@ -61,6 +61,8 @@ class Gain(Drawn):
     """Bounds on the greatest."""
     counted: tuple[int, int] | None = None
     """If a count of dimensions shows `width_lower`: an l, and the least width at r_l's place."""
+    is_model: bool = False
+    """Whether a model stood for the architecture. Its own weights may need less than any bound."""
 
     @property
     def lower(self) -> Fraction:
@@ -130,6 +132,8 @@ class Gain(Drawn):
         if self.parameter_ratio:
             ratio = _interval(*self.parameter_ratio)
             lines.append(f"Parameters that widening adds, for each that the skips add: {ratio}")
+        if self.is_model:
+            lines.append("This is what almost all weights need. The model's own may need less.")
         shown = [f"  {name}: {said}" for name, said in self.printed.items() if said.value]
         if shown:
             lines += ["As printed in the paper, for comparison only (several are false):", *shown]
@@ -138,7 +142,8 @@ class Gain(Drawn):
     def __repr__(self) -> str:
         widths = self.typical_widths
         gains = _interval(*self._gains(widths))
-        return f"Gain({gains}, first width {_interval(*widths)} without skips)"
+        whose = " for almost all weights; the model's own may need less" * self.is_model
+        return f"Gain({gains}, first width {_interval(*widths)} without skips{whose})"
 
 
 def _interval(low: Fraction | int, high: Fraction | int) -> str:
@@ -185,13 +190,15 @@ def dense_gain(subject: Architecture | Model, *, effort: float = 1.0, seed: int 
     masks = candidate_partitions(architecture.geometry)
     for mask in masks:
         search.try_partition(mask, 0)
+    if effort and _is_averaged(architecture):
+        search.substitute()
     if effort and search.is_open:
         hopes = [search.demanded(mask, upper_bound(subject, mask)) for mask in masks]
         for number in np.argsort(np.negative(hopes), kind="stable")[:_GRIDS]:
             if hopes[number] > search.best.width_lower:
                 search.try_partition(masks[number], effort)
     search.count_dimensions()
-    return search.best
+    return dataclasses.replace(search.best, is_model=isinstance(subject, Snapshot))
 
 
 def _is_averaged(architecture: Architecture) -> bool:
@@ -211,6 +218,7 @@ class _Search:
     ) -> None:
         self.subject, self.architecture = subject, architecture
         self.effort, self.seed = effort, seed
+        self.ranks: dict[int, int] = {}
         self.standards: dict[int, Architecture | Snapshot] = {}
         if _is_averaged(architecture):
             holder = widened(architecture, 1).replace(widths=widths_with_constant(architecture))
@@ -267,19 +275,42 @@ class _Search:
         if width > self.best.width_lower:
             witness = tuple(np.flatnonzero(mask).tolist())
             ranks = rank, self.allowed(width - 1, mask)
-            self.raise_to(width, width, witness=witness, witness_ranks=ranks)
+            self.raise_to(width, width, witness=witness, witness_ranks=ranks, counted=None)
+
+    def used(self, region: int) -> int:
+        """Bound from below how many of a region's functions the output uses."""
+        if region not in self.ranks:
+            patches = self.architecture.geometry.regions.patches(region)
+            rank = generic_rank(self.subject, patches, effort=self.effort, seed=self.seed)
+            self.ranks[region] = rank.lower
+        return self.ranks[region]
+
+    def substitute(self) -> None:
+        """Count the products that averaged skips need, in the most promising windows."""
+
+        def hope(window: AveragedWindow) -> int:
+            spans = (upper_bound(self.subject, regions.patches(c)) for c in window.children)
+            return self.first_width(window.level, window.need(spans))
+
+        regions = self.architecture.geometry.regions
+        hopes = {window: hope(window) for window in averaged_windows(self.architecture)[:-1]}
+        for window in sorted(hopes, key=lambda each: -hopes[each])[:_GRIDS]:
+            if (
+                hopes[window] > self.best.width_lower
+                and self.used(window.region) >= window.functions
+            ):
+                need = window.need(map(self.used, window.children))
+                if (least := self.first_width(window.level, need)) > self.best.width_lower:
+                    counted = window.level, need
+                    self.raise_to(least, least, witness=None, witness_ranks=None, counted=counted)
 
     def count_dimensions(self) -> None:
-        geometry = self.architecture.geometry
         for level, region, functions, need in self.windows:
             least, often = (self.first_width(level, channels) for channels in need[:2])
             if least <= self.best.width_lower and often <= self.best.weak_widths[0]:
                 continue
-            if level + 1 < geometry.depth:
-                patches = geometry.regions.patches(region)
-                rank = generic_rank(self.subject, patches, effort=self.effort, seed=self.seed)
-                if rank.lower < functions:
-                    continue
+            if level + 1 < self.architecture.geometry.depth and self.used(region) < functions:
+                continue
             if least > self.best.width_lower:
                 counted = level, need.least
                 self.raise_to(least, often, witness=None, witness_ranks=None, counted=counted)

@@ -59,6 +59,7 @@ def printed_values(architecture: Architecture, gain: Fraction) -> dict[str, Prin
         "windows of 2": pairs,
         "unshared weights": architecture.sharing == "none",
         "only concatenated growth": plain and not architecture.skips,
+        "product skips": architecture.is_multilinear,
     }
     geometric = family | {"widths r lambda^l": decays}
     theorem = geometric | {"L > 1": levels > 1, "r <= M": width <= features}
