@@ -81,7 +81,7 @@ def start_blend(
     """
     if model.weight_kind == "signed" or not model.architecture.is_multilinear:
         raise ValueError(
-            "selecting a tree needs product pooling and normalized or positive weights: "
+            "selecting a tree needs product pooling, kernel=1, and weights that are not signed: "
             "train this network with train()"
         )
     x, y, recipe, loss = np.asarray(x), np.asarray(y), recipe or Recipe(), loss or HybridLoss()

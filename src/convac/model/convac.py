@@ -256,8 +256,8 @@ class ConvAC(nn.Module):
         """Return the weights of the region that covers some patches, in float64.
 
         A full core is (bond, *each child's bond), with the children in their window's order. With
-        diagonal cores it is the (out, in) matrix that convolves the region's channels. The root's
-        first axis is the outputs.
+        diagonal cores it is the (out, in) matrix that convolves the region's channels; a wide
+        kernel has `in` columns for each tap, row by row. The root's first axis is the outputs.
 
         Args:
             patches: A patch's number, or several in any form that `partition` takes.
