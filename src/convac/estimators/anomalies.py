@@ -16,7 +16,7 @@ from convac.data.encodings.encoding import Readings
 from convac.data.encodings.table import TableEncoding
 from convac.engine.cpu.threads import torch_on_one_thread
 from convac.estimators.conditional import Conditional
-from convac.estimators.filling import new_values
+from convac.estimators.filling import new_rows
 from convac.estimators.joint import Joint
 from convac.estimators.shallow.members import GaussianMember
 from convac.estimators.special import logsumexp
@@ -104,7 +104,7 @@ def usual_losses(
     random, size = np.random.default_rng(0), math.prod(joint.encoding.shape)
     count = int(np.clip(_ORDINARY_VALUES // size, *_ORDINARY_ROWS))
     scoring = replace(joint, shallow=replace(joint.shallow, pictures=()))  # those have no part here
-    values = new_values(scoring, count if rows is None else count // 2, random)[0]
+    values = new_rows(scoring, count if rows is None else count // 2, random)[0].values
     if rows is not None:
         values = np.vstack([values, random.choice(rows, count // 2)])
     values[random.random(values.shape) < random.uniform(*_HIDDEN, (len(values), 1))] = np.nan

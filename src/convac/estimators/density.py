@@ -21,6 +21,7 @@ from convac.estimators.likelihood import Likelihood
 from convac.estimators.settings import Settings
 from convac.estimators.shallow.density_candidates import linear_mixtures
 from convac.estimators.shallow.search import Search
+from convac.estimators.synthesis import with_clusters
 from convac.estimators.task import Task
 from convac.structure.checks import one_of
 
@@ -109,5 +110,7 @@ class ConvACDensity(DensityMixin, DensityEstimator):  # type: ignore[misc]
     def _completed(self, joint: Joint, task: Task) -> Joint:
         if not task.values.size:
             return joint
-        joint, mixtures = super()._completed(joint, task), linear_mixtures(Search(task, None))
-        return replace(joint, usual_losses=anomalies.usual_losses(joint, task.values, mixtures))
+        joint, search = super()._completed(joint, task), Search(task, None)
+        usual = anomalies.usual_losses(joint, task.values, linear_mixtures(search))
+        joint = replace(joint, usual_losses=usual)
+        return with_clusters(joint, search) if joint.shallow.gaussians else joint

@@ -76,18 +76,34 @@ def uncertainty(joint: Joint, X: Any) -> Samples:
 
 
 @torch_on_one_thread()
-def new_values(joint: Joint, count: int, random: np.random.Generator) -> tuple[Floats, Indices]:
-    """Draw new samples' values, and their class numbers. A value that is not stored is NaN."""
+def new_rows(joint: Joint, count: int, random: np.random.Generator) -> tuple[Readings, Indices]:
+    """Draw new samples, and their class numbers. A value that is not stored is NaN."""
     size = len(joint.columns) and math.prod(joint.encoding.shape)
     count = integer("n_samples", count, least=0, most=MAX_SAMPLED_VALUES // size)
     labels = random.choice(len(joint.log_prior), count, p=np.exp(joint.log_prior))
+    if joint.shallow.clusters:
+        levels, numbers = joint.shallow.clusters[0].draw(joint.columns, count, random)
+        return Readings(levels, _with_numbers(_values(joint, levels, None), numbers)), labels
     blank = np.full((count, size), np.nan, np.float32)
-    readings = Readings(
-        blank, blank.astype(float) if joint.shallow.gaussians else np.empty((count, 0))
-    )
-    within_range = dataclasses.replace(joint, fill_ranges=None)  # as `events` counts them
-    levels, numbers = _draw(within_range, readings, random, labels)
-    return _with_numbers(_values(joint, levels, random), numbers), labels
+    values = blank.astype(float) if joint.shallow.gaussians else np.empty((count, 0))
+    return _drawn_within_range(joint, Readings(blank, values), random, labels), labels
+
+
+def completed_rows(joint: Joint, rows: Readings, random: np.random.Generator) -> Readings:
+    """Return a table's rows, with their gaps drawn as the cells of samples are."""
+    levels, values = rows.inputs.copy(), rows.values.copy()
+    if (own := np.isnan(levels).any(1)).any():
+        levels[own], drawn = _drawn_within_range(joint, rows.take(own), random)
+        values[own] = _with_numbers(drawn, values[own])
+    return Readings(levels, values)
+
+
+def _drawn_within_range(
+    joint: Joint, rows: Readings, random: np.random.Generator, labels: Indices | None = None
+) -> Readings:
+    """Numbers keep to the training range, as `events` counts them."""
+    levels, numbers = _draw(dataclasses.replace(joint, fill_ranges=None), rows, random, labels)
+    return Readings(levels, _with_numbers(_values(joint, levels, random), numbers))
 
 
 def _with_and_without_far(

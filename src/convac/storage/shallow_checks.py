@@ -15,6 +15,7 @@ from convac.data.encodings.table import TableEncoding
 from convac.engine.covariance import Normals
 from convac.estimators.fill_ranges import MOST_GROUPS, FillRanges
 from convac.estimators.joint import Joint
+from convac.estimators.shallow.clusters import Clusters
 from convac.estimators.shallow.members import GaussianMember, Shallow, View
 from convac.estimators.shallow.picture_member import SURROUNDINGS, PictureMember
 from convac.estimators.shallow.scale import Scale
@@ -47,6 +48,12 @@ def check_shallow(joint: Joint) -> None:
         is_table = isinstance(joint.encoding, TableEncoding)
         _require(is_table and not joint.network, "only a table's density has ranges for its fills")
         _check_fill_ranges(joint.fill_ranges, len(joint.columns))
+    for clusters in shallow.clusters:
+        is_alone = (
+            len(shallow.clusters) == 1 and shallow.gaussians and not (joint.network or target)
+        )
+        _require(is_alone, "only a table's density has clusters, and one set at most")
+        _check_clusters(clusters, joint.columns)
     if not (shallow.gaussians or shallow.forests or shallow.pictures or target):
         return
     is_table, size = isinstance(joint.encoding, TableEncoding), math.prod(joint.encoding.shape)
@@ -208,6 +215,30 @@ def _check_picture_member(member: PictureMember, size: int, pixel: Column) -> No
     _check("the quantiles of draws", member.quantiles, (2 * levels + 2,), single, most)
     _check("the tones of draws", member.tones, (2 * levels + 2,), most=high, least=low)
     _require((member.quantiles.diff() >= 0).all(), "the quantiles of draws must rise")
+
+
+def _check_clusters(clusters: Clusters, columns: Sequence[Column]) -> None:
+    numbers, others = (
+        [each.levels for each in columns if isinstance(each, Numbers) == wanted]
+        for wanted in (True, False)
+    )
+    single, size = torch.float32, len(numbers)
+    _check("the clusters' shares", clusters.shares, (None,), single, 1, _ROUNDING**2)
+    count, most_levels = len(clusters.shares), max(others, default=1)
+    _check("the clusters' means", clusters.mean, (count, size), single)
+    _check("the clusters' axes", clusters.axes, (count, None, size), single)
+    _check("the clusters' noise", clusters.noise, (count, size), single)
+    _check("the levels' edges", clusters.edges, (size, max(numbers) + 1), single)
+    _check("the clusters' tables", clusters.tables, (len(others), count, most_levels), single, 1, 0)
+    for each in clusters.relations:
+        _check("a relation's columns", each.leaves, (None,), torch.int64, len(columns) - 1, 0)
+        are_numbers = all(isinstance(columns[at], Numbers) for at in each.leaves.tolist())
+        _require(are_numbers, "a linear relation needs numbers")
+        largest, shape = sys.float_info.max, each.leaves.shape
+        _check("a relation's centre", each.centre, shape, most=largest)
+        _check("a relation's unit", each.unit, shape, most=largest, least=sys.float_info.min)
+        _check("the relations' directions", each.directions, (None, *shape), most=1 + _ROUNDING)
+        _check("the relations' excess", each.excess, each.directions.shape[:1], most=1, least=0)
 
 
 def _check_forest(forest: Forest, columns: int, outputs: int) -> None:

@@ -229,7 +229,7 @@ class Numbers(Column):
         below = weights.cumsum(1)
         level = (below < 0.5).sum(1)
         chosen = np.arange(len(level)), level
-        return self._at_share(level, 1 - (below[chosen] - 0.5) / weights[chosen])
+        return self.at_share(level, 1 - (below[chosen] - 0.5) / weights[chosen])
 
     def uncertainty(self, probabilities: Floats) -> Floats:
         """Return the standard deviation."""
@@ -245,7 +245,7 @@ class Numbers(Column):
     def values_in(self, levels: Indices, random: np.random.Generator | None) -> Floats:
         if random is None:
             return np.array(self.means)[levels]
-        return self._at_share(levels, random.random(levels.shape))
+        return self.at_share(levels, random.random(levels.shape))
 
     def blur(self, counts: Indices, bandwidth: float) -> Floats:
         """Distance is in quantiles, so that a value that many rows share stays sharp; or in tens of
@@ -304,7 +304,14 @@ class Numbers(Column):
         share = np.where(np.equal(self.lows, self.highs), _TAIL_OF_ONE_VALUE, _TAIL)
         return centres, scales, first, last - first, share
 
-    def _at_share(self, levels: Indices, share: Floats) -> Floats:
+    def nearest_possible(self, values: Floats) -> Floats:
+        """Return the nearest values that a sample can have."""
+        level = np.searchsorted(self.cuts, values, "right")
+        starts, ends = (each[level] for each in self.even_part)
+        shares = (values - starts) / np.where(ends > starts, ends - starts, 1)
+        return self.at_share(level, shares.clip(0, 1))
+
+    def at_share(self, levels: Indices, share: Floats) -> Floats:
         """Return the value that lies a share of the way through each level's even part."""
         starts, ends = (each[levels] for each in self.even_part)
         values = starts + share * (ends - starts)

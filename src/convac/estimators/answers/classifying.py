@@ -10,7 +10,7 @@ from convac.aliases import Floats
 from convac.data.encodings.encoding import Samples
 from convac.estimators.answers.explaining import Explaining
 from convac.estimators.answers.filling import Filling
-from convac.estimators.filling import new_values
+from convac.estimators.filling import new_rows
 
 
 class Classifying(Explaining, Filling):
@@ -41,8 +41,8 @@ class Classifying(Explaining, Filling):
 
         A table with named columns gets one more, for the labels. `return_X_y` gives them apart.
         """
-        values, numbers = new_values(self._joint, n_samples, self._random(random_state))
-        rows = self.schema_.decode(values)
+        drawn, numbers = new_rows(self._joint, n_samples, self._random(random_state))
+        rows = self.schema_.decode(drawn.values)
         if return_X_y:
             return rows, self.classes_[numbers]
         if isinstance(rows, pd.DataFrame):

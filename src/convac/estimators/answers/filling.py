@@ -4,7 +4,7 @@ from typing import Any
 
 from convac.data.encodings.encoding import Samples
 from convac.estimators.answers.fitted import Fitted
-from convac.estimators.filling import impute, new_values, uncertainty
+from convac.estimators.filling import impute, new_rows, uncertainty
 from convac.structure.checks import integer
 
 
@@ -42,6 +42,5 @@ class Filling(Fitted):
         A value that the model does not store, such as a rare category, comes as a gap. To fix
         some values and draw the rest, use `draws`.
         """
-        return self.schema_.decode(
-            new_values(self._joint, n_samples, self._random(random_state))[0]
-        )
+        rows, _ = new_rows(self._joint, n_samples, self._random(random_state))
+        return self.schema_.decode(rows.values)

@@ -149,7 +149,10 @@ def _of_each_size(
     most = min(_MOST_COMPONENTS, search.most_components(view, sizes, _MOST_ENTRIES)) // len(
         by_class
     )
-    individuals, levels = by_class * search.share_of_individuals(view), search.levels(view)
+    individuals, levels = (
+        by_class * search.share_of_individuals(view.smooth.tolist()),
+        search.levels(view),
+    )
     held_out = [view.inputs(search.readings.take(fold)) for fold in folds]
     training = [search.inputs(view, search.rows_outside(fold)) for fold in folds]
     tried, least, ridge = list[list[int]](), math.inf, float(_WHILE_FITTING.ridge)

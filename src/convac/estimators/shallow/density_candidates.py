@@ -166,7 +166,7 @@ def linear_mixtures(search: Search) -> tuple[GaussianMember, ...]:
 
 
 def _most_components(search: Search, view: View, sizes: list[int], rows: int) -> float:
-    individuals = rows * search.share_of_individuals(view)
+    individuals = rows * search.share_of_individuals(view.smooth.tolist())
     return min(individuals / _LEAST_ROWS, search.most_components(view, sizes, _MOST_ENTRIES))
 
 

@@ -14,6 +14,7 @@ from convac.aliases import Floats
 from convac.data.columns.column import Column
 from convac.data.columns.numbers import Numbers
 from convac.data.encodings.encoding import Readings
+from convac.estimators.shallow.clusters import Clusters
 from convac.estimators.shallow.picture_member import PictureMember
 from convac.estimators.shallow.scale import Scale
 from convac.model.forest import Forest
@@ -105,6 +106,8 @@ class Shallow:
     """About how many complete rows the training table was worth."""
     pictures: tuple[PictureMember, ...] = ()
     """A density of pictures has at most one, with weights of its own."""
+    clusters: tuple[Clusters, ...] = ()
+    """A table's density has at most one set of them, and then draws all new samples from it."""
 
     def class_scores(self, readings: Readings, log_prior: Floats) -> list[Tensor]:
         inputs = {view: view.inputs(readings) for view in {each.view for each in self.gaussians}}

@@ -114,13 +114,13 @@ class Search:
             1, min(entries // sum(size**2 for size in sizes), _MOST_TABLE_ENTRIES // (tables or 1))
         )
 
-    def share_of_individuals(self, view: View) -> float:
+    def share_of_individuals(self, leaves: Sequence[int]) -> float:
         """Return the share of rows left if those that repeat a rare point count as one.
 
         Such rows may be one person's visits. Counted in full, they would earn a component of their
         own, whose mean gives that person's values away.
         """
-        points = self.readings.values[self.order[: self.most_rows]][:, view.smooth.numpy()]
+        points = self.readings.values[self.order[: self.most_rows]][:, leaves]
         counts = pd.util.hash_pandas_object(pd.DataFrame(points), index=False).value_counts()
         return float(counts.where(counts > FEW_ROWS, 1).sum() / len(points))
 

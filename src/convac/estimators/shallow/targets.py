@@ -112,7 +112,7 @@ def _starts(
         _view(search, knots, scales[1](torch.from_numpy(y)).numpy())
         for knots in (linear_knots, normal_knots)
     ]
-    individuals = len(rows) * search.share_of_individuals(views[0])
+    individuals = len(rows) * search.share_of_individuals(views[0].smooth.tolist())
     most = min(individuals / _LEAST_ROWS, _MOST_ENTRIES / (len(views[0].smooth) + 1) ** 2)
     sizes = [components] if components else [each for each in _COMPONENTS if each <= max(most, 1)]
     middle = sizes[len(sizes) // 2]
