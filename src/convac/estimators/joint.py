@@ -39,7 +39,8 @@ class Joint:
 
     Each question combines the members in the way that serves it best:
 
-    - probabilities and samples come from a mixture of their densities, and draws from the best;
+    - probabilities come from a mixture of their densities, and draws of gaps from the best;
+    - new samples come from that mixture too, or from a table's `Clusters`;
     - a gap's mean and spread come from a weighted mean of their conditionals, since weighing
       members by how well they explain a row would leave just one in a wide table;
     - a class's score is a weighted sum of their logarithms, which `network` holds the weights of.
