@@ -92,8 +92,9 @@ DAMAGES = {
     ),
     "absent": lambda _: None,
 }
-HARMLESS = {("rows", "retyped"), ("rows", "absent")}
-"""The count of rows only sets how much multiple imputations vary."""
+HARMLESS = {("rows", "retyped"), ("rows", "absent"), ("tree_weights", "absent")}
+"""The count of rows only sets how much multiple imputations vary. Without latent trees, their
+weights can only be [1]."""
 
 
 @pytest.mark.parametrize("kind", [*KINDS[:3], "pictures"])

@@ -66,9 +66,9 @@ class ConvACDensity(DensityMixin, DensityEstimator):  # type: ignore[misc]
         preset: "quick", "default" or "accurate": how large a model, and how long a fit.
         features, widths, growth, skips, block_size, skip_merge, cores: As in `Architecture`.
         members: How many deep networks are averaged.
-        shallow_members: Whether to add mixtures of Gaussians with covariance. That of images fills
-            and samples, and has no part in the scores. By default yes, unless an architecture is
-            given.
+        shallow_members: Whether to add mixtures of Gaussians with covariance, and latent trees for
+            many columns of few levels. The mixture of images fills and samples, and has no part in
+            the scores. By default yes, unless an architecture is given.
         steps, batch_size: The length of the run.
         learning_rate: The most that one batch moves EM's counts, as a share.
         pseudocount: The imagined samples added to each distribution.

@@ -247,7 +247,10 @@ def _log_mass_of_box(joint: Joint, table: TableEncoding, deep: Mixture, box: Con
         weights[leaf, : len(shares)] = shares
         if isinstance(table.columns[at], Numbers):
             (spans[leaf],) = own
-    shallow, logs = joint.shallow, [deep.log_expectation(torch.from_numpy(weights))]
+    shallow = joint.shallow
+    expectations = deep.log_expectation, *(each.log_expectation for each in shallow.trees)
+    masses = [expectation(torch.from_numpy(weights)) for expectation in expectations]
+    logs = [float(logsumexp(masses + shallow.tree_weights.log().numpy()))]
     for member, weight in zip(shallow.gaussians, shallow.weights[1:], strict=True):
         logs.append(_gaussian_log_mass(member, table, spans, weights) if weight else -math.inf)
     return float(logsumexp(logs + shallow.weights.log().numpy()) + np.log(of_constants))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from convac.aliases import Floats, Inputs
+from convac.aliases import Floats, Inputs, Mask
 from convac.data.columns.numbers import Numbers
 from convac.data.encodings.encoding import Readings, Samples
 from convac.engine.cpu.threads import torch_on_one_thread
@@ -52,8 +52,7 @@ def impute(joint: Joint, X: Any, method: str, random: np.random.Generator) -> Sa
             levels, numbers = _draw(source, rows, random)
             values = _values(joint, _fillable(joint, rows, levels, random), random)
             return _within_limits(joint, _with_numbers(values, numbers))
-        best = most_probable(joint.models, rows.inputs, prior=np.exp(joint.log_prior))
-        return _values(joint, _fillable(joint, rows, best.cpu().numpy(), None), None)
+        return _values(joint, _fillable(joint, rows, _likeliest(joint, rows.inputs), None), None)
 
     def moved(trend: Trend, values: Floats) -> Floats:
         # A trend's error is the model's, so one copy's rows all share it.
@@ -104,6 +103,16 @@ def _drawn_within_range(
     """Numbers keep to the training range, as `events` counts them."""
     levels, numbers = _draw(dataclasses.replace(joint, fill_ranges=None), rows, random, labels)
     return Readings(levels, _with_numbers(_values(joint, levels, random), numbers))
+
+
+def _likeliest(joint: Joint, x: Inputs) -> Inputs:
+    """Return each row's best completion, of the deep networks' and any latent trees'."""
+    best = most_probable(joint.models, x, prior=np.exp(joint.log_prior)).cpu().numpy()
+    for trees in joint.shallow.trees:
+        other = trees.completed(torch.from_numpy(x), None).numpy()
+        before, after = (joint.log_over_levels(each).logsumexp(1).numpy() for each in (best, other))
+        best[after > before] = other[after > before]
+    return best
 
 
 def _with_and_without_far(
@@ -210,6 +219,10 @@ def _draw(
         for rows in (np.arange(at, min(at + step, len(x))) for at in range(0, len(x), step)):
             if len(own := rows[picture.draws_better(x[rows], joint.encoding.shape)]):
                 levels[own], numbers[own], kinds[own] = 0, picture.draw(x[own], generator), 1
+    if joint.shallow.trees:
+        rows = np.flatnonzero((kinds == 0) & np.isnan(x).any(1))
+        levels[rows], is_drawn = from_trees(joint, x[rows], _generator(random))
+        kinds[rows[is_drawn]] = len(weights)
     generator = _generator(random, joint.models[0].weight.device)
     sources = random.integers(count, size=len(x)) + count * (0 if labels is None else labels)
     sources[(kinds > 0) | ~np.isnan(x).any(1)] = -1
@@ -219,6 +232,17 @@ def _draw(
         found = sample(joint.models[member_number], given, prior=prior, generator=generator)
         levels[rows] = found.flatten(1).cpu().numpy()
     return levels, numbers
+
+
+def from_trees(joint: Joint, x: Inputs, generator: torch.Generator) -> tuple[Inputs, Mask]:
+    """Complete the rows that fall to the latent trees and not the deep networks. Say which."""
+    levels, chances = torch.tensor(x), joint.shallow.tree_weights.repeat(len(x), 1)
+    if (is_given := np.asarray(~np.isnan(x).all(1))).any():
+        chances[torch.from_numpy(is_given)] = joint.log_over_levels(x[is_given]).softmax(1)
+    members = choose(chances, generator)
+    for member, trees in enumerate(joint.shallow.trees, 1):
+        levels[members == member] = trees.completed(levels[members == member], generator)
+    return levels.numpy(), (members > 0).numpy()
 
 
 def _from_gaussians(

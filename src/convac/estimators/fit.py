@@ -110,6 +110,35 @@ class Objective(ABC):
         least = cls.least_folds if settings.members > 1 else 10  # a lone member can spare less
         return task.folds(settings.members, least, cls.most_held_out)
 
+    @classmethod
+    def pilot(cls, task: Task, usual: Settings, folds: list[Indices]) -> Self:
+        """Return a short run on one geometry, with a member for every two of the compared folds."""
+        folds = first_folds(folds, cls.compared_rows)
+        steps = math.ceil(_PILOT_STEPS * usual.steps)
+        rate = usual.learning_rate and _PILOT_RATE * usual.learning_rate
+        rows = np.setdiff1d(np.arange(len(task.x)), folds[0])
+        geometry = task.geometry(usual, 0, rows[:: math.ceil(len(rows) / cls.geometry_rows)])
+        return cls(
+            task,
+            replace(
+                usual,
+                geometry=geometry,
+                members=math.ceil(len(folds) / 2),
+                steps=steps,
+                batch_size=_PILOT_BATCH * usual.batch_size,
+                learning_rate=rate,
+            ),
+            folds,
+        )
+
+    def earned_share(self, loss: float, rival: float) -> float:
+        """Return the share of the usual members that a trained pilot earns; with none, it stands.
+
+        `loss` is its own on the folds, and `rival` is the `shallow_loss`.
+        """
+        entropy = -np.exp(self.task.log_prior) @ self.task.log_prior
+        return float(loss < rival or rival > _NEAR_PRIOR * entropy)
+
     @abstractmethod
     def start(self, model: ConvAC, rows: Indices, seed: int, generator: torch.Generator) -> None:
         """Set a new member's parameters from some of its rows, which come in a random order."""
@@ -172,14 +201,16 @@ def fit(
     adds_shallow = usual.shallow_members and all(map(len, folds))
     # A budget or a checkpoint is for one run, and a pilot may lead to a second.
     has_pilot = adds_shallow and usual.has_pilot and not (time_budget or checkpoint)
-    first = chosen = _pilot(task, objective, usual, folds) if has_pilot else objective(task, usual)
+    first = chosen = objective.pilot(task, usual, folds) if has_pilot else objective(task, usual)
     rival = first.shallow_loss(rest) if adds_shallow else math.inf
-    losses, goes_on = dict[str, float](), True
+    losses = dict[str, float]()
     if has_pilot:
         history, loss = train_members(first, 1, None)
-        entropy = -np.exp(task.log_prior) @ task.log_prior
-        goes_on = agreed(bool(loss < rival or rival > _NEAR_PRIOR * entropy))
-    if goes_on:
+        earned = agreed(first.earned_share(loss, rival))
+        candidates = [
+            replace(each, members=math.ceil(earned * each.members)) for each in candidates if earned
+        ]
+    if candidates:
         settings, losses = _select(
             task, objective, candidates, budget and budget * _SELECTION_SHARE
         )
@@ -208,29 +239,6 @@ def warn_if_nothing_learned(gains: Floats) -> None:
 def first_folds(folds: list[Indices], rows: int) -> list[Indices]:
     """Return the fewest folds that hold so many rows, or all."""
     return folds[: 1 + np.searchsorted(np.cumsum([*map(len, folds)]), rows)]
-
-
-def _pilot(
-    task: Task, objective: type[Objective], usual: Settings, folds: list[Indices]
-) -> Objective:
-    """Return a short run on one geometry, with a member for every two of the compared folds."""
-    folds = first_folds(folds, objective.compared_rows)
-    steps = math.ceil(_PILOT_STEPS * usual.steps)
-    rate = usual.learning_rate and _PILOT_RATE * usual.learning_rate
-    rows = np.setdiff1d(np.arange(len(task.x)), folds[0])
-    geometry = task.geometry(usual, 0, rows[:: math.ceil(len(rows) / objective.geometry_rows)])
-    return objective(
-        task,
-        replace(
-            usual,
-            geometry=geometry,
-            members=math.ceil(len(folds) / 2),
-            steps=steps,
-            batch_size=_PILOT_BATCH * usual.batch_size,
-            learning_rate=rate,
-        ),
-        folds,
-    )
 
 
 def _select(

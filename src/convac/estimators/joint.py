@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from convac.aliases import Floats, Mask
+from convac.aliases import Floats, Inputs, Mask
 from convac.data.columns.column import NOT_KNOWN, Column
 from convac.data.encodings.encoding import Encoding, Readings
 from convac.data.encodings.table import TableEncoding
@@ -134,9 +134,7 @@ class Joint:
     def log_members(self, readings: Readings) -> Floats:
         """Return log p(row, kind of member) as (rows, kinds), less the densities within levels."""
         logs = np.full((len(readings.inputs), len(self.shallow.weights)), -np.inf)
-        logs[:, 0] = log_probability(
-            self.models, readings.inputs, prior=np.exp(self.log_prior)
-        ).cpu()
+        logs[:, 0] = self.log_over_levels(readings.inputs).logsumexp(1)
         for kind, member in enumerate(self.shallow.gaussians, 1):
             if self.shallow.weights[kind]:
                 parts = self.chunks(readings, member.mixture.chunk)
@@ -145,6 +143,12 @@ class Joint:
                     self.columns, readings.values
                 ).sum(1)
         return np.asarray(logs + self.shallow.weights.log().numpy())
+
+    def log_over_levels(self, x: Inputs) -> Tensor:
+        """Return log p(row, member) of the deep networks as one, and of the latent trees."""
+        deep = log_probability(self.models, x, prior=np.exp(self.log_prior)).cpu()
+        trees = [each.log_probability(torch.from_numpy(x)) for each in self.shallow.trees]
+        return torch.stack([deep, *trees], 1) + self.shallow.tree_weights.log()
 
     def log_components(self, member: GaussianMember, readings: Readings) -> Tensor:
         """Return log p(row, component) under a mixture of Gaussians, on its own scale."""
@@ -196,6 +200,7 @@ class Joint:
             if deep:
                 smaller = torch.from_numpy(chunk.inputs).split(min(each.chunk for each in deep))
                 chances = np.concatenate([_mean_marginals(deep, x) for x in smaller])
+                chances = _with_trees(chances, self.shallow, chunk.inputs)
             else:
                 chances = np.zeros((len(rows), wanted.shape[1], max(self.encoding.levels)))
             others = [self.posterior(each, chunk) for each in gaussians]
@@ -254,6 +259,8 @@ class Joint:
         for rows in (asked[at : at + step] for at in range(0, len(asked), step)):
             chunk = readings.take(rows)
             chances, rest = deep.leave_one_out(deep.patches.cut(deep.read(chunk.inputs)))
+            if self.shallow.trees:
+                chances, rest = _given_the_rest(chances, rest, self.shallow, chunk.inputs)
             factors = [each.view.log_factors(self.columns, chunk.values) for each in gaussians]
             for leaf, (column, cells) in enumerate(self.encoding.parts):
                 if not (own := wanted[rows, cells]).any():
@@ -285,6 +292,28 @@ def _mean_marginals(networks: list[Mixture], x: Tensor) -> NDArray[Any]:
     """Return the (rows, values, levels) chances of the gaps, averaged over the networks."""
     found = (each.marginals(each.patches.cut(each.read(x))) for each in networks)
     return reduce(Tensor.add_, found).div_(len(networks)).flatten(1, 2).cpu().numpy()
+
+
+def _with_trees(chances: NDArray[Any], shallow: Shallow, x: Inputs) -> NDArray[Any]:
+    """Return the weighted mean of the deep networks' chances of the gaps, and the trees'."""
+    if shallow.trees:
+        chances *= float(shallow.tree_weights[0])
+    for trees, weight in zip(shallow.trees, shallow.tree_weights[1:], strict=True):
+        chances += (weight * trees.conditionals(torch.from_numpy(x), of_present=False)[0]).numpy()
+    return chances
+
+
+def _given_the_rest(
+    chances: Tensor, rest: Tensor, shallow: Shallow, x: Inputs
+) -> tuple[Tensor, Tensor]:
+    """Return what `Mixture.leave_one_out` does, for its mixture with the latent trees."""
+    found = [each.conditionals(torch.from_numpy(x), of_present=True) for each in shallow.trees]
+    tables, logs = (
+        torch.stack(each, 2)
+        for each in zip((chances[:, :, 0].cpu(), rest.cpu()), *found, strict=True)
+    )
+    logs += shallow.tree_weights.log()
+    return logs.softmax(2)[:, :, None] @ tables, logs.logsumexp(2)
 
 
 def mixed(parts: list[Conditional], shares: Floats) -> Conditional:

@@ -53,6 +53,8 @@ class Settings:
     shift: int = 0
     flip: bool = False
     shallow_members: bool = False
+    tree_steps: int = 0
+    """The most steps of a density's latent trees, all members together; 0 if none are tried."""
     has_pilot: bool = False
     """Whether a short run comes first, and stands if the shallow members are ahead of it."""
 

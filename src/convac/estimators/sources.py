@@ -12,6 +12,7 @@ from convac.data.columns.numbers import Numbers
 from convac.data.encodings.encoding import Readings
 from convac.engine.exact import exact_scores
 from convac.estimators.answers.fitted import Fitted
+from convac.estimators.filling import from_trees
 from convac.estimators.joint import Joint
 from convac.estimators.shallow.members import GaussianMember
 from convac.model.convac import ConvAC
@@ -97,7 +98,7 @@ def _cost(model: ConvAC) -> int:
 
 
 @final
-class WithGaussians:
+class WithShallow:
     """A table's density, with shallow members. A sample is a row of levels, and then of values.
 
     Numbers are neither rounded nor kept in range, so that draws follow the density exactly.
@@ -110,12 +111,16 @@ class WithGaussians:
         self.owners, self.device = deep.owners.cpu().repeat(2), deep.device
         components = sum(len(member.mixture.owners) for member in joint.shallow.gaussians)
         self.cost = deep.cost + components * len(deep.owners) * (len(deep.owners) + _CHANNEL_COST)
+        self.cost += sum(len(each.points) * len(each.tables) for each in joint.shallow.trees)
 
     def draw(self, count: int, generator: torch.Generator) -> Tensor:
         levels = self.deep.draw(count, generator).double().cpu()
         values = torch.full_like(levels, math.nan)
         seed = torch.randint(2**62, (), generator=generator, device=generator.device)
         generator = torch.Generator().manual_seed(int(seed))  # shallow members run on the CPU
+        if self.joint.shallow.trees:
+            completed, is_drawn = from_trees(self.joint, values.float().numpy(), generator)
+            levels[torch.from_numpy(is_drawn)] = torch.from_numpy(completed[is_drawn]).double()
         kinds = choose(self.joint.shallow.weights.expand(count, -1), generator)
         for kind, member in enumerate(self.joint.shallow.gaussians, 1):
             if drawn := int((rows := kinds == kind).sum()):
@@ -150,7 +155,7 @@ class WithGaussians:
         return levels, values
 
 
-Source = Networks | WithGaussians
+Source = Networks | WithShallow
 
 
 def joint_in(model: Any) -> Joint | None:
@@ -174,4 +179,6 @@ def source_of(model: Any, prior: Prior) -> Source:
         padding = joint.network.place(image, 0, 0, False)[0].isnan()
         padding = padding if padding.any() else None
     deep = Networks(joint.models, np.exp(joint.log_prior) if prior is None else prior, padding)
-    return WithGaussians(joint, deep) if joint.shallow.weights[1:].any() else deep
+    return (
+        WithShallow(joint, deep) if joint.shallow.weights[1:].any() or joint.shallow.trees else deep
+    )

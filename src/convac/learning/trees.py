@@ -50,22 +50,27 @@ def chow_liu_windows(strengths: Strengths) -> list[list[int]]:
 
 
 def _spanning_tree(strengths: Strengths) -> list[set[int]]:
-    """Return each patch's neighbours in the strongest spanning tree, by Prim's algorithm.
+    """Return each patch's neighbours in the strongest spanning tree."""
+    neighbours: list[set[int]] = [set() for _ in strengths]
+    for patch, parent in enumerate(spanning_forest(strengths, -np.inf).tolist()[1:], 1):
+        neighbours[patch].add(parent)
+        neighbours[parent].add(patch)
+    return neighbours
 
-    SciPy's would drop edges of strength zero, and copy the matrix several times.
+
+def spanning_forest(strengths: Strengths, least: float = 0.0) -> Indices:
+    """Return the parents in the strongest forest of edges above `least`; a root's is their count.
+
+    This is Prim's algorithm. SciPy's would drop edges of strength zero, and copy the matrix.
     """
     count = len(strengths)
-    neighbours: list[set[int]] = [set() for _ in range(count)]
-    outside = np.arange(count) > 0
-    best, nearest = strengths[0].copy(), np.zeros(count, np.int64)
-    for _ in range(count - 1):
+    outside, best, parents = np.ones(count, bool), np.full(count, least), np.full(count, count)
+    for _ in range(count):
         patch = int(np.where(outside, best, -np.inf).argmax())
-        neighbours[patch].add(int(nearest[patch]))
-        neighbours[nearest[patch]].add(patch)
         outside[patch] = False
-        nearest[strengths[patch] > best] = patch
+        parents[outside & (strengths[patch] > best)] = patch
         best = np.maximum(best, strengths[patch])
-    return neighbours
+    return parents
 
 
 def greedy_groups(strengths: Strengths, window: int) -> Indices:

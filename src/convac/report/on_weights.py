@@ -32,7 +32,7 @@ def _information(subject: Subject, seed: int) -> Section:
     found, names = correlation.information_by_region(subject, None, seed), column_names(subject)
     is_clear, top = found.value > np.maximum(_CLEAR * found.error, NEGLIGIBLE), found.value.argmax()
     joint, whose = joint_of(subject), ""
-    if joint and len(joint.models) + len(joint.shallow.gaussians) > 1:
+    if joint and len(joint.models) + len(joint.shallow.gaussians + joint.shallow.trees) > 1:
         whose = ", here in the model's first network"
     elif architecture_of(subject).outputs > 1:
         whose = ", here in the mean of its outputs"

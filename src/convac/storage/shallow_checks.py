@@ -19,7 +19,9 @@ from convac.estimators.shallow.clusters import Clusters
 from convac.estimators.shallow.members import GaussianMember, Shallow, View
 from convac.estimators.shallow.picture_member import SURROUNDINGS, PictureMember
 from convac.estimators.shallow.scale import Scale
+from convac.model.column_groups import LEAST_STRAY, MOST_GROUPED
 from convac.model.forest import Forest
+from convac.model.latent_trees import LONGEST_LOADING, LONGEST_POINT, MOST_ENTRY, LatentTrees
 
 _LARGEST = 1e30
 """No fit gives a mean, a covariance or a log-probability this large. Sums of them stay finite."""
@@ -54,7 +56,7 @@ def check_shallow(joint: Joint) -> None:
         )
         _require(is_alone, "only a table's density has clusters, and one set at most")
         _check_clusters(clusters, joint.columns)
-    if not (shallow.gaussians or shallow.forests or shallow.pictures or target):
+    if not (shallow.gaussians or shallow.forests or shallow.pictures or shallow.trees or target):
         return
     is_table, size = isinstance(joint.encoding, TableEncoding), math.prod(joint.encoding.shape)
     _require(is_table or not (shallow.gaussians or target), "only a table has such mixtures")
@@ -68,6 +70,9 @@ def check_shallow(joint: Joint) -> None:
         is_alone = len(shallow.pictures) == 1 and not (is_table or joint.network)
         _require(is_alone, "only a density of pictures has a mixture of them, and one at most")
         _check_picture_member(picture, size, joint.columns[0])
+    for trees in shallow.trees:
+        _require(is_table and not (target or joint.network), "only a table's density has trees")
+        _check_trees(trees, joint.encoding.levels)
     if target:
         _check_scale(target.scale, (), is_invertible=True)
         _check("the calibration", target.calibration, (3, 2), most=_MOST_CALIBRATION)
@@ -114,6 +119,7 @@ def _check_weights(shallow: Shallow, leaves: int, has_networks: bool) -> None:
         ("the members' weights", shallow.weights, (kinds,)),
         ("the members' weights in draws", shallow.draw_weights, (kinds,)),
         ("the members' weights in fills", shallow.fill_weights, (by_column, kinds)),
+        ("the latent trees' weights", shallow.tree_weights, (1 + len(shallow.trees),)),
     ):
         _check(name, shares, shape, most=1 + _ROUNDING, least=0)
         _require(((shares.sum(-1) - 1).abs() < _ROUNDING).all(), f"{name} do not sum to 1")
@@ -250,6 +256,31 @@ def _check_forest(forest: Forest, columns: int, outputs: int) -> None:
     shape = columns, forest.cuts.shape[1] + 2, weights.numel()
     _check("a forest's tables", forest.tables, shape, torch.float32, _ROUNDING, -_LARGEST)
     _check("a forest's outputs", forest.outputs, (*weights.shape, outputs), torch.float32)
+
+
+def _check_trees(trees: LatentTrees, levels: Sequence[int]) -> None:
+    groups, tree = trees.groups, trees.tree
+    _check("the trees' levels", groups.levels, (len(levels),), torch.int64)
+    _require(groups.levels.tolist() == list(levels), "a tree's levels do not fit its columns")
+    _check("the columns' nodes", groups.owners, (len(levels),), torch.int64, len(levels) - 1, 0)
+    _check("the strays", groups.strays, (len(levels),), most=0.5, least=LEAST_STRAY)
+    sizes = groups.owners.bincount()
+    is_grouped = (sizes[groups.owners] == 1) | (groups.levels == 2)
+    _require(is_grouped.all() and sizes.all() and sizes.max() <= MOST_GROUPED, "a group is wrong")
+    count = len(sizes)
+    for name, each in ("levels", tree.levels), ("usual levels", tree.usual):
+        _check(f"a tree's {name}", each, (count,), torch.int64, least=0)
+    _check("a tree's parents", tree.parents, (count,), torch.int64, count, 0)
+    fits = tree.levels.equal(groups.node_levels) and (tree.usual < tree.levels).all()
+    _require(fits, "a tree's levels do not fit its nodes")
+    _require(len(tree.order) == count, "a tree has a cycle")
+    _check("a tree's tables", trees.tables, (int(tree.entries[-1]),), torch.float32, MOST_ENTRY)
+    _check("the latent points", trees.points, (None, None), torch.float32)
+    shape = len(tree.loaded), trees.points.shape[1]
+    _check("the loadings", trees.loadings, shape, torch.float32)
+    for vectors, most in (trees.loadings, LONGEST_LOADING), (trees.points, LONGEST_POINT):
+        _require(vectors.norm(dim=1).max() <= most + _ROUNDING, "a tree's tilts are too large")
+    _check("the trees' normalisers", trees.log_normalisers, (len(trees.points),))
 
 
 def _check_regressor(shallow: Shallow) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -18,7 +19,7 @@ from convac.estimators.shallow.density_candidates import (
     TriedMixture,
     candidates,
 )
-from convac.estimators.shallow.members import GaussianMember, Shallow
+from convac.estimators.shallow.members import Shallow
 from convac.estimators.shallow.search import Search
 from convac.model.convac import ConvAC
 from convac.structure.regions import Indices
@@ -40,9 +41,12 @@ LEAST_WEIGHT = 0.02
 
 
 def shallow_densities(
-    search: Search, folds: Sequence[Indices], models: Sequence[ConvAC]
+    search: Search, folds: Sequence[Indices], models: Sequence[ConvAC], trees: Shallow
 ) -> Shallow:
-    """Return the mixtures that help the deep `models`, each of which left out one fold."""
+    """Return the mixtures that help the deep `models`, each of which left out one fold.
+
+    Any latent `trees` count with those, and left out all the folds.
+    """
     task, held = search.task, np.concatenate(folds)
     repeats = min(math.ceil(_HIDDEN_ROWS / len(held)), _MOST_REPEATS)
     truth = search.readings.take(np.concatenate([np.tile(fold, repeats) for fold in folds]))
@@ -52,9 +56,11 @@ def shallow_densities(
         return Shallow()
 
     members = tuple(each.member for each in found)
-    logs, errors = _held_out_answers(search, folds, models, members, checks)
+    logs, errors = _held_out_answers(
+        search, folds, models, replace(trees, gaussians=members), checks
+    )
     logs[:, 1:][:, [not each.is_density for each in found]] = -np.inf
-    weights = _mixing_weights(logs, task.weights[held])
+    weights = mixing_weights(logs, task.weights[held])
     fills = stacking_weights(errors, 1 + len(members))
     draws = _draw_weights(logs, task.weights[held], found, len(search.columns))
 
@@ -79,11 +85,11 @@ def _held_out_answers(
     search: Search,
     folds: Sequence[Indices],
     models: Sequence[ConvAC],
-    members: tuple[GaussianMember, ...],
+    shallow: Shallow,
     checks: Checks,
 ) -> tuple[Floats, list[list[Floats]]]:
     """Return the (rows, kinds) log-likelihoods, and for each column the errors of its fills."""
-    shallow = Shallow(members, weights=torch.ones(1 + len(members), dtype=torch.float64))
+    shallow = replace(shallow, weights=torch.ones(1 + len(shallow.gaussians), dtype=torch.float64))
     repeats, logs, end = len(checks.hidden) // len(checks.rows), [], 0
     errors: list[list[Floats]] = [[] for _ in search.columns]
     for model, fold in zip(models, folds, strict=False):
@@ -125,7 +131,7 @@ def _errors(parts: list[Conditional], truth: Floats) -> Floats:
     return np.stack([(each.chances - marks).ravel() for each in parts])
 
 
-def _mixing_weights(logs: Floats, weights: Floats) -> Floats:
+def mixing_weights(logs: Floats, weights: Floats) -> Floats:
     """Maximise the likelihood of (rows, members) log-densities by EM. The first keeps a share."""
     shares, first = np.full(logs.shape[1], 1.0), np.eye(logs.shape[1])[0]
     for _ in range(200):

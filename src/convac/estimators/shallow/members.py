@@ -19,6 +19,7 @@ from convac.estimators.shallow.picture_member import PictureMember
 from convac.estimators.shallow.scale import Scale
 from convac.model.forest import Forest
 from convac.model.gaussian_mixture import GaussianMixture
+from convac.model.latent_trees import LatentTrees
 
 SOFT_LIMIT = 4.0
 """Beyond about so many nats, a class's distance from the best counts only by its logarithm: real
@@ -91,7 +92,10 @@ def forest_scores(forest: Forest, readings: Readings, log_prior: Floats) -> Tens
 @final
 @dataclass(frozen=True, eq=False)
 class Shallow:
-    """A model's shallow members. In the weights, the deep networks come first, as one."""
+    """A model's shallow members. In the weights, the deep networks come first, as one.
+
+    Any latent trees count with them there, since both give probabilities to levels.
+    """
 
     gaussians: tuple[GaussianMember, ...] = ()
     forests: tuple[Forest, ...] = ()
@@ -108,6 +112,9 @@ class Shallow:
     """A density of pictures has at most one, with weights of its own."""
     clusters: tuple[Clusters, ...] = ()
     """A table's density has at most one set of them, and then draws all new samples from it."""
+    trees: tuple[LatentTrees, ...] = ()
+    tree_weights: Tensor = field(default_factory=lambda: torch.ones(1, dtype=torch.float64))
+    """(1 + trees,) how the deep networks and the latent trees divide the first of each weight."""
 
     def class_scores(self, readings: Readings, log_prior: Floats) -> list[Tensor]:
         inputs = {view: view.inputs(readings) for view in {each.view for each in self.gaussians}}

@@ -13,6 +13,7 @@ from convac.estimators.joint import Joint
 from convac.storage.onnx.algebras import Logs
 from convac.storage.onnx.graph import Symbol, concatenate
 from convac.storage.onnx.inputs import NOT_SUPPLIED, GraphInput
+from convac.storage.onnx.latent_trees import trees_log_probability
 from convac.storage.onnx.networks import network_scores
 from convac.storage.onnx.shallow import components
 from convac.storage.onnx.tables import look_up
@@ -26,7 +27,10 @@ def log_likelihood(joint: Joint, given: GraphInput) -> Symbol:
     weights, columns = joint.shallow.weights.tolist(), joint.columns
     within = _within_levels(columns, given)
     deep = [network_scores(each, given.inputs).size.reshape(-1, 1) for each in joint.models]
-    kinds = [Logs(concatenate(deep, 1)).sum(1).size + math.log(weights[0] / len(deep))]
+    trees = [trees_log_probability(each, given.inputs) for each in joint.shallow.trees]
+    first, *others = joint.shallow.tree_weights.log().tolist()
+    shares = np.array([first - math.log(len(deep))] * len(deep) + others)
+    kinds = [Logs(concatenate(deep + trees, 1) + shares).sum(1).size + math.log(weights[0])]
     for member, weight in zip(joint.shallow.gaussians, weights[1:], strict=True):
         if weight:
             found, smooth = components(member, given), member.view.smooth
