@@ -1,6 +1,7 @@
 """The figures. Each is one call that takes an `ax`, or makes a figure, and returns its axes."""
 
 from convac.report.correlation import entanglement, mutual_information, spectrum
+from convac.report.diagram import tensor_network
 from convac.report.expressiveness import dense_gain, partition, ranks
 from convac.report.images import completions, samples
 from convac.report.networks import architecture, geometry
@@ -26,5 +27,6 @@ __all__ = [
     "samples",
     "spectrum",
     "surprise",
+    "tensor_network",
     "training",
 ]

@@ -67,6 +67,8 @@ FIGURES = {
     "columns": lambda ax, _: plot.geometry(Geometry.random(200), names=NAMES, ax=ax),
     "skips": lambda ax, _: plot.architecture(SMALL.replace(block_size=2, skips=[(-1, 6)]), ax=ax),
     "chain": lambda ax, _: plot.architecture(Geometry.chain(200), ax=ax),
+    "diagram": lambda ax, _: plot.tensor_network(Geometry.square((4, 4)), "centre", ax=ax),
+    "long diagram": lambda ax, _: plot.tensor_network(Geometry.chain(200), names=NAMES, ax=ax),
     "cut": lambda ax, _: plot.partition(SQUARE, "random", ax=ax),
     "ranks": lambda ax, _: plot.ranks([SQUARE, MIRROR], ["centre", "left-right"], ax=ax),
     "open ranks": lambda ax, _: draw_ranks(OPEN_RANKS, {"interleaved": INTERLEAVED}, ax),

@@ -100,7 +100,8 @@ def _by_region(
         panels = Panels(ax, shown.shape, len(levels), 2 if len(levels) == 4 else 3, margin=0.3)
         for number, level in enumerate(levels):
             regions = regions_at(shown.regions, level)
-            panels.show(number, f"Level {level}" if level else "Patches", values[regions], **scale)
+            title = f"Level {level}" if level else "Level 0: patches"
+            panels.show(number, title, values[regions], **scale)
             if level:
                 panels.outline(number, regions)
         ax = panels.ax

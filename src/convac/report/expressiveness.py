@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import ListedColormap, to_rgba, to_rgba_array
+from matplotlib.colors import to_rgba, to_rgba_array
 from matplotlib.lines import Line2D
 from matplotlib.offsetbox import AnnotationBbox, OffsetImage
 from matplotlib.patches import Patch
@@ -16,7 +16,7 @@ from matplotlib.ticker import EngFormatter
 
 from convac.report import style
 from convac.report.panels import Panels
-from convac.report.style import BLUE, GREEN, GREY, PINK, RED, SKY, counted, label
+from convac.report.style import GREEN, GREY, PINK, RED, SIDES, SKY, counted, label
 from convac.report.subjects import Subject, architecture_of, by_name
 from convac.structure import partition as partitions_
 from convac.structure.architecture import Architecture
@@ -26,11 +26,10 @@ from convac.theory.analysis import Analysis, analyze
 from convac.theory.dense import gain as gains_
 from convac.theory.dense.gain import Gain
 from convac.theory.network import require_diagonal
-from convac.theory.ranks.rank import Rank
+from convac.theory.ranks.rank import Cut, Rank
 from convac.theory.ranks.separation import generic_rank
 from convac.theory.text import readable
 
-_SIDES = ListedColormap(["#f6d88f", BLUE])
 _UNCUT = "#88888830"
 _MOST_GROWTH = 4
 _MOST_WRITTEN, _MOST_FACTORS = 16, 3
@@ -47,12 +46,13 @@ def partition(
 
     `rank` saves computing `separation_rank(subject, part)` again.
     """
-    shown = architecture_of(subject).geometry
+    network = architecture_of(subject)
+    shown = network.geometry
     mask = partitions_.partition(shown, part)
     rank = rank or generic_rank(_network(subject), mask)
     if rank.templates:  # no cut limits a rectifier network, or one with overlaps
         panels = Panels(ax, shown.shape, 1, 1, margin=0.55)
-        panels.show(0, "The partition", to_rgba_array(_SIDES(mask.ravel().astype(int))))
+        panels.show(0, "The partition", to_rgba_array(SIDES(mask.ravel().astype(int))))
         what = f"Separation rank on {rank.templates:,} templates per patch"
         what = "Largest separation rank of any weights" if rank.is_largest else what
         panels.ax.set_title(f"{what}:\n{interval(rank)}")
@@ -69,7 +69,7 @@ def partition(
         for region, _ in by_level[level]:
             patches = shown.regions.patches(region)
             colours[patches], regions[patches] = to_rgba(tints.get(level, GREY)), region
-    keys: dict[str, Any] = {"Side I": Patch(color=_SIDES(1)), "Side J": Patch(color=_SIDES(0))}
+    keys: dict[str, Any] = {"Side I": Patch(color=SIDES(1)), "Side J": Patch(color=SIDES(0))}
     if has_border := not _is_fine(mask) and mask.any() and not mask.all():
         keys["Their border"] = Line2D([], [], color="black", linewidth=1.2)
     has_rest = bool((regions < 0).any())
@@ -77,18 +77,14 @@ def partition(
     blanks = min(len(levels), len(tints) + 1) + has_rest - len(keys)
     keys |= {" " * (1 + blank): Patch(visible=False) for blank in range(blanks)}
     for level, tint in tints.items():
-        count = counted(len(by_level[level]), *(("region",) if level else ("patch", "patches")))
-        most = max(channels for _, channels in by_level[level])
-        are_features = not level and 0 not in (cut.widths or ())
-        limit = counted(most, "feature") if are_features else f"width {most:,} at level {level}"
-        keys[f"{count}: {limit}"] = Patch(color=tint)
+        keys[_cut_at(level, cut, network)] = Patch(color=tint)
     if len(levels) > len(tints):
         keys["Other levels"] = Patch(color=GREY)
     if has_rest:
         keys["Not in the cut"] = Patch(facecolor=_UNCUT)
 
     panels = Panels(ax, shown.shape, 2, 2, margin=0.55 + 0.1 * len(keys))
-    panels.show(0, "The partition", to_rgba_array(_SIDES(mask.ravel().astype(int))))
+    panels.show(0, "The partition", to_rgba_array(SIDES(mask.ravel().astype(int))))
     panels.show(1, "The cut that limits the rank", colours)
     panels.outline(1, regions)
     if has_border:
@@ -100,6 +96,19 @@ def partition(
     style.legend_below(panels.ax, keys, 2, 0.4)
     panels.ax.set_title(f"Separation rank {interval(rank)}{_as_product(rank)}")
     return panels.ax
+
+
+def _cut_at(level: int, cut: Cut, network: Architecture) -> str:
+    """Say how many regions of a level are cut, and which size of the architecture limits them."""
+    here = [at for at, each in enumerate(cut.levels) if each == level]
+    most, width = max((cut.channels[at], cut.width_numbers[at]) for at in here)
+    count = counted(len(here), "patch", "patches")
+    if level:
+        count = f"{counted(len(here), 'region')} of level {level}"
+    if width < 0:
+        return f"{count}: {counted(most, 'feature')}"
+    is_width = most == network.widths[width]  # skips add channels
+    return f"{count}: " + (f"widths[{width}] = {most:,}" if is_width else counted(most, "channel"))
 
 
 def _as_product(rank: Rank) -> str:
@@ -180,7 +189,7 @@ def draw_ranks(
     ax.tick_params(axis="y", length=0, pad=size + 10 if pictures else 4)
     for at, mask in pictures.items():
         picture = OffsetImage(
-            _SIDES(mask.astype(int)), zoom=size / max(mask.shape), interpolation="nearest"
+            SIDES(mask.astype(int)), zoom=size / max(mask.shape), interpolation="nearest"
         )
         place: dict[str, Any] = {"xycoords": ax.get_yaxis_transform(), "boxcoords": "offset points"}
         ax.add_artist(AnnotationBbox(picture, (0, at), (-size / 2 - 6, 0), frameon=False, **place))

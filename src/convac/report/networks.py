@@ -132,9 +132,8 @@ def _layers(network: Architecture) -> tuple[list[str], Indices, Indices]:
         cores = (f"cores of level {level}" for level in range(1, network.geometry.depth))
         return ["features", "bond above a patch", *cores, "output, the root's core"], made, carried
     names = ["features", *(f"convolution {number}" for number in range(network.convolutions))]
-    for number, level in enumerate(network.plan.levels, 1):
-        regions = f" to {len(level.regions):,}" * network.geometry.is_layered
-        names[number * network.block_size] += f", pool{regions}"
+    for level in range(1, network.geometry.depth + 1):
+        names[level * network.block_size] += f", to level {level}"
     names.append(f"output, number {network.convolutions}")
     return names, made, carried
 

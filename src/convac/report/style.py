@@ -4,6 +4,7 @@ from typing import Any, final
 
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
+from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
@@ -17,6 +18,8 @@ BLUE, ORANGE, GREEN, RED, PINK, SKY, GREY = COLOURS = (
     "#888888",
 )
 """Okabe and Ito's colours, which stay apart under each common kind of colour blindness."""
+SIDES = ListedColormap(["#f6d88f", BLUE])
+"""The colours of a partition's sides: 0 for J, and 1 for I."""
 _MARKERS = "osD^vPX*"
 WIDTH = 4.8
 """In inches: text stays readable when a figure shrinks to the width of a phone."""

@@ -44,10 +44,15 @@ def regions_at(regions: Regions, level: int) -> Indices:
     return above[: regions.leaves]
 
 
-def suits_dendrogram(geometry: Geometry, names: Names) -> bool:
-    """Whether the leaves are better listed by name than drawn in their places."""
+def check_names(geometry: Geometry, names: Names) -> None:
+    """Refuse names that are not one for each leaf."""
     if names is not None and len(names) != geometry.patch_count:
         raise ValueError(f"{geometry!r} has {geometry.patch_count} leaves, not {len(names)} names")
+
+
+def suits_dendrogram(geometry: Geometry, names: Names) -> bool:
+    """Whether the leaves are better listed by name than drawn in their places."""
+    check_names(geometry, names)
     most = _MOST_NUMBERED if names is None else _MOST_NAMED
     return geometry.is_tree and len(geometry.shape) == 1 and geometry.patch_count <= most
 
@@ -75,7 +80,7 @@ def dendrogram(
     every = math.ceil(count * _ROW * 0.75 / inches(ax)[1])
     shown = [label(leaf if names is None else names[leaf]) for leaf in order[::every]]
     ax.set_yticks(range(0, count, every), shown, fontsize=8)
-    ax.set(xlim=(0, geometry.depth * 1.03), ylim=(count - 0.3, -0.7), xlabel="Level of pooling")
+    ax.set(xlim=(0, geometry.depth * 1.03), ylim=(count - 0.3, -0.7), xlabel="Level")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.tick_params(axis="y", length=0)
     ax.spines["left"].set_visible(False)

@@ -23,9 +23,14 @@ class Cut:
     widths: tuple[int, ...] | None = None
     """With full cores, the l of the r_l that is each one's bond, or -1 for a patch's features."""
 
+    @property
+    def width_numbers(self) -> tuple[int, ...]:
+        """For each region, the l of the `widths[l]` that limits it, or -1 for the features."""
+        return self.widths or tuple(level - 1 for level in self.levels)
+
     def __str__(self) -> str:
         """Say how many regions there are of each width, the features' M among them."""
-        counts = Counter(self.widths or [level - 1 for level in self.levels])
+        counts = Counter(self.width_numbers)
         names = [
             f"{count:,} of M" if width < 0 else f"{count:,} of r_{width}"
             for width, count in counts.most_common(3)
