@@ -22,9 +22,9 @@ lint: .venv/ready
 	$(BIN)/lint-imports
 
 test-browser: .venv/ready
-	$(BIN)/pytest -q -m browser tests/report/test_browser.py tests/explore/test_browser.py
+	$(BIN)/pytest -q -n 2 -m browser tests/report/test_browser.py tests/explore/test_browser.py
 
 .venv/ready: pyproject.toml requirements-dev.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -r requirements-dev.txt -e .
+	$(BIN)/pip install --quiet --no-compile -r requirements-dev.txt -e .
 	touch $@
