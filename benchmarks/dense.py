@@ -123,7 +123,7 @@ def averaged():
             1,
             gain.exact,
             is_beaten,
-            is_fitted(standard(network, gain.weak_widths[1]), target, 50),
+            is_fitted(standard(network, gain.weak_widths[1]), target, 10),
         )
     print("{} networks, {} exact: {} fitted below the bounds, {} at the upper one".format(*counts))
 
