@@ -14,8 +14,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from convac.explore import answering, server
-from convac.explore.questions import InProcess
+from convac.explore import server, workers
+from convac.explore.questions import Slow
 from tests.explore.conftest import Client
 from tests.explore.endless import spin
 
@@ -100,27 +100,27 @@ def test_an_error_or_a_final_part_ends_an_answer(serve):
     assert ask(final=False, kind="fault")[1]["error"].endswith("KeyError('cause')")
 
 
-def test_a_slow_part_blocks_nothing_and_is_the_last_once_abandoned(serve):
-    started, released, ended, reached = (threading.Event() for _ in range(4))
+def test_slow_parts_block_no_quick_one_and_do_not_pile_up_once_abandoned(serve):
+    started, released = [], threading.Event()
 
-    def slow(_):
+    def slow(request):
+        def work():
+            started.append(request["number"])
+            return {"slow": released.wait()}
+
         yield {"quick": True}
-        started.set()
-        released.wait()
-        ended.set()
-        yield {"slow": True}
-        reached.set()
+        yield Slow(work)
+        yield Slow(work)
 
     client = serve(view(slow=slow, echo=echo))
-    with client.send("ask/slow", "{}") as response:
-        assert json.loads(response.readline()) == {"quick": True}
-        assert started.wait(60)
-        assert client.ask("echo", next=1) == {"next": 1}
-    client.ask("echo", after="the server has seen that connection close")
+    for number in range(5):
+        with client.send("ask/slow", json.dumps({"number": number})) as response:
+            assert json.loads(response.readline()) == {"quick": True}
+            eventually(lambda sent=number + 1: len(started) == min(sent, 2))
+    client.ask("echo", after="the server has seen those connections close")
     released.set()
-    assert ended.wait(60)
-    client.ask("echo", after="the server has had its chance to go on")
-    assert not reached.is_set()
+    assert client.ask("slow", number=5) == {"quick": True, "slow": True}
+    assert started == [0, 1, 5, 5]
 
 
 def is_alive(pid):
@@ -134,7 +134,7 @@ def is_alive(pid):
 @pytest.mark.skipif(sys.platform == "win32", reason="signals differ")
 def test_work_in_a_process_is_killed_when_abandoned_or_past_its_limit(serve, tmp_path, monkeypatch):
     def endless(_):
-        yield InProcess(functools.partial(spin, tmp_path / "pid"))
+        yield Slow(functools.partial(spin, tmp_path / "pid"), in_process=True)
 
     client = serve(view(endless=endless, echo=echo))
     with client.send("ask/endless", "{}"):
@@ -143,7 +143,7 @@ def test_work_in_a_process_is_killed_when_abandoned_or_past_its_limit(serve, tmp
         pid = int((tmp_path / "pid").read_text())
         assert is_alive(pid)
     eventually(lambda: not is_alive(pid))
-    monkeypatch.setattr(answering, "TIME_LIMIT", 0.01)
+    monkeypatch.setattr(workers, "TIME_LIMIT", 0.01)
     assert "limit of 0.01 s" in client.ask("endless")["error"]
 
 

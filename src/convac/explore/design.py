@@ -6,7 +6,7 @@ import math
 from typing import final
 
 from convac.explore.masks import mask_text, read_mask
-from convac.explore.questions import InProcess, Json, Parts, Question, field
+from convac.explore.questions import Json, Parts, Question, Slow, field
 from convac.structure.architecture import Architecture
 from convac.structure.checks import integer, one_of
 from convac.structure.geometry import Geometry
@@ -50,8 +50,8 @@ def _named_partition(request: Json) -> Parts:
 def _rank(request: Json) -> Parts:
     """Yield the bounds that take linear time and, unless they meet, those of the usual effort."""
     quick, refined = (functools.partial(_assess, request, effort) for effort in (0, 1))
-    yield quick() if math.prod(_shape(request)) <= _FEW_PATCHES else InProcess(quick)
-    yield InProcess(refined, _PAUSE)
+    yield quick() if math.prod(_shape(request)) <= _FEW_PATCHES else Slow(quick, in_process=True)
+    yield Slow(refined, _PAUSE, in_process=True)
 
 
 def _assess(request: Json, effort: int) -> Json:

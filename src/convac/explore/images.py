@@ -2,7 +2,6 @@
 
 import base64
 import io
-from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, final
 
@@ -13,11 +12,14 @@ from PIL import Image
 from convac.aliases import Floats
 from convac.data.encodings.image import ImageEncoding
 from convac.estimators.answers.classifying import Classifying
+from convac.estimators.answers.describing import Describing
 from convac.explore.masks import read_mask
-from convac.explore.questions import Json, Question, field
+from convac.explore.questions import Json, Parts, Question, Slow, field
 from convac.explore.subject import Subject
 
 _DRAWS = 4
+_PAUSE = 0.1
+"""In seconds. A mask that has not changed for so long is worth the slower questions."""
 _AVERAGED_VALUES = 2**21
 """So many values of the data, or 2,600 images of 28 x 28, make each class's mean image."""
 _FOR, _AGAINST, _SPREAD = (0, 140, 220), (225, 95, 0), (190, 80, 160)
@@ -46,7 +48,7 @@ class Images:
     def questions(self) -> dict[str, Question]:
         return {"samples": self._samples, "image": self._answer}
 
-    def _samples(self, request: Json) -> Iterator[Json]:
+    def _samples(self, request: Json) -> Parts:
         subject = self._subject
         samples = [
             {"picture": self._picture(self._images[at]), "label": subject.label(at)}
@@ -54,7 +56,7 @@ class Images:
         ]
         yield {"samples": samples}
 
-    def _answer(self, request: Json) -> Iterator[Json]:
+    def _answer(self, request: Json) -> Parts:
         subject, position = self._subject, self._subject.position(request)
         hidden = read_mask(field(request, "mask", str), self._encoding.cell_shape)
         whole, model, density = self._images[position], subject.model, subject.density
@@ -71,14 +73,15 @@ class Images:
         yield first
 
         if isinstance(model, Classifying):
-            shares = np.asarray(model.explain(x))[0].sum(-1)
-            evened = np.sign(shares) * np.sqrt(np.abs(shares) / (np.abs(shares).max() or 1))
-            yield {"shares": _heat_map(evened, _FOR, _AGAINST)}
+            yield Slow(lambda: {"shares": _shares(model, x)}, _PAUSE)
         if density:
-            spread = np.asarray(density.uncertainty(x))[0].mean(-1) / (self._range / 2)
-            yield {"uncertainty": _heat_map(spread, _SPREAD, _SPREAD)}
-            yield {"draws": [*map(self._picture, density.draws(x, _DRAWS, random_state=0))]}
-            yield {"anomaly_score": float(density.anomaly_score(x)[0])}
+            yield Slow(lambda: self._alternatives(density, x), 0 if subject.companion else _PAUSE)
+            yield Slow(lambda: {"anomaly_score": float(density.anomaly_score(x)[0])})
+
+    def _alternatives(self, density: Describing, x: Floats) -> Json:
+        spread = np.asarray(density.uncertainty(x))[0].mean(-1) / (self._range / 2)
+        draws = [*map(self._picture, density.draws(x, _DRAWS, random_state=0))]
+        return {"uncertainty": _heat_map(spread, _SPREAD, _SPREAD), "draws": draws}
 
     @cached_property
     def _class_means(self) -> Floats:
@@ -101,6 +104,13 @@ class Images:
         shades = (pixels - self._encoding.low) / self._range
         colours = shades[..., :3] if shades.shape[2] in (3, 4) else shades.mean(2, keepdims=True)
         return _as_png(255 * np.nan_to_num(colours), ~np.isnan(colours).any(2))
+
+
+def _shares(model: Classifying, x: Floats) -> str:
+    """Draw the shares. Their square roots keep one large share from hiding the rest."""
+    shares = np.asarray(model.explain(x))[0].sum(-1)
+    sizes = np.sqrt(np.abs(shares) / (np.abs(shares).max() or 1))
+    return _heat_map(np.sign(shares) * sizes, _FOR, _AGAINST)
 
 
 def _heat_map(values: Floats, positive: tuple[int, ...], negative: tuple[int, ...]) -> str:

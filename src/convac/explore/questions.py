@@ -11,19 +11,21 @@ Json: TypeAlias = dict[str, Any]
 _Kind = TypeVar("_Kind")
 
 
-class InProcess(NamedTuple):
-    """A part that is worked out in another process, which is killed if the page moves on.
-
-    This is for long work in Python: a thread could not be stopped, and would hold the GIL.
-    """
+class Slow(NamedTuple):
+    """A part that may take long, and so is kept out of the way of other answers' quick parts."""
 
     work: Callable[[], Json]
-    """Must be picklable."""
     delay: float = 0.0
     """The seconds to wait first, so that nothing is started between the steps of a stroke."""
+    in_process: bool = False
+    """Whether `work` is pickled for another process, which is killed if the page moves on.
+
+    That suits long work in Python, which would hold the GIL. A thread, which a model needs, cannot
+    be stopped, so only a few run at once.
+    """
 
 
-Parts: TypeAlias = Iterator[Json | InProcess]
+Parts: TypeAlias = Iterator[Json | Slow]
 Question: TypeAlias = Callable[[Json], Parts]
 
 

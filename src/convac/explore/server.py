@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import final
 
-import anyio
 import uvicorn
 from starlette.applications import Starlette
 from starlette.requests import ClientDisconnect, Request
@@ -19,9 +18,10 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from convac.explore.answering import MAX_PROCESSES, Answer
+from convac.explore.answering import Answer
 from convac.explore.guard import Guard
 from convac.explore.questions import View
+from convac.explore.workers import Workers
 
 LOOPBACK = "127.0.0.1"
 MAX_REQUEST_BYTES = 2**22
@@ -49,7 +49,7 @@ class Server:
             lifespan="off",
             ws="none",
             log_config=None,
-            log_level="error",
+            log_level="critical",  # it would report each answer that Ctrl+C cuts short
             proxy_headers=False,
             server_header=False,
             timeout_graceful_shutdown=1,
@@ -74,7 +74,7 @@ class Server:
 
 def _application(views: Sequence[View], token: str) -> Starlette:
     questions = {name: each for view in views for name, each in view.questions.items()}
-    processes = anyio.CapacityLimiter(MAX_PROCESSES)
+    workers = Workers()
 
     async def describe(_: Request) -> Response:
         return JSONResponse({view.name: view.description for view in views})
@@ -88,7 +88,7 @@ def _application(views: Sequence[View], token: str) -> Starlette:
             asked = None
         if not isinstance(asked, dict):
             return PlainTextResponse("A request is an object in JSON.", 400)
-        return Answer(question(asked), processes)
+        return Answer(question(asked), workers)
 
     mimetypes.add_type("text/javascript", ".js")  # the registry of Windows may say otherwise
     routes = [

@@ -1,7 +1,6 @@
 """The view of a table model: edit or blank a row's cells, and see what the model makes of them."""
 
 import math
-from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, final
 
@@ -16,10 +15,11 @@ from convac.data.encodings.encoding import Samples
 from convac.data.encodings.table import TableEncoding
 from convac.estimators.anomalies import ODD
 from convac.estimators.answers.classifying import Classifying
+from convac.estimators.answers.describing import Describing
 from convac.estimators.answers.explaining import Explaining
 from convac.estimators.answers.filling import Filling
 from convac.estimators.answers.forecasting import Forecasting
-from convac.explore.questions import Json, Question, field
+from convac.explore.questions import Json, Parts, Question, Slow, field
 from convac.explore.subject import Subject, as_text
 from convac.structure.checks import integer
 
@@ -68,7 +68,7 @@ class Tables:
             described["range"] = [*map(as_text, column.decode(np.array(column.bounds)))]
         return described
 
-    def _samples(self, request: Json) -> Iterator[Json]:
+    def _samples(self, request: Json) -> Parts:
         subject = self._subject
         samples = [
             {"cells": self._texts(at, _PREVIEWED_COLUMNS), "label": subject.label(at)}
@@ -76,10 +76,10 @@ class Tables:
         ]
         yield {"samples": samples}
 
-    def _original(self, request: Json) -> Iterator[Json]:
+    def _original(self, request: Json) -> Parts:
         yield {"cells": self._texts(self._subject.position(request))}
 
-    def _answer(self, request: Json) -> Iterator[Json]:
+    def _answer(self, request: Json) -> Parts:
         subject, model = self._subject, self._subject.model
         position = None if request.get("sample") is None else subject.position(request)
         cells = self._edited(self._cells(position), field(request, "edits", dict))
@@ -99,23 +99,21 @@ class Tables:
         elif isinstance(model, Forecasting):
             truth = None if label is None else float(label)
             first["forecast"] = _forecast(model, row) | {"truth": truth, "blank": self._blank}
-        else:
-            first["anomaly_score"] = self._anomaly_score(row)
+        if subject.density:
+            first["anomaly_score"] = _finite(subject.density.anomaly_score(row)[0])
         yield first
 
         # Only a distribution says what a gap might hold.
         is_distribution = all(each.is_density for each in model.joint_.models)
         if isinstance(model, Explaining):
-            yield {"shares": self._figures(model.explain(row))}
-            if is_distribution:
-                yield {"information": self._figures(model.next_measurement(row))}
-        filler = subject.density or model
-        if isinstance(filler, Filling) and (is_distribution or subject.density):
-            fills = self._in_order(filler.impute(row, "mean"))
-            spreads = self._figures(filler.uncertainty(row))
-            yield {"fills": [*map(_rounded, self._columns, fills)], "uncertainty": spreads}
-        if subject.density:
-            yield {"anomaly_score": self._anomaly_score(row)} | self._surprises(row)
+            yield Slow(lambda: {"shares": self._figures(model.explain(row))})
+        if density := subject.density:
+            yield Slow(lambda: self._surprises(density, row))
+            yield Slow(lambda: self._fills(density, row))
+        elif is_distribution and isinstance(model, Filling):
+            yield Slow(lambda: self._fills(model, row))
+        if is_distribution and isinstance(model, Explaining):  # the slowest, if gaps are many
+            yield Slow(lambda: {"information": self._figures(model.next_measurement(row))})
 
     @cached_property
     def _blank(self) -> Json:
@@ -123,13 +121,12 @@ class Tables:
         assert isinstance(model, Forecasting)
         return _forecast(model, self._frame(self._cells(None)))
 
-    def _anomaly_score(self, row: pd.DataFrame) -> float | None:
-        assert self._subject.density
-        return _finite(self._subject.density.anomaly_score(row)[0])
+    def _fills(self, model: Filling, row: pd.DataFrame) -> Json:
+        fills = map(_rounded, self._columns, self._in_order(model.impute(row, "mean")))
+        return {"fills": [*fills], "uncertainty": self._figures(model.uncertainty(row))}
 
-    def _surprises(self, row: pd.DataFrame) -> Json:
-        assert self._subject.density
-        listing = self._subject.density.odd_cells(row, least=0).set_index("column")
+    def _surprises(self, density: Describing, row: pd.DataFrame) -> Json:
+        listing = density.odd_cells(row, least=0).set_index("column")
         found = listing.reindex(self._labels[self._shown])
         return {
             "surprise": [*map(_finite, found["surprise"])],

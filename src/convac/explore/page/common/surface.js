@@ -7,7 +7,11 @@ const DARK = matchMedia("(prefers-color-scheme: dark)");
 export class Surface {
   #draw;
   #requested = false;
-  #observer = new ResizeObserver(() => this.#render());
+  #size = [0, 0];
+  #observer = new ResizeObserver(([{ contentRect }]) => {
+    this.#size = [contentRect.width, contentRect.height];
+    this.#render();
+  });
 
   /** `draw({ context, width, height, colour })` works in device pixels, `unit` to a CSS pixel. */
   constructor(draw, attributes) {
@@ -37,13 +41,25 @@ export class Surface {
     this.#requested = false;
     const { canvas } = this;
     const unit = devicePixelRatio;
-    const width = (canvas.width = Math.round(canvas.clientWidth * unit));
-    const height = (canvas.height = Math.round(canvas.clientHeight * unit));
+    const [width, height] = this.#size.map((side) => Math.round(side * unit));
+    if (width !== canvas.width || height !== canvas.height) Object.assign(canvas, { width, height });
     const style = getComputedStyle(canvas);
     const colours = {};
     const colour = (name) => (colours[name] ??= style.getPropertyValue(`--${name}`));
     const context = canvas.getContext("2d");
+    context.reset();
     if (width && height) this.#draw({ context, width, height, unit, colour });
+  }
+}
+
+/** Calls `visit(value, start, end)` for each run of equal values that are not false. */
+function eachRun(length, valueAt, visit) {
+  let [start, current] = [0, false];
+  for (let at = 0; at <= length; at++) {
+    const value = at < length && valueAt(at);
+    if (value === current) continue;
+    if (current) visit(current, start, at);
+    [start, current] = [at, value];
   }
 }
 
@@ -51,41 +67,38 @@ export class Surface {
 export function gridOn({ context, width, height }, [rows, columns]) {
   const x = (column) => Math.round((column * width) / columns);
   const y = (row) => Math.round((row * height) / rows);
-  const eachCell = (visit) => {
-    for (let cell = 0; cell < rows * columns; cell++) {
-      visit(cell, Math.floor(cell / columns), cell % columns);
-    }
-  };
   return {
     cellSize: Math.min(width / columns, height / rows),
 
     /** Gives each cell the colour `styleOf(cell)`, if that is any. */
     fill(styleOf) {
-      let current;
-      eachCell((cell, row, column) => {
-        const style = styleOf(cell);
-        if (!style) return;
-        if (style !== current) context.fillStyle = current = style;
-        context.fillRect(x(column), y(row), x(column + 1) - x(column), y(row + 1) - y(row));
-      });
+      for (let row = 0; row < rows; row++) {
+        const styleAt = (column) => styleOf(row * columns + column);
+        eachRun(columns, styleAt, (style, start, end) => {
+          context.fillStyle = style;
+          context.fillRect(x(start), y(row), x(end) - x(start), y(row + 1) - y(row));
+        });
+      }
     },
 
     /** Draws a line between neighbours whose `groupOf(cell)` differs. */
     outline(groupOf, style, thickness) {
       const size = Math.max(1, Math.round(thickness));
       const back = size >> 1;
-      context.beginPath();
-      eachCell((cell, row, column) => {
-        const [left, top, group] = [x(column) - back, y(row) - back, groupOf(cell)];
-        if (column && group !== groupOf(cell - 1)) {
-          context.rect(left, top, size, y(row + 1) - y(row) + size);
-        }
-        if (row && group !== groupOf(cell - columns)) {
-          context.rect(left, top, x(column + 1) - x(column) + size, size);
-        }
-      });
+      const differs = (cell, step) => groupOf(cell) !== groupOf(cell - step);
       context.fillStyle = style;
-      context.fill();
+      for (let row = 1; row < rows; row++) {
+        const isBorder = (column) => differs(row * columns + column, columns);
+        eachRun(columns, isBorder, (_, start, end) =>
+          context.fillRect(x(start) - back, y(row) - back, x(end) - x(start) + size, size),
+        );
+      }
+      for (let column = 1; column < columns; column++) {
+        const isBorder = (row) => differs(row * columns + column, 1);
+        eachRun(rows, isBorder, (_, start, end) =>
+          context.fillRect(x(column) - back, y(start) - back, size, y(end) - y(start) + size),
+        );
+      }
     },
   };
 }

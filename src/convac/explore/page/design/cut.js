@@ -8,6 +8,8 @@ import { drawTree, layOut, patchesOf } from "./tree.js";
 const LEVEL_COLOURS = 6;
 /** A deeper tree, such as a chain, has too many levels to tell apart. */
 const MOST_LEVELS = 12;
+/** Outlines would hide smaller cells, unless the regions are few. */
+const [SMALLEST_OUTLINED_CELL, FEW_REGIONS] = [4, 200];
 /** In shares of the tree's side: how far from a region's dot a pointer still means that region. */
 const REACH = 0.06;
 
@@ -117,7 +119,9 @@ export class CutFigures {
       });
     }
     context.globalAlpha = 1;
-    if (grid.cellSize > 4 * unit) grid.outline((cell) => owners[cell], colour("card"), unit);
+    if (grid.cellSize > SMALLEST_OUTLINED_CELL * unit || cut.size <= FEW_REGIONS) {
+      grid.outline((cell) => owners[cell], colour("card"), unit);
+    }
     grid.outline(side, colour("ink"), Math.min(2 * unit, grid.cellSize / 6));
     if (this.#picked === null) return;
     const inside = new Set(cut.get(this.#picked).patches);

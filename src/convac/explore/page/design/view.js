@@ -96,7 +96,6 @@ export function designView(described) {
       key("j", `${whole(state.mask.length - count)} in J`),
     );
     for (const card of cards) card.setPartition(partition(), isStroke);
-    summarise();
   }
 
   function partition() {

@@ -40,7 +40,7 @@ export class SampleBrowser {
       "div.toolbar",
       el("label", `${noun} `, this.#number, total),
       button("Random", () => onChoose(Math.floor(Math.random() * count))),
-      this.#turners,
+      el("div.toolbar", this.#turners),
     );
     const header = el("header", el("div", el("h2", "Data"), note(title)), controls);
     this.element = el("section.panel.browser", header, this.#problem, this.#list);

@@ -109,5 +109,6 @@ function guessOf(kind, value, uncertainty) {
   const spread = figure(uncertainty, 2);
   const decimals = (text) => /\.(\d+)$/.exec(text)?.[1].length ?? 0;
   const isTooFine = uncertainty > 1e-5 && decimals(value) > decimals(spread) && isFinite(value);
-  return `${isTooFine ? Number(value).toFixed(decimals(spread)) : value} ± ${spread}`;
+  const rounded = isTooFine ? Number(value).toFixed(decimals(spread)) : value;
+  return `${rounded.replace(/^-(?=[0.]+$)/, "")} ± ${spread}`;
 }
