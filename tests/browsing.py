@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import sys
 
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import sync_playwright
 
 QUIET = [
     "--disable-gpu",
@@ -18,6 +18,13 @@ QUIET = [
 ]
 PATIENCE_MS = 180_000
 """The first answer of a model may have to compile the kernels."""
+SETTLED = """async patience => {
+    const end = performance.now() + patience;
+    while (!document.querySelector("main:has(.panel):not(:has([aria-busy=true]))")) {
+        if (performance.now() > end) throw Error("the page is still busy");
+        await new Promise(requestAnimationFrame);
+    }
+}"""
 
 
 @contextlib.contextmanager
@@ -44,8 +51,7 @@ def exploring(*arguments):
 
 def settle(page):
     """Wait until every answer on the page is whole."""
-    expect(page.locator("main .panel").first).to_be_visible(timeout=PATIENCE_MS)
-    expect(page.locator("[aria-busy=true]")).to_have_count(0, timeout=PATIENCE_MS)
+    page.evaluate(SETTLED, PATIENCE_MS)
 
 
 def centres(page, shape, cells):

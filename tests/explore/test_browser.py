@@ -96,7 +96,7 @@ def test_a_painted_partition_gets_its_rank_and_survives_a_reload(visit):
     assert ranks(page) == true_ranks(convac.partition((16, 16), "checkerboard"))
 
 
-def test_the_cut_is_drawn_where_it_is(visit):
+def test_the_cut_is_listed_and_a_region_can_be_picked_out(visit):
     page = visit(Design())
     page.get_by_role("button", name="centre").click()
     settle(page)

@@ -42,6 +42,9 @@ export class Painter {
       onblur: () => this.#point(null),
       oncontextmenu: (event) => event.preventDefault(),
     });
+    // Chromium would take a quick stroke for a fling, and swallow the next tap to end it.
+    const prevent = (event) => event.preventDefault();
+    this.#surface.canvas.addEventListener("touchstart", prevent, { passive: false });
     this.#tools = ["1", "0"].map((value) =>
       el("input", {
         type: "radio",

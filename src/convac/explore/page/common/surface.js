@@ -42,7 +42,8 @@ export class Surface {
     const { canvas } = this;
     const unit = devicePixelRatio;
     const [width, height] = this.#size.map((side) => Math.round(side * unit));
-    if (width !== canvas.width || height !== canvas.height) Object.assign(canvas, { width, height });
+    if (width !== canvas.width) canvas.width = width;
+    if (height !== canvas.height) canvas.height = height;
     const style = getComputedStyle(canvas);
     const colours = {};
     const colour = (name) => (colours[name] ??= style.getPropertyValue(`--${name}`));

@@ -23,4 +23,6 @@ export function comparison(cards) {
 }
 
 export const atAGlance = (cards) =>
-  cards.map(({ letter, answer }) => answer && el("span", el("b", letter), " ", bounds(answer.rank)));
+  cards
+    .filter(({ answer }) => answer)
+    .map(({ letter, answer }) => el("span", el("b", letter), " ", bounds(answer.rank)));

@@ -46,15 +46,17 @@ export function oddCells({ surprise, expected, unseen }, editor, { odd }) {
     rest > 0 && note(`And ${rest} more.`),
   ];
   if (!surprise) {
-    const advice = note("To judge each by the rest of its row, add ", el("code", "--density MODEL"));
+    const advice = note("To judge each by its row, add ", el("code", "--density MODEL"));
     return [listing || el("p", "Each value is like some in training."), advice];
   }
+  if (listing) return listing;
   const [nearest] = ranked(surprise, (at) => surprise[at] >= odd / 2);
-  if (listing || nearest === undefined) return listing || el("p", "No cell is odd, given the rest.");
+  if (nearest === undefined) return el("p", "No cell is odd, given the rest.");
   return [el("p", "No cell is odd by itself. The nearest:"), el("ul.listing", item(nearest))];
 }
 
 export function sharesMeaning({ classes }) {
-  const what = classes ? ["the log-odds of ", el("bdi", likeliest(classes).name)] : "the prediction";
+  const name = classes && el("bdi", likeliest(classes).name);
+  const what = name ? ["the log-odds of ", name] : "the prediction";
   return ["The shares add up to ", what, ", less what the model says when it knows nothing."];
 }
