@@ -107,3 +107,10 @@ def test_top_degree_is_the_limit_of_large_features(geometry, options):
 def test_networks_without_such_a_form_are_refused(convert, options, message):
     with pytest.raises(ValueError, match=message):
         convert(make(Geometry.sequence(4), **options)[0])
+
+
+def test_a_rectifier_network_without_blocks_keeps_its_biases():
+    model = ConvAC(Architecture(Geometry.sequence(4), activation="relu", pool="max"))
+    model.bias.data.normal_()
+    x = torch.randn(5, 4)
+    torch.testing.assert_close(collapse_blocks(model).exact(x), model.exact(x))

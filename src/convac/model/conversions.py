@@ -23,7 +23,7 @@ def to_standard(model: ConvAC) -> ConvAC:
     >>> to_standard(dense).architecture.widths
     (6, 8, 8)
     """
-    return _rebuilt(model, standard_snapshot(model.snapshot()), model.weight_kind)
+    return _of_snapshot(model, standard_snapshot(model.snapshot()), model.weight_kind)
 
 
 def collapse_blocks(model: ConvAC) -> ConvAC:
@@ -31,7 +31,7 @@ def collapse_blocks(model: ConvAC) -> ConvAC:
 
     Concatenated skips between blocks remain skips. All others widen the convolution.
     """
-    return _rebuilt(model, collapsed_snapshot(model.snapshot()), model.weight_kind)
+    return _of_snapshot(model, collapsed_snapshot(model.snapshot()), model.weight_kind)
 
 
 def top_degree(model: ConvAC) -> ConvAC:
@@ -42,19 +42,19 @@ def top_degree(model: ConvAC) -> ConvAC:
     """
     # Rows lose the columns that read averages, so they no longer sum to one.
     kind = "signed" if model.weight_kind == "signed" else "positive"
-    return _rebuilt(model, top_degree_snapshot(model.snapshot()), kind)
+    return _of_snapshot(model, top_degree_snapshot(model.snapshot()), kind)
 
 
 def rebuilt(model: ConvAC, architecture: Architecture, weights: ArrayLike, kind: str) -> ConvAC:
-    """Return a network with other weights, and with a copy of the model's representation."""
+    """Return a network with other weights, and with copies of the model's features and biases."""
     other = ConvAC(architecture, torch.nn.Identity(), kind, generator=torch.Generator())
     other.to(model.weight)
     other.patches = copy.deepcopy(model.patches)
     other.representation = copy.deepcopy(model.representation)
     other.representation_name = model.representation_name
-    other.set_weights(weights)
+    other.set_weights(weights, model.bias)
     return other.train(model.training)
 
 
-def _rebuilt(model: ConvAC, snapshot: Snapshot, kind: str) -> ConvAC:
+def _of_snapshot(model: ConvAC, snapshot: Snapshot, kind: str) -> ConvAC:
     return rebuilt(model, snapshot.architecture, snapshot.weights, kind)
