@@ -21,10 +21,13 @@ from convac.theory.snapshot import Snapshot
 from convac.theory.text import readable
 
 MAX_ENTRIES = 2**26
+"""Of a tensor that is written out: half a gigabyte in float64."""
 MAX_ORDER = 60
+"""NumPy takes 64 axes, and the walk adds some of its own."""
 MAX_WORK = 2**32
 """The most entries of a coefficient tensor, times the channels of its widest level."""
 _ENTRIES_AT_ONCE = 2**22
+"""The most entries, over all of a level's channels, in one walk."""
 
 
 def tensor_product(*tensors: ArrayLike) -> Array:
@@ -96,7 +99,8 @@ def coefficient_tensor(model: Model, output: int = 0) -> Array:
     snapshot = bounded_snapshot(model)
     bases = [ScaledChannels.of(np.eye(plan.features))] * plan.leaves
     tensor, exponent = output_tensor(snapshot, bases, output)
-    if tensor.any() and not -1021 <= exponent <= 1024:
+    floats = np.finfo(float)
+    if tensor.any() and not floats.minexp < exponent <= floats.maxexp:
         raise ValueError(
             f"the coefficients are near 1e{exponent * math.log10(2):.0f}, which float64 cannot "
             "hold: rescale the weights"
@@ -155,7 +159,7 @@ def _contracted_cores(
 ) -> tuple[Array, float]:
     """Contract a child at a time. The walk would write out the root's whole Kronecker product."""
     graph, weights = snapshot.architecture.geometry.regions, require_finite(snapshot.weights)
-    output_row(snapshot, output)
+    check_output(snapshot.architecture, output)
     values, root = dict(enumerate(bases)), len(graph) - 1
     for region, matrices in matrices_by_region(snapshot.plan, graph).items():
         for core in (matrix.of(weights) for matrix in matrices):
@@ -170,11 +174,17 @@ def _contracted_cores(
     return tensor.transpose(np.argsort(order)).copy(), exponent
 
 
+def check_output(architecture: Architecture, output: int) -> None:
+    """Refuse a number that is none of the network's outputs."""
+    if integer("output", output, least=0) >= architecture.outputs:
+        last = architecture.outputs - 1
+        raise ValueError(f"output {output} is out of range: the outputs are 0 to {last}")
+
+
 def output_row(snapshot: Snapshot, output: int) -> Weights:
     """Return the output layer, reduced to one of its outputs."""
+    check_output(snapshot.architecture, output)
     block, index = snapshot.plan.output
-    if integer("output", output, least=0) >= block.rows:
-        raise ValueError(f"output {output} is out of range: the outputs are 0 to {block.rows - 1}")
     offset = block.offset + output * block.columns
     return Weights(Block("output", block.number, offset, 1, 1, block.columns, 0), index)
 

@@ -37,7 +37,7 @@ def test_the_coefficient_tensor_holds_a_one_hot_models_values(seed):
 
 @pytest.mark.parametrize("small", [0, 2**20])
 def test_any_partition(small, monkeypatch):
-    monkeypatch.setattr("convac.theory.correlation.entanglement.SMALL", small)
+    monkeypatch.setattr("convac.theory.correlation.entanglement.MAX_TENSOR_ENTRIES", small)
     methods = []
     for side, model, values in small_cases(30 if small else 150):
         found = entanglement(model, side, output=1)

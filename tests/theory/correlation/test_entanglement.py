@@ -24,7 +24,7 @@ from tests.theory.oracle import random_case
 
 @pytest.fixture
 def nothing_is_small(monkeypatch):
-    monkeypatch.setattr("convac.theory.correlation.entanglement.SMALL", 0)
+    monkeypatch.setattr("convac.theory.correlation.entanglement.MAX_TENSOR_ENTRIES", 0)
 
 
 def random_model(architecture, seed=0, points=None):

@@ -17,20 +17,23 @@ from convac.engine.scaled import Scaled
 from convac.model.convac import ConvAC
 from convac.model.conversions import rebuilt, to_standard
 from convac.model.features.family import Representation
-from convac.model.truncation import moments
 from convac.model.truncation.goal import Goal, furthest_within
+from convac.model.truncation.in_features import feature_distance, feature_grams
+from convac.model.truncation.on_samples import sample_distance, sample_grams
 from convac.structure.architecture import Architecture
 from convac.structure.checks import integer
+from convac.structure.plan import Plan
 from convac.structure.regions import Indices
 from convac.theory.algebras import Array
+from convac.theory.correlation.grams import MAX_GRAM_ENTRIES
 from convac.theory.network import require_products
-from convac.theory.truncation.bonds import Bonds, wiring
-from convac.theory.truncation.channels import Basis, Selection, Singular
+from convac.theory.scaled import require_finite
+from convac.theory.truncation.bonds import Bonds, common_plan
+from convac.theory.truncation.channels import Basis, ChannelSubset, SingularVectors
 from convac.theory.truncation.sizes import removal_order
 
 RANKING_SAMPLES = 1024
 """Enough to rank the channels. They are spread evenly over those given."""
-_MOST_GRAM_ENTRIES = 2**27
 
 
 def weight_count(model: torch.nn.Module) -> int:
@@ -42,8 +45,14 @@ def weight_count(model: torch.nn.Module) -> int:
 class Truncation:
     """The spectra of a network's bonds, from which smaller networks of any sizes follow.
 
-    Sizes are the widths, followed by the number of features. If the network `classifies`, what
-    all its outputs gain or lose together at a sample does not count.
+    *Sizes* are the widths, followed by the number of features.
+
+    Args:
+        model: The network. It is not changed.
+        x: Samples on which to measure errors; None for the features' inner product.
+        signed: Whether the result may have negative weights. By default, full cores may.
+        goal: How small to make it.
+        classifies: If so, what all outputs gain or lose together at a sample is no error.
     """
 
     def __init__(
@@ -70,22 +79,22 @@ class Truncation:
         if self.x is not None and not len(model.patches.cut(self.x)):
             raise ValueError("X has no samples")
 
-        self.plan = wiring(self.architecture)
-        self.stacks = moments.stacks_of(model, self.plan)
+        self.plan = common_plan(self.architecture)
+        self.stacks = _stacks_of(model, self.plan)
         self.bonds = Bonds.of(self.architecture, self.plan, model.representation.layout.shared)
         self.sizes = np.array([*self.architecture.widths, self.architecture.features])
         self.limits = self._limits(goal)
         entries = sum(len(stack) * len(stack[0]) ** 2 for stack in self.stacks[:-1])
         entries += self.plan.leaves * self.architecture.features**2
-        integer("the number of entries in the Gram matrices", entries, most=_MOST_GRAM_ENTRIES)
+        integer("the number of entries in the Gram matrices", entries, most=MAX_GRAM_ENTRIES)
         if self.x is None:
             self.snapshot = model.snapshot()
-            self.moments = moments.feature_moments(self.plan, self.stacks, self.snapshot)
+            self.grams = feature_grams(self.plan, self.stacks, self.snapshot)
         else:
             some = self.x[:: math.ceil(len(self.x) / RANKING_SAMPLES)]
-            self.moments = moments.sample_moments(self.plan, self.stacks, model, some, classifies)
+            self.grams = sample_grams(self.plan, self.stacks, model, some, classifies)
         self.readers: dict[int, list[tuple[Array, Array]]] = defaultdict(list)
-        for (block, child), both in self.moments.items():
+        for (block, child), both in self.grams.items():
             for bond, *own in zip(self.bonds.columns[block][:, child].tolist(), *both, strict=True):
                 self.readers[bond].append((own[0], own[1]))
         self.bases: dict[int, Basis] = {}
@@ -112,9 +121,9 @@ class Truncation:
         if kept is None:
             return small, 0.0
         if self.x is not None:
-            return small, moments.sample_distance(self._outputs, _outputs_of(small, self.x))
-        stacks = self.stacks, moments.stacks_of(small, self.plan)
-        return small, moments.feature_distance(self.plan, stacks, self.snapshot, kept)
+            return small, sample_distance(self._outputs, _outputs_of(small, self.x))
+        stacks = self.stacks, _stacks_of(small, self.plan)
+        return small, feature_distance(self.plan, stacks, self.snapshot, kept)
 
     def _budgeted(self) -> Indices:
         if (budget := self.goal.budget) is None:
@@ -136,7 +145,7 @@ class Truncation:
 
     def _sizes_after(self, removed: int) -> Indices:
         lost = np.bincount(self._order[:removed], minlength=len(self.limits))
-        if self.architecture.sharing != "none" and not self.architecture.geometry.is_layered:
+        if self.architecture.is_recurrent:
             lost[:-1] = lost[0]  # such a chain has one width, which its bonds know as the first
         return self.limits - lost
 
@@ -170,7 +179,9 @@ class Truncation:
             inside, outside = map(np.stack, zip(*self.readers[bond], strict=True))
             rotates = self.architecture.cores == "full" and self.kind == "signed"
             self.bases[bond] = (
-                Singular(inside, outside) if rotates else Selection(inside, outside, self.kind)
+                SingularVectors(inside, outside)
+                if rotates
+                else ChannelSubset(inside, outside, self.kind)
             )
         return self.bases[bond]
 
@@ -213,7 +224,8 @@ class Truncation:
         is_allowed = ([*old.widths, old.features] <= self.limits).all()
         if is_allowed and self._count(sizes) >= weight_count(self.original):
             return copy.deepcopy(self.original), None
-        architecture, by_bond = self._architecture(sizes), np.append(sizes, 2**62)[self.bonds.layer]
+        architecture = self._architecture(sizes)
+        by_bond = np.append(sizes, old.outputs)[self.bonds.layer]
         stacks = [self._narrowed(block, by_bond) for block in range(len(self.stacks))]
         if not architecture.plan.leaf_links:
             identities = {link.first_weights.block.number for link in self.plan.leaf_links}
@@ -236,7 +248,7 @@ class Truncation:
             if sizes[made] < len(matrix):
                 matrix = self._basis(made).narrowing(sizes[made]) @ matrix
             for child, bond in enumerate(read):  # each child's axis moves to the end in turn
-                inside = self.moments[block, child].inside[at]
+                inside = self.grams[block, child].inside[at]
                 tensor = matrix.reshape(len(matrix), len(inside), -1).swapaxes(1, 2)
                 if sizes[bond] < len(inside):
                     tensor = tensor @ self._basis(bond).widening(sizes[bond], inside)
@@ -266,6 +278,19 @@ class Truncation:
             is_common = source.shape == target.shape
             target.data = source.clone() if is_common else source.take_along_dim(index, -1)
         return new.to(self.model.weight.device).train(old.training)
+
+
+def _stacks_of(model: ConvAC, common: Plan) -> list[Tensor]:
+    """Return the weights in the blocks of `common`. A leaf without a matrix gets the identity."""
+    weights, plan = model.weights().detach().cpu(), model.plan
+    require_finite(weights.numpy())
+    own = (block.of(weights) for block in plan.blocks)
+    lacking = {link.first_weights.block for link in common.leaf_links if not plan.leaf_links}
+    identity = torch.eye(plan.features if lacking else 0, dtype=torch.float64)
+    return [
+        identity.expand(block.matrices, -1, -1) if block in lacking else next(own)
+        for block in common.blocks
+    ]
 
 
 @torch.no_grad()

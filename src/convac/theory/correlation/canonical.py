@@ -17,7 +17,7 @@ from convac.theory.cores import along_children, matrices_by_region, scaled_core
 from convac.theory.correlation.grams import MAX_GRAM_ENTRIES, leaf_grams, square_root
 from convac.theory.scaled import ScaledChannels, require_finite
 from convac.theory.snapshot import Snapshot
-from convac.theory.tensors import output_row
+from convac.theory.tensors import check_output
 
 _NOISE = 1e-14
 """A norm below this share of what its terms could add up to is rounding error."""
@@ -31,24 +31,22 @@ def check_canonical_size(plan: Plan) -> None:
 
 @final
 class CanonicalTree:
-    """One output of a model of full cores, scaled to norm 1; or, if that is None, all together.
+    """One output of a model of full cores, scaled to norm 1.
 
     Attributes:
         children: The children of each region, by the geometry's numbers.
         core: Each region's orthonormal functions, as (functions, *each child's functions). There
             are no more of them than its bond, or than its children's products. A leaf's are over
-            an orthonormal basis of its features, and the root's rows are the outputs.
-        channels: The model's own channels of each region but the root, as (bond, functions).
+            an orthonormal basis of its features, and the root's one row is the output.
     """
 
-    def __init__(self, snapshot: Snapshot, output: int | None) -> None:
+    def __init__(self, snapshot: Snapshot, output: int) -> None:
         graph, weights = snapshot.architecture.geometry.regions, require_finite(snapshot.weights)
         self.root = len(graph) - 1
         self.children: dict[int, list[int]] = {}
         self.core: dict[int, Array] = {}
-        self.channels: dict[int, ScaledChannels] = {}
-        if output is not None:
-            output_row(snapshot, output)
+        channels: dict[int, ScaledChannels] = {}  # the model's own, as (bond, functions)
+        check_output(snapshot.architecture, output)
         grams, exponents = leaf_grams(snapshot)
 
         for region, matrices in matrices_by_region(snapshot.plan, graph).items():
@@ -58,19 +56,16 @@ class CanonicalTree:
                 below = [ScaledChannels(square_root(grams[region]), exponents[region])]
             else:
                 self.children[region] = graph.children(region)
-                below = [self.channels[child] for child in self.children[region]]
+                below = [channels.pop(child) for child in self.children[region]]
             if region < self.root:
                 values, scales = _unit_rows(core, below)
                 functions, factor = np.linalg.qr(values.reshape(len(values), -1).T)
                 self.core[region] = functions.T.reshape(-1, *values.shape[1:])
-                self.channels[region] = ScaledChannels(factor.T, scales)
+                channels[region] = ScaledChannels(factor.T, scales)
 
-        values, scales = _unit_rows(core if output is None else core[[output]], below)
-        if scales.max() == -np.inf:
-            which = "every output" if output is None else f"output {output}"
-            raise ValueError(f"{which} is zero everywhere, to within rounding error")
-        norms = np.exp2(scales - scales.max())
-        self.core[self.root] = (values.T * (norms / np.linalg.norm(norms))).T
+        self.core[self.root], (scale,) = _unit_rows(core[[output]], below)
+        if scale == -np.inf:
+            raise ValueError(f"output {output} is zero everywhere, to within rounding error")
 
     def down(self, region: int, outside: Array, children: Sequence[int]) -> list[Array]:
         """Return the density matrices of some of a region's children, from its own."""
@@ -84,7 +79,7 @@ class CanonicalTree:
 
     def outsides(self) -> Iterator[tuple[int, Array]]:
         """Yield each region with the Gram matrix of what multiplies its functions in the output."""
-        pending: list[tuple[int, Array]] = [(self.root, np.eye(len(self.core[self.root])))]
+        pending: list[tuple[int, Array]] = [(self.root, np.ones((1, 1)))]
         while pending:
             region, outside = pending.pop()
             children = self.children[region]

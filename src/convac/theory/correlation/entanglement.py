@@ -24,8 +24,8 @@ from convac.theory.network import MIXED, Model, bounded_snapshot, outline_of, re
 from convac.theory.scaled import ScaledChannels
 from convac.theory.tensors import MAX_ORDER, check_shape, check_work, matricize, output_tensor
 
-SMALL = 2**20
-"""A model is small if its functions span at most this many dimensions."""
+MAX_TENSOR_ENTRIES = 2**20
+"""Up to this many dimensions of functions, a model is small enough for an SVD of its tensor."""
 
 
 @final
@@ -108,12 +108,14 @@ def entanglement(model: Model, part: Part, output: int = 0) -> Entanglement:
     geometry = architecture.geometry
     require_products(architecture, "entanglement")
     mask = partition(geometry, part)
-    is_small = plan.leaves <= MAX_ORDER and math.prod(plan.leaf_dimensions.tolist()) <= SMALL
+    is_small = (
+        plan.leaves <= MAX_ORDER and math.prod(plan.leaf_dimensions.tolist()) <= MAX_TENSOR_ENTRIES
+    )
     if not geometry.is_tree:
         if not is_small:
             raise ValueError(
                 f"the entanglement of a blend needs its whole tensor, and {geometry!r} is past the "
-                f"limit of {SMALL:,} entries; separation_rank has no such limit"
+                f"limit of {MAX_TENSOR_ENTRIES:,} entries; separation_rank has no such limit"
             )
         return _from_tensor(model, mask, output)
 
@@ -158,15 +160,11 @@ def _canonical_tree(model: Model, output: int) -> CanonicalTree:
     return CanonicalTree(bounded_snapshot(model), output)
 
 
-def _children(geometry: Geometry, region: int) -> list[int]:
-    return [child for split in geometry.regions.splits(region) for child, _ in split]
-
-
 def _sides(geometry: Geometry, mask: Mask) -> list[int]:
     """Say of each region whether it lies on I (0), on J (1), or is `MIXED`."""
     sides: list[int] = (~mask).ravel().astype(int).tolist()
     for region in range(len(sides), len(geometry.regions)):
-        below = {sides[child] for child in _children(geometry, region)}
+        below = {sides[child] for child in geometry.regions.children(region)}
         sides.append(below.pop() if len(below) == 1 else MIXED)
     return sides
 
@@ -174,8 +172,10 @@ def _sides(geometry: Geometry, mask: Mask) -> list[int]:
 def _path_to_window(geometry: Geometry, sides: list[int]) -> list[int] | None:
     """If one side is some children of one window, return the regions from the root down to it."""
     path, outside = [len(sides) - 1], set[int]()
-    while mixed := [child for child in _children(geometry, path[-1]) if sides[child] == MIXED]:
-        outside |= {sides[child] for child in _children(geometry, path[-1])} - {MIXED}
+    while mixed := [
+        child for child in geometry.regions.children(path[-1]) if sides[child] == MIXED
+    ]:
+        outside |= {sides[child] for child in geometry.regions.children(path[-1])} - {MIXED}
         if len(mixed) > 1 or len(outside) > 1:
             return None
         path += mixed

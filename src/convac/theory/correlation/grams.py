@@ -19,7 +19,8 @@ from convac.theory.snapshot import Snapshot
 from convac.theory.tensors import output_row
 
 MAX_GRAM_ENTRIES = 2**27
-_NOISE = 1e-13
+"""A gigabyte in float64."""
+SQUARE_NOISE = 1e-13
 """A squared norm below this share of what its terms could add up to is rounding error."""
 
 
@@ -127,7 +128,7 @@ class UnitTree:
         """Record a region's transfer matrix, and return log2 of the norms taken out of its rows."""
         matrix, exponents = stacked(groups)
         squares = ((matrix @ self.gram[region]) * matrix).sum(axis=1)
-        alive = squares > _NOISE * np.abs(matrix).sum(axis=1) ** 2
+        alive = squares > SQUARE_NOISE * np.abs(matrix).sum(axis=1) ** 2
         norms = np.sqrt(np.where(alive, squares, 1))
         self.transfer[region] = matrix * (alive / norms)[:, None]
         return np.where(alive, exponents + np.log2(norms), -np.inf)

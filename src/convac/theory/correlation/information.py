@@ -70,7 +70,7 @@ def entropy(probabilities: Array) -> float:
 
 
 @final
-class Tally:
+class InformationEstimator:
     """Estimates the mutual information across several partitions, from pairs of samples.
 
     Swapping side J within a pair gives two samples of q. So there are two unbiased estimates:

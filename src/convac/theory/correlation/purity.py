@@ -16,10 +16,14 @@ from convac.theory.correlation.grams import UnitTree
 from convac.theory.network import MIXED, SIDES, pooled_widths
 from convac.theory.scaled import absorb
 
-MAX_BYTES = 1.5e9
-MAX_OPERATIONS = 5e12
-_HARMLESS = 1e8
+MAX_BYTES, MAX_OPERATIONS = 1.5e9, 5e12
+"""What a laptop can spare, and a minute or two of one core."""
+_HARMLESS_CANCELLATION = 1e8
+"""A fourth power that cancellation shrinks by no more than this keeps half of float64's digits."""
+_OTHER_SCALE = 0.7
+"""No power of two, so that a pass at this scale makes other rounding errors."""
 _TOLERANCE = 1e-6
+"""How far the entropies of two such passes may differ, in nats."""
 
 
 class _Copies(NamedTuple):
@@ -55,7 +59,9 @@ def renyi2(tree: UnitTree, sides: list[int]) -> float:
     entropy, cancellation = _contract(tree, sides, 1.0)
     # Fourth powers magnify cancellation. Where there is some, see whether it reached the result:
     # another scale changes nothing but the rounding errors.
-    if cancellation > _HARMLESS and not abs(entropy - _contract(tree, sides, 0.7)[0]) < _TOLERANCE:
+    if cancellation > _HARMLESS_CANCELLATION and not (
+        abs(entropy - _contract(tree, sides, _OTHER_SCALE)[0]) < _TOLERANCE
+    ):
         raise ValueError(
             "the model's signed weights cancel so nearly that float64 cannot give the entanglement "
             "of this partition; a region against the rest is less sensitive"

@@ -11,13 +11,13 @@ from convac.theory.dense.equivalence import standard_snapshot
 from convac.theory.network import Model, bounded_snapshot, outline_of, require_products
 from convac.theory.scaled import require_finite
 from convac.theory.snapshot import Snapshot
-from convac.theory.tensors import output_row
+from convac.theory.tensors import check_output
 
 _FIRST_SYMBOL = 0x10000
 """After the letters, symbols start past Unicode's spaces and surrogates."""
 
 
-class Node(NamedTuple):
+class IndexedTensor(NamedTuple):
     """One tensor of a network. Index p < N is patch p's; a diagonal window shares one index."""
 
     array: Array
@@ -58,15 +58,15 @@ def exported_snapshot(model: Model, output: int) -> Snapshot:
             f"{architecture.geometry!r} is a blend, which is a sum of tensor networks and not one. "
             "For a small model, from_tensor(coefficient_tensor(model), geometry) gives a tree"
         )
+    check_output(architecture, output)
     snapshot = bounded_snapshot(model)
-    output_row(snapshot, output)
     require_finite(snapshot.weights)
     if architecture.connections or architecture.block_size > 1:
         return standard_snapshot(snapshot)
     return snapshot
 
 
-def network_nodes(snapshot: Snapshot, output: int) -> list[Node]:
+def network_nodes(snapshot: Snapshot, output: int) -> list[IndexedTensor]:
     """List the tensors of one output of an `exported_snapshot`, from the leaves up."""
     plan, graph = snapshot.plan, snapshot.architecture.geometry.regions
     above = dict(zip(graph.child.tolist(), graph.parent.tolist(), strict=True))
@@ -84,9 +84,9 @@ def network_nodes(snapshot: Snapshot, output: int) -> list[Node]:
                 index[region], unused = unused, unused + 1
             array = matrix.of(snapshot.weights)
             if region in above:
-                nodes.append(Node(array, (index[region], *inputs), region))
+                nodes.append(IndexedTensor(array, (index[region], *inputs), region))
             else:
-                nodes.append(Node(array[output], tuple(inputs), region))
+                nodes.append(IndexedTensor(array[output], tuple(inputs), region))
     return nodes
 
 

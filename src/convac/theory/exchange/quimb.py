@@ -12,7 +12,7 @@ import numpy as np
 from convac.structure.checks import integer
 from convac.theory.algebras import Array, FloatAlgebra
 from convac.theory.chains import chain_sites
-from convac.theory.exchange.einsum import Node, exported_snapshot, network_nodes
+from convac.theory.exchange.einsum import IndexedTensor, exported_snapshot, network_nodes
 from convac.theory.network import Model
 from convac.theory.tensors import super_diagonal
 
@@ -52,7 +52,7 @@ def to_quimb(model: Model, output: int = 0) -> Any:
     )
 
 
-def _with_copy_tensors(nodes: list[Node]) -> Iterator[Node]:
+def _with_copy_tensors(nodes: list[IndexedTensor]) -> Iterator[IndexedTensor]:
     """Replace each index of over two tensors, which most of quimb refuses, by a row of copies."""
     unused = itertools.count(1 + max(index for node in nodes for index in node.indices))
     holders: dict[int, list[tuple[int, int]]] = defaultdict(list)
@@ -73,6 +73,8 @@ def _with_copy_tensors(nodes: list[Node]) -> Iterator[Node]:
             first, *others = (indices[number][at] for number, at in children)
             joined = [first, *itertools.islice(unused, len(others) - 1), window]
             for below, other, above in zip(joined, others, joined[1:], strict=False):
-                yield Node(copy(nodes[parent].array.shape[axis]), (above, below, other), window)
+                yield IndexedTensor(
+                    copy(nodes[parent].array.shape[axis]), (above, below, other), window
+                )
     for node, renamed in zip(nodes, indices, strict=True):
         yield node._replace(indices=tuple(renamed))

@@ -18,7 +18,7 @@ from convac.structure.regions import Indices
 from convac.structure.walk import walk
 
 
-def wiring(architecture: Architecture) -> Plan:
+def common_plan(architecture: Architecture) -> Plan:
     """Return a plan that all truncations of a network share, but for the sizes of its blocks.
 
     With full cores every leaf has a matrix in it, as it needs once its bond is narrower than M.
@@ -31,7 +31,7 @@ def wiring(architecture: Architecture) -> Plan:
 @final
 @dataclass(frozen=True, eq=False)
 class Bonds:
-    """Each bond has a number. Blocks are those of `wiring`."""
+    """Each bond has a number. Blocks are those of `common_plan`."""
 
     leaves: Indices
     """(N,) the bond of each leaf's features."""
@@ -52,7 +52,7 @@ class Bonds:
         count, bond = connected_components(graph, directed=False)
 
         layer = np.zeros(count, np.int64)
-        if architecture.sharing == "none" or architecture.geometry.is_layered:
+        if not architecture.is_recurrent:
             for number, level in enumerate(plan.levels):
                 if level.cores:
                     made, width = [each.weights for each in level.cores if each.weights], number + 1

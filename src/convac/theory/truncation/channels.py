@@ -17,6 +17,8 @@ _RIDGE = 1e-10
 """A channel of norm 1 with no more than this left of its square is a combination of the others."""
 _LEAST_SQUARE = 1e-280
 """A channel of a smaller squared norm counts as zero."""
+_NNLS_STEPS = 100
+"""For each channel. SciPy raises an error after its default of 3, so this leaves ample room."""
 
 
 class Basis(ABC):
@@ -35,7 +37,7 @@ class Basis(ABC):
 
 
 @final
-class Singular(Basis):
+class SingularVectors(Basis):
     """The singular vectors of the matricisation at the bond: one step of the hierarchical SVD.
 
     Both arguments are (readers, r, r). Several readers, as shared weights have, are pooled.
@@ -61,7 +63,7 @@ class Singular(Basis):
 
 
 @final
-class Selection(Basis):
+class ChannelSubset(Basis):
     """The old channels themselves, each chosen for what it explains of all: a pivoted Cholesky.
 
     A dropped channel is replaced by its least-squares fit from the kept ones. Unless `kind` is
@@ -98,7 +100,8 @@ class Selection(Basis):
         if self.kind == "signed":
             fits = np.linalg.solve(root.T, targets).T
         else:
-            fits = np.array([nnls(root.T, each, maxiter=100 * size)[0] for each in targets.T])
+            steps = _NNLS_STEPS * size
+            fits = np.array([nnls(root.T, each, maxiter=steps)[0] for each in targets.T])
         fits = fits * norms[dropped, None] / norms[kept]
         if self.kind == "normalized":
             fits[~fits.any(1)] = 1
