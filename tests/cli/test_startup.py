@@ -44,7 +44,7 @@ def test_the_kernels_take_over_once_the_work_adds_up():
     try:
         first = model(x).detach()
         assert (model.engine.exact_samples, model.engine.fused_samples) == (2, 0)
-        postponing.are_postponed(0.499)
+        postponing.do_without_kernels(lambda: 0.499)
         assert model(x).detach().numpy() == pytest.approx(first.numpy(), abs=1e-4)
         assert (model.engine.exact_samples, model.engine.fused_samples) == (2, 2)
     finally:

@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, final
 import torch
 from torch import Tensor
 
-from convac.engine.postponing import are_postponed
+from convac.engine.postponing import do_without_kernels
+from convac.engine.transforms import is_mapped, is_transformed, slice_by_slice
 
 if TYPE_CHECKING:
     from convac.engine.cpu.covariance import LaneGaussians
-from convac.engine.transforms import is_mapped, is_transformed, slice_by_slice
 
 _CHUNK_ELEMENTS = 2**21
 """About the most numbers in one of the reference's tensors, which bounds its memory."""
@@ -160,7 +160,7 @@ class Normals:
         """Whether the kernel applies: on a CPU, and outside traces and forward mode."""
         if not values.is_cpu or _is_traced() or torch.autograd.forward_ad._current_level >= 0:
             return False
-        return not (are_postponed() and are_postponed(self._seconds(values)))
+        return not do_without_kernels(lambda: self._seconds(values))
 
     def _seconds(self, values: Tensor) -> float:
         """Estimate how long torch's operations take. A row with gaps needs factors of its own."""

@@ -12,7 +12,7 @@ from convac.engine.cuda.support import takes_kernels
 from convac.engine.exact import exact_scores
 from convac.engine.leaves import Leaves, check_shapes, select_samples
 from convac.engine.parameters import Parameters
-from convac.engine.postponing import are_postponed
+from convac.engine.postponing import do_without_kernels
 from convac.engine.transforms import is_transformed
 from convac.structure.plan import Plan
 
@@ -37,8 +37,7 @@ class Engine:
         self.plan = plan
         self.fused_samples = self.exact_samples = 0
         only_products = all(kind == "product" for level in plan.levels for kind in level.pools)
-        fusable = not plan.multiplies or (only_products and plan.activation == "linear")
-        self.is_fusable = fusable
+        self.is_fusable = not plan.multiplies or (only_products and plan.activation == "linear")
         self.handle = handles.register(self)
 
     @cached_property
@@ -79,7 +78,11 @@ class Engine:
     def evidence(
         self, parameters: Parameters, leaves: Leaves, draws: bool = False, blanks: int | None = None
     ) -> "Evidence | None":
-        """Run a density forward for questions about its gaps, if the fused CPU kernels can."""
+        """Run a density forward for questions about its gaps; None unless the CPU kernels can.
+
+        With `draws` the pass keeps what sampling needs, rather than what posteriors do. `blanks`
+        says that `leaves` is one input of gaps alone, which stands for so many.
+        """
         if (runner := self._runner(parameters, leaves)) is None:
             return None
         from convac.engine.cpu.evidence import Evidence
@@ -117,7 +120,7 @@ class Engine:
             return None
         if leaves.patches.is_cuda and takes_kernels(device):
             return self.cuda
-        if not leaves.patches.is_cpu or (are_postponed() and are_postponed(self._seconds(leaves))):
+        if not leaves.patches.is_cpu or do_without_kernels(lambda: self._seconds(leaves)):
             return None
         return self.cpu
 

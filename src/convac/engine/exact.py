@@ -14,6 +14,7 @@ from convac.structure.plan import Plan
 from convac.structure.walk import walk
 
 _CHUNK_ELEMENTS = 2**23
+"""About the most numbers in one of the walk's tensors: 64 MB in float64."""
 
 
 def exact_scores(plan: Plan, parameters: Parameters, leaves: Leaves) -> tuple[Tensor, Tensor]:

@@ -5,6 +5,8 @@ A small job is done sooner by torch's operations. Costs are estimated from sizes
 the same job always takes the same path.
 """
 
+from collections.abc import Callable
+
 _LOADING = 0.5
 """In seconds. Once torch's operations would have cost as much, the kernels are loaded after all."""
 _allowance = 0.0
@@ -16,9 +18,14 @@ def postpone_kernels(postpone: bool = True) -> None:
     _allowance = _LOADING if postpone else 0.0
 
 
-def are_postponed(seconds: float = 0.0) -> bool:
-    """Whether a call should do without kernels, if that takes about so long."""
-    global _allowance
-    if _allowance > 0:
-        _allowance -= seconds
+def are_postponed() -> bool:
+    """Whether some of the allowance for torch's operations is left."""
     return _allowance > 0
+
+
+def do_without_kernels(seconds: Callable[[], float]) -> bool:
+    """Charge a call's estimated time to the allowance, and return whether that covers it."""
+    global _allowance
+    if are_postponed():
+        _allowance -= seconds()
+    return are_postponed()

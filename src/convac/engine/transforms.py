@@ -1,4 +1,4 @@
-"""Tensors that PyTorch's transforms have wrapped, which compiled kernels cannot read."""
+"""_Tensors that PyTorch's transforms have wrapped, which compiled kernels cannot read."""
 
 import functools
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from torch import Tensor
 from torch._C import _are_functorch_transforms_active, _functorch
 from torch.autograd import forward_ad
 
-Tensors = tuple[Tensor, ...]
+_Tensors = tuple[Tensor, ...]
 
 
 def is_transformed(tensor: Tensor) -> bool:
@@ -40,9 +40,9 @@ def may_hold(condition: Tensor) -> bool:
     return is_mapped(condition) or bool(condition.any())
 
 
-def slice_by_slice(function: Callable[..., Tensors], *tensors: Tensor) -> Tensors:
+def slice_by_slice(function: Callable[..., _Tensors], *tensors: Tensor) -> _Tensors:
     """Return `function(*tensors)`. Under `torch.vmap` it loops, and so may branch on values."""
-    apply: Callable[..., Tensors] = _Looped.apply
+    apply: Callable[..., _Tensors] = _Looped.apply
     return apply(function, *tensors)
 
 
@@ -51,19 +51,19 @@ class _Looped(torch.autograd.Function):
     """A function of floating-point tensors. Its derivatives are looped too, to any order."""
 
     @staticmethod
-    def forward(function: Callable[..., Tensors], *tensors: Tensor) -> Tensors:
+    def forward(function: Callable[..., _Tensors], *tensors: Tensor) -> _Tensors:
         return function(*tensors)
 
     @staticmethod
-    def setup_context(context: Any, inputs: tuple[Any, ...], output: Tensors) -> None:
+    def setup_context(context: Any, inputs: tuple[Any, ...], output: _Tensors) -> None:
         context.function, *tensors = inputs
         context.save_for_backward(*tensors)
         context.save_for_forward(*tensors)
 
     @staticmethod
     def vmap(
-        info: Any, axes: tuple[int | None, ...], function: Callable[..., Tensors], *tensors: Tensor
-    ) -> tuple[Tensors, int]:
+        info: Any, axes: tuple[int | None, ...], function: Callable[..., _Tensors], *tensors: Tensor
+    ) -> tuple[_Tensors, int]:
         slices = [
             [tensor] * info.batch_size if axis is None else tensor.unbind(axis)
             for tensor, axis in zip(tensors, axes[1:], strict=True)
@@ -78,18 +78,18 @@ class _Looped(torch.autograd.Function):
         return None, *slice_by_slice(pull, *tensors, *incoming)
 
     @staticmethod
-    def jvp(context: Any, _: None, *tangents: Tensor) -> Tensors:
+    def jvp(context: Any, _: None, *tangents: Tensor) -> _Tensors:
         push = functools.partial(_push_forward, context.function, len(tangents))
         return slice_by_slice(push, *context.saved_tensors, *tangents)
 
 
-def _pull_back(function: Callable[..., Tensors], count: int, *tensors: Tensor) -> Tensors:
+def _pull_back(function: Callable[..., _Tensors], count: int, *tensors: Tensor) -> _Tensors:
     """Return the gradients, from `count` inputs followed by the results' gradients."""
-    gradients: Tensors = torch.func.vjp(function, *tensors[:count])[1](tensors[count:])
+    gradients: _Tensors = torch.func.vjp(function, *tensors[:count])[1](tensors[count:])
     return gradients
 
 
-def _push_forward(function: Callable[..., Tensors], count: int, *tensors: Tensor) -> Tensors:
+def _push_forward(function: Callable[..., _Tensors], count: int, *tensors: Tensor) -> _Tensors:
     """Return the results' tangents, from `count` inputs followed by their tangents.
 
     Forward mode cannot nest, so this transposes the linear map of the backward pass.

@@ -1,1 +1,1 @@
-"""Fused Triton kernels for NVIDIA GPUs. Importing any module here but `program` needs Triton."""
+"""Fused Triton kernels for NVIDIA GPUs. All modules but `program` and `support` need Triton."""

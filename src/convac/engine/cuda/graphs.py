@@ -7,12 +7,13 @@ from typing import Generic, TypeVar, final
 import torch
 from torch import Tensor
 
-from convac.engine.cuda.passes import Gradients, Pass
+from convac.engine.cuda.passes import DevicePass, Gradients
 from convac.engine.cuda.tiles import DeviceTables
 from convac.engine.leaves import Leaves
 
-Result = TypeVar("Result")
+_Result = TypeVar("_Result")
 _KEPT = 8
+"""How many shapes keep their graphs. Each holds on to the memory of a pass."""
 
 
 @final
@@ -40,7 +41,7 @@ class Replays:
 
 @final
 class Replay:
-    """One `Pass`, used again and again. Leaves are copied in, and results out.
+    """One `DevicePass`, used again and again. Leaves are copied in, and results out.
 
     It holds the values of the latest batch alone. A `token` names each batch, so that the backward
     pass of an earlier one knows to score it again.
@@ -51,7 +52,7 @@ class Replay:
     ) -> None:
         self.latest = object()
         with torch.inference_mode(False), torch.no_grad():  # later calls may be in either mode
-            self.arrays = arrays = Pass(tables, vector, wanted)
+            self.arrays = arrays = DevicePass(tables, vector, wanted)
             self.leaves = copies = type(leaves)(*(each.clone() for each in leaves))
             arrays.prepare(vector)
             self.scoring = _Graph(lambda: arrays.score(copies))
@@ -61,7 +62,7 @@ class Replay:
         self.turn = _Turn()
 
     def forward(self, token: object, vector: Tensor, leaves: Leaves) -> tuple[Tensor, ...]:
-        """Return what `Pass.score` does."""
+        """Return what `DevicePass.score` does."""
         with self.turn:
             return tuple(each.clone() for each in self._score(token, vector, leaves))
 
@@ -84,14 +85,14 @@ class Replay:
 
 
 @final
-class _Graph(Generic[Result]):
-    def __init__(self, function: Callable[[], Result]) -> None:
+class _Graph(Generic[_Result]):
+    def __init__(self, function: Callable[[], _Result]) -> None:
         function()  # a capture cannot compile kernels
         self.graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
         with torch.cuda.graph(self.graph, stream=stream, capture_error_mode="thread_local"):
             self.result = function()
 
-    def replay(self) -> Result:
+    def replay(self) -> _Result:
         self.graph.replay()
         return self.result
 

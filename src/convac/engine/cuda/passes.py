@@ -28,7 +28,7 @@ _LONGEST_RUN = 1024
 
 
 @final
-class Pass:
+class DevicePass:
     """One batch's arrays, from `prepare` and `score` to `send_back` and `finish`.
 
     Only the first and the last of those touch the weight vector or its gradient. `wanted` says

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from convac.engine.cuda.graphs import Replays
-from convac.engine.cuda.passes import Pass
+from convac.engine.cuda.passes import DevicePass
 from convac.engine.cuda.program import compile_plan
 from convac.engine.cuda.tiles import BATCH_MULTIPLE, DeviceTables
 from convac.engine.exact import exact_gradients
@@ -102,7 +102,7 @@ class _Operator(torch.autograd.Function):
 
 def _scored(
     tables: DeviceTables, vector: Tensor, leaves: Leaves, wanted: tuple[bool, ...]
-) -> tuple[Pass, tuple[Tensor, ...]]:
-    arrays = Pass(tables, vector, wanted)
+) -> tuple[DevicePass, tuple[Tensor, ...]]:
+    arrays = DevicePass(tables, vector, wanted)
     arrays.prepare(vector)
     return arrays, arrays.score(leaves)

@@ -18,6 +18,7 @@ from convac.engine.leaves import (
 )
 
 _LEAST_SHARE = 2.0**-60
+"""Of a leaf's largest feature. See `without_gradient`."""
 
 
 def leaf_source(leaves: Leaves, batch: int) -> LeafSource:

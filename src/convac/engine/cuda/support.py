@@ -1,4 +1,4 @@
-"""Whether a GPU runs the Triton kernels. This file alone can be imported without Triton."""
+"""Whether a GPU runs the Triton kernels. This file is imported without Triton."""
 
 import functools
 import os

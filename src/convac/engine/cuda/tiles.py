@@ -45,7 +45,7 @@ class Tiled(NamedTuple):
     """With 2, each tile is fetched while the last is multiplied. Only stored values repay that."""
 
 
-class Step(NamedTuple):
+class TiledLaunch(NamedTuple):
     """One launch, as each of its kernels sees it."""
 
     kind: Kind
@@ -75,7 +75,7 @@ def shared_memory(device: torch.device) -> int:
     return int(properties.shared_memory_per_block_optin)
 
 
-def _step(launch: Launch, features: int, kind: str, device: torch.device) -> Step:
+def _step(launch: Launch, features: int, kind: str, device: torch.device) -> TiledLaunch:
     offsets, _, counts, *_ = launch.members.T
     widest, whole_leaves = int(counts.max()), _reads_whole_leaves(launch, features)
     reads_features = bool(launch.operands.min() < 0)
@@ -108,7 +108,7 @@ def _step(launch: Launch, features: int, kind: str, device: torch.device) -> Ste
     is_narrow = max(launch.channels, widest) <= _NARROW[0].rows
     forward, backward = _WIDE if is_wide else _NARROW if is_narrow else _MEDIUM
     prefetches = is_roomy and not reads_features
-    return Step(
+    return TiledLaunch(
         launch.kind,
         tiled(_ALIGNING, 0, False),
         tiled(forward, EXACT_PARTS, prefetches and not is_wide),
