@@ -36,7 +36,10 @@ _CHOICES = {
     "pool": ("product", "max", "average"),
     "cores": ("diagonal", "full"),
 }
-_UNSAID = {"cores": "diagonal", "kernel": 1}
+_OMITTED = {"cores": "diagonal", "kernel": 1}
+"""`to_dict` leaves these values out. Older model files and state dicts lack the keys."""
+_LOG_ROUNDING = 1e-9
+"""So that a core exactly at a limit passes, though its size is a sum of logarithms."""
 
 
 @final
@@ -161,7 +164,7 @@ class Architecture(Options, Drawn):
         excess = np.maximum(
             columns - math.log2(MAX_WIDTH), columns + bits[graph.level] - math.log2(MAX_WEIGHTS)
         )
-        if excess[region := int(excess.argmax())] > 1e-9:
+        if excess[region := int(excess.argmax())] > _LOG_ROUNDING:
             raise ValueError(
                 f"the full core over a window of {len(graph.children(region)):,} regions would "
                 f"have about 2^{columns[region] + bits[graph.level[region]]:.0f} entries, past the "
@@ -263,8 +266,8 @@ class Architecture(Options, Drawn):
         return Architecture(**self._arguments() | changes)
 
     def to_dict(self) -> dict[str, Any]:
-        """Describe the architecture in JSON's types. Diagonal cores and a kernel of 1 go unsaid."""
-        return {k: value for k, value in self._arguments().items() if _UNSAID.get(k) != value} | {
+        """Describe the architecture in JSON's types. Diagonal cores and kernel=1 are left out."""
+        return {k: value for k, value in self._arguments().items() if _OMITTED.get(k) != value} | {
             "geometry": self.geometry.to_dict(),
             "widths": list(self.widths),
             "skips": [list(skip) for skip in self.skips],
@@ -274,7 +277,7 @@ class Architecture(Options, Drawn):
     def from_dict(cls, described: Mapping[str, Any]) -> "Architecture":
         """Rebuild what `to_dict` described."""
         names = {field.name for field in dataclasses.fields(cls)}
-        if not isinstance(described, Mapping) or {*_UNSAID, *described} != names:
+        if not isinstance(described, Mapping) or {*_OMITTED, *described} != names:
             raise ValueError(f"this does not describe an architecture: {described!r:.80}")
         return cls(**{**described, "geometry": Geometry.from_dict(described["geometry"])})
 

@@ -1,4 +1,8 @@
-"""Checks of what users pass in, and the limits past which it is refused."""
+"""Checks of what users pass in, and the limits past which it is refused.
+
+The limits lie far beyond any network that can be trained. They are there so that a mistyped size,
+or a damaged model file, is refused at once and does not fill the memory first.
+"""
 
 import math
 import operator

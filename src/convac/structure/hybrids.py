@@ -12,6 +12,7 @@ from convac.structure.regions import Indices, Regions, starts
 from convac.structure.steps import EMPTY
 
 MAX_HYBRIDS = 2**10
+"""Their number is exponential in the depth, and each is built as a geometry."""
 
 
 class Hybrid(NamedTuple):

@@ -88,6 +88,7 @@ class Step(NamedTuple):
 
     @property
     def taps(self) -> int:
+        """How many regions the kernel covers."""
         return 1 if self.neighbours is None else self.neighbours.shape[1]
 
     @property
@@ -117,6 +118,7 @@ class Link(NamedTuple):
 
     @property
     def first_step(self) -> Step:
+        """The convolution that reads the lower level."""
         return self.steps[0]
 
     @property

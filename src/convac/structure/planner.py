@@ -69,6 +69,7 @@ class Options(ABC):
 
 
 def make_plan(architecture: Options) -> Plan:
+    """Plan the levels from the leaves up, and lay their weights out in that order."""
     planner = _Planner(architecture)
     level = planner.level_of_cores if architecture.cores == "full" else planner.level
     levels = tuple(map(level, range(1, architecture.geometry.depth + 1)))
@@ -92,6 +93,16 @@ def _by_value(values: Indices) -> Iterator[tuple[int, Indices]]:
 
 
 class _Planner:
+    """Plans one level after another.
+
+    Attributes:
+        groups: The channel groups that each level planned so far ends with.
+        row: Each region's row in its level's values.
+        along_chain: The matrices that all levels of a chain share, by name.
+        skips_into: For each convolution, the sources of the skips that end there.
+        last_reader: For each convolution, the last one that reads its output through a skip.
+    """
+
     def __init__(self, architecture: Options) -> None:
         self.architecture = architecture
         self.graph = architecture.geometry.regions
