@@ -9,7 +9,7 @@ import torch
 
 import convac
 from convac import Architecture, ConvAC, Geometry
-from convac.model.convac import REPRESENTATIONS
+from convac.model.features.by_name import REPRESENTATIONS
 from tests.second_device import second_device
 
 RNG = np.random.default_rng(0)

@@ -99,7 +99,7 @@ def test_two_passes_give_what_each_regions_marginals_do(name):
     some = np.unique(np.linspace(0, len(regions) - 2, 12).astype(int))
     sides = [np.isin(np.arange(regions.leaves), regions.patches(each)) for each in some]
     expected = information._by_marginals(source, sides)(rows)
-    for found, truth in zip(information._by_flows(source)(rows), expected, strict=True):
+    for found, truth in zip(information._by_regions(source)(rows), expected, strict=True):
         # Below that, a swapped pair counts as impossible.
         torch.testing.assert_close(
             found[some].clamp(min=-15), truth.clamp(min=-15), atol=2e-3, rtol=0

@@ -12,14 +12,14 @@ from convac.data.encodings.table import TableEncoding
 from convac.data.names import named_columns
 from convac.engine.cpu.threads import torch_on_one_thread
 from convac.estimators.sources import Networks, Source, joint_in, source_of
-from convac.model.flows import Flows, partners
 from convac.model.mixture import Prior
+from convac.model.region_information import RegionInformation, partners
 from convac.structure.checks import integer
 from convac.structure.partition import Part, partition
 from convac.theory.correlation.information import (
+    InformationEstimator,
     MutualInformation,
     RegionMutualInformation,
-    Tally,
     information_of_table,
 )
 
@@ -34,7 +34,7 @@ _MOST_WORK = 2**42
 _CHUNK_VALUES = 2**21
 
 Pointwise = Callable[[Tensor], tuple[Tensor, Tensor]]
-"""From samples to the (partitions, samples) informations that a `Tally` counts."""
+"""From samples to the (partitions, samples) informations that a `InformationEstimator` counts."""
 
 
 @torch.inference_mode(False)
@@ -103,7 +103,7 @@ def region_mutual_information(
         value, error, samples = _exact(source, sides()), np.zeros(count), 0
     elif isinstance(source, Networks) and source.has_one_tree:
         samples = samples or _usual_samples(source.cost)
-        value, error = _estimates(source, _by_flows(source), count, samples, seed)
+        value, error = _estimates(source, _by_regions(source), count, samples, seed)
     else:
         samples = samples or _usual_samples(count * source.cost)
         if 3 * count * samples * source.cost > _MOST_WORK:
@@ -153,12 +153,15 @@ def _exact(source: Source, sides: list[Mask]) -> Floats:
 def _estimates(
     source: Source, pointwise: Pointwise, partitions: int, samples: int, seed: int
 ) -> tuple[Floats, Floats]:
-    generator, tally = torch.Generator(source.device).manual_seed(seed), Tally(partitions)
+    generator, estimator = (
+        torch.Generator(source.device).manual_seed(seed),
+        InformationEstimator(partitions),
+    )
     step = 2 * max(1, _CHUNK_VALUES // max(len(source.owners), partitions) // 2)
     for done in range(0, samples, step):
         own, swapped = pointwise(source.draw(min(step, samples - done), generator))
-        tally.add(own.cpu().numpy(), swapped.cpu().numpy())
-    return tally.estimates()
+        estimator.add(own.cpu().numpy(), swapped.cpu().numpy())
+    return estimator.estimates()
 
 
 def _by_marginals(source: Source, sides: list[Mask]) -> Pointwise:
@@ -176,11 +179,11 @@ def _by_marginals(source: Source, sides: list[Mask]) -> Pointwise:
     return pointwise
 
 
-def _by_flows(source: Networks) -> Pointwise:
-    flows = Flows(source.mixture)
+def _by_regions(source: Networks) -> Pointwise:
+    regions = RegionInformation(source.mixture)
 
     def pointwise(rows: Tensor) -> tuple[Tensor, Tensor]:
-        own, swapped = flows.pointwise(source.patches(rows))
+        own, swapped = regions.pointwise(source.patches(rows))
         return own[:-1], swapped[:-1]
 
     return pointwise

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from convac.engine.covariance import Normals
-from convac.model.gaussian_mixture import GaussianMixture, cut
+from convac.model.gaussian_mixture import GaussianMixture, split_by_patch
 
 _LLOYD_ROUNDS, _SEEDS = 6, 8
 """The rounds of k-means, and how many rows are looked at for each of its first centres."""
@@ -140,7 +140,7 @@ def _counts(
 ) -> MixtureCounts:
     shares = shares * rows.weights[:, None]
     mass, means, scatters = shares.sum(0), [], []
-    for stack, values in cut(stacks, rows.z):
+    for stack, values in split_by_patch(stacks, rows.z):
         first, second = stack.sums(values, shares[:, None].expand(-1, len(stack.mean), -1))
         move = first / mass.clamp(min=1e-12)
         # The pull toward the centre also keeps a lone row from being stored as a mean.

@@ -15,10 +15,13 @@ from convac.model.mixture import Mixture, Models, Prior, average, require_possib
 from convac.structure.checks import integer
 
 _ROUNDS = 12
+"""A search fills a row's gaps in about so many rounds, each a pass up and down the network."""
 _CLIMBS = 100
+"""The most steps of a climb. As a rule `_LEAST_STEP` ends it first."""
 _LEAST_STEP = 1e-3
 """In standard deviations. A climb ends with a step shorter than this."""
 _MOST_COMPLETIONS = 2**24
+"""The limit on `exact_up_to`: each completion of each input is scored by the network."""
 
 
 @torch.inference_mode(False)
@@ -152,11 +155,11 @@ class _Search:
             uncertainty = torch.where(part.isnan().flatten(1), -top / marginals.sum(2), math.inf)
             rank = uncertainty.argsort(dim=1, stable=True).argsort(1)
             values = self._values(candidate, part)
-            bold = values.where((rank < quota[unfinished]).view_as(part), part)
+            together = values.where((rank < quota[unfinished]).view_as(part), part)
             # Values that are each possible may rule each other out; one alone is always possible.
-            clash = self.mixture.log_probability(bold) == -math.inf
-            bold[clash] = values.where((rank == 0).view_as(part), part)[clash]
-            patches[unfinished] = bold
+            is_impossible = self.mixture.log_probability(together) == -math.inf
+            together[is_impossible] = values.where((rank == 0).view_as(part), part)[is_impossible]
+            patches[unfinished] = together
         return patches
 
     def _values(self, candidate: Tensor, patches: Tensor) -> Tensor:

@@ -5,7 +5,6 @@ import dataclasses
 import json
 import zlib
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any, final
 
 import numpy as np
@@ -20,15 +19,10 @@ from convac.engine.leaves import Leaves, refuse, select_samples
 from convac.engine.parameters import KINDS, Parameters
 from convac.engine.scaled import Scaled
 from convac.engine.transforms import is_mapped, may_hold
-from convac.model.features import exponentials, modules, powers, waves
-from convac.model.features.categorical import Categorical
-from convac.model.features.covariance import Covariance
-from convac.model.features.family import Density, FeatureLayout, Representation
-from convac.model.features.gaussian import Gaussian
-from convac.model.features.mixed import Mixed, parts_of
-from convac.model.features.one_hot import OneHot
+from convac.model.features.by_name import make_representation
+from convac.model.features.family import Density, FeatureLayout
 from convac.model.patches import Patches
-from convac.model.regional import find_matrix
+from convac.model.region_weights import find_matrix
 from convac.model.weights import initial_vector
 from convac.structure.architecture import Architecture
 from convac.structure.checks import MAX_WEIGHTS, integer, is_several, one_of
@@ -36,20 +30,6 @@ from convac.structure.partition import Part
 from convac.structure.plan import Plan
 from convac.theory.snapshot import Snapshot
 
-REPRESENTATIONS: dict[str, Callable[[FeatureLayout, torch.Generator | None], Representation]] = {
-    "gaussian": Gaussian,
-    "covariance": Covariance,
-    "shared-covariance": partial(Covariance, shared=True),
-    "categorical": Categorical,
-    "one-hot": OneHot,
-    "exponential": exponentials.Exponential,
-    "laplace": exponentials.Laplace,
-    "radial": exponentials.Radial,
-    "wavelet": waves.Wavelet,
-    "sine-cosine": powers.SineCosine,
-    "linear": powers.Linear,
-    "learned": modules.Learned,
-}
 _NOT_COMPLEX = "a ConvAC's weights must be real numbers, not complex ones"
 LOGIT_LENGTH = 10.0
 """Enough for a softmax to be all but sure. Lengths of 6 and 20 did a little worse on digits."""
@@ -117,14 +97,7 @@ class ConvAC(nn.Module):
         if is_several(choice) and not isinstance(choice, str | nn.Module):
             choice = list(choice)
         self.representation_name = "custom" if isinstance(choice, nn.Module) else choice
-        self.representation: Representation
-        if isinstance(choice, list) or self.patches.groups:
-            parts = parts_of(choice, self.patches, layout)
-            families = [_family(name, own, generator) for name, own, _ in parts]
-            self.representation = Mixed(layout, self.patches, parts, families)
-        else:
-            self.representation = _family(choice, layout, generator)
-
+        self.representation = make_representation(choice, self.patches, layout, generator)
         self.weight = nn.Parameter(initial_vector(plan, self.weight_kind, generator))
         self.bias = nn.Parameter(torch.zeros(plan.bias_count)) if architecture.has_bias else None
         self.engine = Engine(plan)
@@ -176,6 +149,7 @@ class ConvAC(nn.Module):
         return self.logits_of(self.leaves(x))
 
     def logits_of(self, leaves: Leaves) -> Tensor:
+        """Return `logits`, given what `leaves` made of the inputs."""
         sign, scores = self.engine(self.engine_parameters(), leaves)
         if not self.is_signed_product:
             return scores
@@ -223,6 +197,7 @@ class ConvAC(nn.Module):
         return leaves
 
     def engine_parameters(self) -> Parameters:
+        """Return the weight vector, its kind and the biases, as an engine takes them."""
         if self.weight.is_complex():
             raise ValueError(_NOT_COMPLEX)
         return Parameters(self.weight, self.weight_kind, self.bias)
@@ -358,13 +333,6 @@ def _real_weights(weights: Tensor | ArrayLike) -> Tensor:
     if weights.is_complex():
         raise ValueError(_NOT_COMPLEX)
     return weights.double()
-
-
-def _family(name: Any, layout: FeatureLayout, generator: torch.Generator | None) -> Representation:
-    if isinstance(name, nn.Module):
-        return modules.Custom(layout, name)
-    one_of("representation", name, list(REPRESENTATIONS))
-    return REPRESENTATIONS[name](layout, generator)
 
 
 def _from_array(x: ArrayLike) -> Tensor:

@@ -24,6 +24,7 @@ from convac.structure.architecture import Architecture
 from convac.structure.geometry import Geometry
 
 _CHUNK_ELEMENTS = 2**21
+"""About the most numbers in one of a query's tensors, which bounds its memory."""
 _NEGLIGIBLE = -100.0
 """The logarithm of a term that no sum notices. Far lower, the exponential takes a slow path."""
 _LEAST_LOGIT = -1e30
@@ -64,12 +65,12 @@ class GaussianMixture:
 
     def log_joint(self, z: Tensor, codes: Tensor) -> Tensor:
         """Return log p(row, component | the component's class), as (batch, M)."""
-        logs = [stack.logs(values).sum(1) for stack, values in cut(self.stacks, z)]
+        logs = [stack.logs(values).sum(1) for stack, values in split_by_patch(self.stacks, z)]
         return sum(logs, self._log_with_codes(codes))
 
     def regression(self, z: Tensor, codes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Return `log_joint`, and the (batch, M) `moments` of the last number, which is a gap."""
-        *others, (last, values) = cut(self.stacks, z)
+        *others, (last, values) = split_by_patch(self.stacks, z)
         logs, means, variances = last.regression(values)
         rest = [stack.logs(values).sum(1) for stack, values in others]
         return sum(rest, logs.sum(1) + self._log_with_codes(codes)), means[:, -1], variances[:, -1]
@@ -86,7 +87,7 @@ class GaussianMixture:
 
     def moments(self, z: Tensor) -> tuple[Tensor, Tensor]:
         """Return each gap's mean and variance in each component, as (batch, D, M)."""
-        found = zip(*(stack.moments(x) for stack, x in cut(self.stacks, z)), strict=True)
+        found = zip(*(stack.moments(x) for stack, x in split_by_patch(self.stacks, z)), strict=True)
         means, variances = (torch.cat([each.flatten(1, 2) for each in part], 1) for part in found)
         return means, variances
 
@@ -94,12 +95,12 @@ class GaussianMixture:
         self, z: Tensor, codes: Tensor, components: Tensor, generator: torch.Generator
     ) -> tuple[Tensor, Tensor]:
         """Draw each row's gaps from one of the components."""
-        pairs = cut(self.patches, z)
+        pairs = split_by_patch(self.patches, z)
         drawn = [patch.draw(x, components[:, None], generator)[:, 0] for patch, x in pairs]
         chances = self.tables.exp()[..., components].permute(2, 0, 1)
-        # Of clocks that ring at these rates, the first to ring is a draw.
-        clocks = torch.empty_like(chances).exponential_(generator=generator)
-        return torch.cat(drawn, 1), codes.where(codes == codes, (chances / clocks).argmax(2))
+        # The largest chance over an exponential variable is a draw: the Gumbel-max trick.
+        noise = torch.empty_like(chances).exponential_(generator=generator)
+        return torch.cat(drawn, 1), codes.where(codes == codes, (chances / noise).argmax(2))
 
     def of_class(self, label: int) -> "GaussianMixture":
         """Return the components of one class."""
@@ -169,7 +170,7 @@ class GaussianMixture:
         return functional.pad(self.tables, (0, 0, 0, 1)).flatten(0, 1)
 
 
-def cut(stacks: Sequence[Normals], z: Tensor) -> list[tuple[Normals, Tensor]]:
+def split_by_patch(stacks: Sequence[Normals], z: Tensor) -> list[tuple[Normals, Tensor]]:
     """Pair each stack of N patches with its (batch, N, size) part of the numbers."""
     shapes = [stack.mean.shape[:2] for stack in stacks]
     parts = zip(stacks, z.split([*map(math.prod, shapes)], 1), shapes, strict=True)

@@ -10,7 +10,9 @@ from convac.model.convac import ConvAC
 from convac.structure.checks import integer
 
 MAX_GRID_ENTRIES = 2**22
+"""Each entry is one evaluation of the network in float64."""
 _VALUES_AT_ONCE = 2**20
+"""The most channels of one level, over the inputs of one evaluation."""
 
 
 @torch.no_grad()

@@ -19,6 +19,7 @@ from convac.model.sampler import Sampler, choose
 from convac.structure.checks import integer
 
 MAX_SAMPLED_VALUES = 2**29
+"""In one call: two gigabytes in float32."""
 
 
 class Posterior(NamedTuple):

@@ -11,15 +11,13 @@ from convac.engine.covariance import Normals
 from convac.engine.leaves import USE_NAN, Gaussians, Leaves, LogFeatures, refuse
 from convac.engine.scaled import Scaled
 from convac.model.features.family import Density, FeatureLayout
-from convac.model.features.gaussian import LEAST_SCALE
+from convac.model.features.gaussian import LEAST_MASS, LEAST_SCALE
 from convac.structure.checks import integer
 
 MOST_VALUES = 2048
 """In one patch. A sample with gaps costs the cube of this."""
 _RESOLUTION = 1e-7
 """The least scale as a share of the mean. Below it, the counts and the mean are mostly rounding."""
-_LEAST_MASS = 1e-100
-"""Keeps a feature that no sample chose from dividing by zero."""
 
 
 @final
@@ -101,12 +99,13 @@ class Covariance(Density):
         return [mass, total, second + _outer(normals.mean, total) + _outer(first, normals.mean)]
 
     def maximise(self, counts: Iterator[Counts], smoothing: float, blur: Tensor | None) -> None:
-        """Each feature gets imagined samples of its leaf's mean, and of its variances alone.
+        """Shrink each mean toward its leaf's, and each covariance toward the leaf's variances.
 
-        The covariance's grow with the patch, which may have more values than there are samples.
+        A mean gets `smoothing` pseudo-samples. A covariance gets D times as many, since a patch
+        may have more values than there are samples.
         """
         mass, first, second = (next(counts).step() for _ in range(3))
-        mass = mass[:, None] + _LEAST_MASS
+        mass = mass[:, None] + LEAST_MASS
         leaf_mass = mass.sum(2, keepdim=True)
         leaf_mean = first.sum(2, keepdim=True) / leaf_mass
         mean = (first + smoothing * leaf_mean) / (mass + smoothing)
@@ -117,8 +116,8 @@ class Covariance(Density):
         leaf_variances = identity * leaf_scatter / leaf_mass[:, None]
         if self.log_scale.shape[2] == 1:  # the features share their covariance
             scatter, mass = leaf_scatter, leaf_mass
-        imagined = smoothing * self.layout.size
-        covariance = (scatter + imagined * leaf_variances) / (mass[:, None] + imagined)
+        pseudo = smoothing * self.layout.size
+        covariance = (scatter + pseudo * leaf_variances) / (mass[:, None] + pseudo)
         floor = LEAST_SCALE**2 + (_RESOLUTION * mean.abs().amax(2, keepdim=True)).square()
         self.set(Normals(mean, covariance + identity * floor[:, None]))
 

@@ -12,6 +12,9 @@ from convac.engine.scaled import Scaled
 from convac.engine.transforms import may_hold, slice_by_slice
 from convac.model.features.family import Density, FeatureLayout, Representation, observed, pairs
 
+_SERIES_BELOW = 1e-2
+"""For a smaller rate, two terms of a series are exact, where the closed form loses digits."""
+
 
 @final
 class Exponential(Representation):
@@ -99,7 +102,7 @@ class Radial(Representation):
 
 def _log_exprel(rate: Tensor) -> Tensor:
     """Return the log of the integral of exp(rate x) over [0, 1]."""
-    small = rate.abs() < 1e-2
+    small = rate.abs() < _SERIES_BELOW
     size = torch.where(small, 1.0, rate.abs())
     series = rate.square() / 24 - rate**4 / 2880
     return rate / 2 + torch.where(small, series, size / 2 + (-(-size).expm1() / size).log())

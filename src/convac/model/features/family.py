@@ -49,7 +49,9 @@ class Representation(nn.Module, ABC):
     levels_by_patch: Indices
     """The number of categories of each of the (N,) patches' values, or 0 for real numbers."""
     is_discrete = False
+    """Whether every value is a category."""
     has_indicators = False
+    """Whether each feature is 1 on one pattern of its patch, and 0 on the others."""
     repeats_features = False
     """Whether feature m of a leaf of dimension d is always its feature m mod d."""
 
@@ -93,11 +95,16 @@ class Representation(nn.Module, ABC):
 
 
 class Density(Representation):
-    """A family whose features are probability densities. As given here, EM learns nothing."""
+    """A family whose features are probability densities.
+
+    One that EM can train overrides four methods: `start_counts` once, then for each batch `watch`
+    and `counts` (the E-step) and `maximise` (the M-step). Their defaults suit no parameters.
+    """
 
     owners: Tensor | slice = slice(None)
     """The leaf that reads each of the patches. Only a mixed model's leaves may read several."""
     takes_blur = False
+    """Whether `maximise` can spread a level's counts over its neighbours."""
     is_fused = False
     """Whether the kernels compute these features themselves, and so answer for their gaps too."""
     is_smooth = True

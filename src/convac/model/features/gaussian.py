@@ -15,6 +15,8 @@ from convac.model.features.family import Density, FeatureLayout
 
 LEAST_SCALE = 1e-3
 """The narrowest Gaussian that EM makes. Without a limit, a repeated value has infinite density."""
+LEAST_MASS = 1e-100
+"""A smaller mass counts as none. It keeps a feature that no sample chose from dividing by zero."""
 _UNIT_SCALE = 1 / math.sqrt(math.tau * math.e)
 """A Gaussian of this scale has a density of 1 at one scale from its mean."""
 
@@ -89,7 +91,7 @@ class Gaussian(Density):
         moments = next(counts).step()
         pooled = moments.sum(3, keepdim=True)
         mass, first, second = moments + smoothing * pooled / pooled[0]
-        mean, seen = first / mass, pooled[0] > 1e-100
+        mean, seen = first / mass, pooled[0] > LEAST_MASS
         variance = (second / mass - mean.square()).clamp(min=LEAST_SCALE**2)
         self.mean.copy_(mean.where(seen, self.mean))
         self.log_scale.copy_((variance.log() / 2).where(seen, self.log_scale))

@@ -15,7 +15,7 @@ from convac.model.patches import Patches
 from convac.structure.regions import Indices
 
 
-class Part(NamedTuple):
+class FamilyPart(NamedTuple):
     """The leaves that have one family and patches of one size."""
 
     name: str
@@ -23,7 +23,7 @@ class Part(NamedTuple):
     leaves: list[int]
 
 
-def parts_of(names: Any, patches: Patches, layout: FeatureLayout) -> list[Part]:
+def parts_of(names: Any, patches: Patches, layout: FeatureLayout) -> list[FamilyPart]:
     """Sort the leaves by family and size, given one name for all of them or a name for each."""
     names = names if isinstance(names, list) else [names] * layout.leaves
     if len(names) != layout.leaves:
@@ -35,7 +35,9 @@ def parts_of(names: Any, patches: Patches, layout: FeatureLayout) -> list[Part]:
     parts, levels = [], layout.levels_by_leaf()
     for (name, size), leaves in alike.items():
         own = [int(n) or None for n in levels[leaves]] if levels[leaves].any() else None
-        parts.append(Part(name, layout._replace(leaves=len(leaves), size=size, levels=own), leaves))
+        parts.append(
+            FamilyPart(name, layout._replace(leaves=len(leaves), size=size, levels=own), leaves)
+        )
     return parts
 
 
@@ -50,7 +52,7 @@ class Mixed(Density):
     levels: Tensor
 
     def __init__(
-        self, layout: FeatureLayout, patches: Patches, parts: list[Part], families: list[Any]
+        self, layout: FeatureLayout, patches: Patches, parts: list[FamilyPart], families: list[Any]
     ) -> None:
         super().__init__(layout._replace(levels=None))
         if others := [type(each).__name__ for each in families if not isinstance(each, Density)]:

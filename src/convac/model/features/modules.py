@@ -14,6 +14,7 @@ from convac.structure.checks import MAX_WEIGHTS, integer
 from convac.structure.regions import Indices
 
 _HIDDEN_UNITS = 32
+"""Part of the shapes in a model file, so saved models depend on it."""
 _ZERO, _NOT_ZERO = 1e-15, 1e-7
 """A Gram matrix's eigenvalue, relative to its trace, is rounding in float64 below the first, and
 is not rounding even in float32 above the second."""

@@ -1,4 +1,4 @@
-"""Features that oscillate: wavelets. Parameters are (N, D, M)."""
+"""Morlet wavelets. Parameters are (N, D, M)."""
 
 import math
 from typing import final

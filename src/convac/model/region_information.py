@@ -31,6 +31,7 @@ _LEAST_LOG = -60.0
 _PLAIN_WINDOW = 4
 """The product of so many channels stays in range without logarithms."""
 _CHUNK_CHANNELS = 2**22
+"""The most channels, over all regions and samples, in one pass. It bounds the memory."""
 
 
 class Rescaled(NamedTuple):
@@ -104,7 +105,7 @@ class _Passes(NamedTuple):
 
 
 @final
-class Flows:
+class RegionInformation:
     """Measures the regions of a mixture's networks, all of which have the same tree."""
 
     def __init__(self, mixture: Mixture) -> None:
