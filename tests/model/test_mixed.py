@@ -178,7 +178,7 @@ def test_a_far_outlier_gives_the_posterior_that_float64_does():
 
 
 def test_it_compiles_as_one_graph():
-    model, x = mixed_model(), mixed_inputs(4)
+    model, x = copy.deepcopy(mixed_model()), mixed_inputs(4)  # a copy has cached nothing yet
     compiled = torch.compile(model, backend="aot_eager", fullgraph=True)
     assert torch.allclose(compiled(x), model(x))
 

@@ -84,6 +84,8 @@ class ConvAC(nn.Module):
         plan = architecture.plan
         integer("the number of weights", plan.weight_count, most=MAX_WEIGHTS)
         self.architecture = architecture
+        # Asked here, since `torch.compile` cannot trace the first use of a cached property.
+        self._gaps_need = "" if architecture.is_multilinear else architecture.multilinear_needs
         self.weight_kind = weights or ("normalized" if plan.multiplies else "signed")
         one_of("weights", self.weight_kind, KINDS)
         self.patches = Patches(architecture.geometry.shape, patch, channels)
@@ -187,8 +189,8 @@ class ConvAC(nn.Module):
     def leaves(self, x: Tensor | ArrayLike) -> Leaves:
         """Cut inputs into patches, and describe their features for the engine."""
         patches = self.patches.cut(self.read(x))
-        if not self.architecture.is_multilinear:
-            remedy = f"missing values need a network with {self.architecture.multilinear_needs}"
+        if self._gaps_need:
+            remedy = f"missing values need a network with {self._gaps_need}"
             # The sum is a quick first pass.
             if torch.compiler.is_compiling() or may_hold(~patches.sum().isfinite()):
                 refuse(patches, patches.isnan(), remedy)
