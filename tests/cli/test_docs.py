@@ -16,9 +16,10 @@ from matplotlib import pyplot
 
 import convac
 from convac.cli.app import app
+from docs.images import draw, sketches
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 COMMANDS = sorted(typer.main.get_command(app).commands)
 BLOCK = re.compile(r"^( *)```(python|bash)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 SET_UP = re.compile(r"(git clone|cd|pip install|make|source|python3? -m venv)\b")
@@ -101,8 +102,23 @@ def test_links_lead_to_files_and_no_code_escapes_the_test(page):
     text = page.read_text(encoding="utf-8")
     assert set(re.findall(r"^ *```(\w+)", text, re.MULTILINE)) <= {"python", "bash", "text", "json"}
     prose = re.sub(r"```.*?```|`[^`]*`", "", text, flags=re.DOTALL)
-    for target in re.findall(r"\]\((?!https?:)([^)#]+)", prose):
-        assert (page.parent / target).exists(), target
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        assert not anchor or anchor in anchors(linked), f"{target}#{anchor}"
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+
+
+def test_each_picture_is_shown_and_has_code_that_draws_it():
+    text = "".join(page.read_text(encoding="utf-8") for page in PAGES)
+    files = {path.stem for path in (ROOT / "docs" / "images").glob("*.png")}
+    assert set(re.findall(r"images/([\w-]+)\.png", text)) == files
+    drawn = {name for _, name in draw.BLOCK.findall(text) if name} | set(sketches.SKETCHES)
+    assert {name for name in files if not name.startswith("explore-")} == drawn
 
 
 def test_the_api_page_names_everything_public():
