@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 
 import convac
-from convac.data.files.opening import Reading
-from convac.data.files.training_files import Selection, read_training
+from convac.data.files.opening import ReadingOptions
+from convac.data.files.training_files import Roles, read_training
 from tests.cli.test_table_commands import refused, rows, saved
 
 QUICK = ("--steps", 10, "--set", "members=1")
@@ -47,7 +47,7 @@ def files(tmp_path_factory, run):
 def targets(folder, typed, separator=";", **selection):
     lines = [f"x{separator}y", *(f"{n}{separator}{each}" for n, each in enumerate(typed))]
     (path := folder / "a.csv").write_text("\n".join(lines), encoding="utf-8")
-    return read_training(path, Selection("y", **selection), Reading()).y
+    return read_training(path, Roles("y", **selection), ReadingOptions()).y
 
 
 @pytest.mark.parametrize(

@@ -8,12 +8,12 @@ import pytest
 from PIL import Image
 
 from convac.data.files.array_output import write_arrays
-from convac.data.files.opening import Reading
+from convac.data.files.opening import ReadingOptions
 from convac.data.files.pictures import Pictures
 
 
 def read(path, **options):
-    return Pictures.open(path, Reading(**options), "train").read()[0]
+    return Pictures.open(path, ReadingOptions(**options), "train").read()[0]
 
 
 def tiff(path, pixels, bits, sample_format=1, photometric=1):

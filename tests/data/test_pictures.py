@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from convac.data.files.opening import Reading
+from convac.data.files.opening import ReadingOptions
 from convac.data.files.pictures import Pictures
 
 GREY = (np.arange(24).reshape(4, 6) * 11).astype(np.uint8)
@@ -17,7 +17,7 @@ def folder(root, pictures, **options):
         (picture if isinstance(picture, Image.Image) else Image.fromarray(picture)).save(
             root / name
         )
-    return Pictures.open(root, Reading(**options), "train")
+    return Pictures.open(root, ReadingOptions(**options), "train")
 
 
 def palette(image):

@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from convac import read_table
-from convac.data.files.opening import Reading
+from convac.data.files.opening import ReadingOptions
 from convac.data.files.tables import table as tables
 
 HEADER = ["kind", "site", "length", "mass", "year"]
@@ -234,7 +234,7 @@ def test_codes_stay_text_and_marks_can_be_values(read):
 def test_a_chunk_reads_the_same_whatever_rows_it_holds(tmp_path, monkeypatch):
     (tmp_path / "t.csv").write_text("size;code\n1,5;007\n3.200;A1\nNA;12\n2;1,5\n")
     monkeypatch.setattr(tables, "_rows_per_chunk", lambda width: 1)
-    table = tables.open_table(tmp_path / "t.csv", Reading(decimal=","))
+    table = tables.open_table(tmp_path / "t.csv", ReadingOptions(decimal=","))
     found = [
         (
             table.values(chunk, "size", True)[0].as_py(),

@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from convac import read_table
-from convac.data.files.opening import Reading
+from convac.data.files.opening import ReadingOptions
 from convac.data.files.tables import text
-from convac.data.files.training_files import Selection, read_training
+from convac.data.files.training_files import Roles, read_training
 
 TREES = "kind;mass;age\n" + "".join(f"fir;{n},5;{n % 4}\n" for n in range(12))
 
@@ -104,9 +104,9 @@ def test_labels_in_another_order_are_matched_or_refused(tmp_path, labels, expect
     (path := tmp_path / "labels.csv").write_text(labels)
     if expected:
         with pytest.raises(ValueError, match=expected):
-            read_training(data, Selection("kind", path), Reading())
+            read_training(data, Roles("kind", path), ReadingOptions())
     else:
-        assert read_training(data, Selection("kind", path), Reading()).y.tolist() == [*"abc"]
+        assert read_training(data, Roles("kind", path), ReadingOptions()).y.tolist() == [*"abc"]
 
 
 def test_a_long_column_is_judged_by_all_its_cells(read):

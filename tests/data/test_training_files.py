@@ -8,15 +8,15 @@ import pytest
 from PIL import Image
 
 from convac.data.files.labels import UNKNOWN, UNLABELLED, class_numbers
-from convac.data.files.opening import Reading
-from convac.data.files.training_files import Selection, read_training
+from convac.data.files.opening import ReadingOptions
+from convac.data.files.training_files import Roles, read_training
 from convac.data.masking import mask
 
 
 def read(path, text=None, **selection):
     if text is not None:
         path.write_text(text)
-    return read_training(path, Selection(**selection), Reading())
+    return read_training(path, Roles(**selection), ReadingOptions())
 
 
 @pytest.mark.parametrize(

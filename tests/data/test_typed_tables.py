@@ -12,9 +12,9 @@ import pyreadstat
 import pytest
 
 from convac import read_table
-from convac.data.files.opening import Reading
+from convac.data.files.opening import ReadingOptions
 from convac.data.files.tables import jsonl
-from convac.data.files.training_files import Selection, read_training
+from convac.data.files.training_files import Roles, read_training
 
 
 def cells(column):
@@ -55,7 +55,7 @@ def test_a_word_among_stored_numbers_is_refused(tmp_path):
     path = sheet(tmp_path, ["a", "b"], *([n, n / 2] for n in range(20)), [20, "#DIV/0!"])
     with pytest.raises(ValueError, match=r"'#DIV/0!' in row 22, column 'b'"):
         read_table(path)
-    assert list(read_training(path, Selection(ignore=["b"]), Reading()).X) == ["a"]
+    assert list(read_training(path, Roles(ignore=["b"]), ReadingOptions()).X) == ["a"]
     path = sheet(tmp_path, ["a", "b"], [1, 2.5], [2, "1,234"])
     with pytest.raises(ValueError, match="--decimal"):
         read_table(path)
@@ -126,8 +126,8 @@ def test_arff_is_read_as_weka_reads_it(tmp_path):
     assert (table["size"].dtype, table["size"].tolist()) == (float, [1, 2, 3, 6])
     assert cells(table["day"])[:2] == [pd.Timestamp("2024-02-01"), None]
     assert cells(table["kind"]) == ["?", None, "fir", "Total"]
-    assert read_training(path, Selection("kind"), Reading()).weights.tolist() == [1, 1, 1]
-    assert read_training(path, Selection(), Reading()).weights.tolist() == [1, 5, 1, 1]
+    assert read_training(path, Roles("kind"), ReadingOptions()).weights.tolist() == [1, 1, 1]
+    assert read_training(path, Roles(), ReadingOptions()).weights.tolist() == [1, 5, 1, 1]
     for wrong in ("x,big,?,fir", "x,1,2024-01-02,fir", "x,1,?,oak", "x,1,?"):
         path.write_text(ARFF + wrong)
         with pytest.raises(ValueError, match="Line 11"):

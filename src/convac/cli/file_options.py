@@ -68,13 +68,13 @@ _READING = {
 
 
 def _reading(**chosen: Any) -> Any:
-    from convac.data.files.opening import Reading
+    from convac.data.files.opening import ReadingOptions
 
     if mark := chosen.get("separator"):
         chosen["separator"] = {"tab": "\t", "\\t": "\t", "space": " "}.get(mark, mark)
     if "resize" in chosen:
         chosen["resize"] = parse_numbers("--resize", chosen["resize"], "28x28")
-    return Reading(**chosen)
+    return ReadingOptions(**chosen)
 
 
 reads_files = option_group(

@@ -22,7 +22,9 @@ TASKS = ("closedness", "symmetry")
 MAX_BLOBS = 10**7
 _HALF = SIDE // 2
 _CLASS_SHARE = 0.4
+"""Of the images, in each class. The fifth between them is left out, as in the paper."""
 _BATCH = 100
+"""The images that are drawn together. Another number would give other images for a seed."""
 
 
 @final

@@ -9,6 +9,9 @@ from typing import Any
 
 from convac.structure.partition import NAMES
 
+VERSION_NUMBER = re.compile(r"\d+\.\d*[1-9]0*")
+"""A decimal that may be a version, in which case 1.1 and 1.10 are different values."""
+
 
 def fold(text: str) -> str:
     """Return what is left of a value when letter case, spacing and Unicode form do not count.
@@ -42,7 +45,8 @@ def category_key(cell: object) -> str:
 
 def is_meant_literally(cell: object) -> bool:
     """Whether a cell's spelling is its meaning: genotypes Aa and AA, or versions 1.1 and 1.10."""
-    return isinstance(cell, str) and bool(re.fullmatch(r".?.|\d+\.\d*[1-9]0*", cell.strip()))
+    text = cell.strip() if isinstance(cell, str) else ""
+    return 0 < len(text) <= 2 or bool(VERSION_NUMBER.fullmatch(text))
 
 
 def find_columns(wanted: list[str], given: list[Any], known: Iterable[str] = ()) -> list[int]:

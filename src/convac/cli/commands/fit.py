@@ -113,10 +113,10 @@ def fit(
     parameters |= {name: value for name, value in named.items() if value is not None}
     sides = None if shape is None else options.parse_shape(shape)
 
-    from convac.data.files.training_files import Selection, read_training
+    from convac.data.files.training_files import Roles, read_training
 
-    selection = Selection(target, labels, ignore or (), categorical or (), sides, density, task)
-    samples = read_training(data, selection, reading)
+    roles = Roles(target, labels, ignore or (), categorical or (), sides, density, task)
+    samples = read_training(data, roles, reading)
     if geometry and (geometry.lstrip().startswith("[") or tree_file):
         parameters["geometry"] = options.parse_geometry(geometry, samples.X.shape[1:3])
 

@@ -12,7 +12,7 @@ from convac.data.columns.notation import NumberNotation
 from convac.data.columns.number_text import ArrowColumn
 from convac.data.columns.numbers import Numbers
 from convac.data.files.table_output import as_text
-from convac.data.files.tables.tidy import is_text, plain
+from convac.data.files.tables.cell_parser import computable, is_text
 
 _EXAMPLES = 1000
 """So many of a column's cells show how it is spelled."""
@@ -46,7 +46,7 @@ def with_fills(
         return pa.DictionaryArray.from_arrays(index, named, ordered=kind.ordered)
     if pa.types.is_null(kind):
         stored = stored.cast(kind := new_cells(cells).type)
-    if is_text(stored := plain(stored, "a column")):
+    if is_text(stored := computable(stored, "a column")):
         like = pc.unique(stored[:_EXAMPLES]).to_pandas()
         fills = as_text(new_cells(cells, column, like, decimal))
     else:

@@ -14,7 +14,7 @@ from convac.cli.jobs.fitted import input_for, shown_names
 from convac.cli.jobs.results import as_table, identified
 from convac.cli.jobs.tracking import tracked
 from convac.data.encodings.table import TableEncoding
-from convac.data.files.model_inputs import Batch, Input, Request
+from convac.data.files.model_inputs import Batch, OpenedSamples, Request
 from convac.data.files.table_output import as_text, write_table
 from convac.estimators.anomalies import ODD
 from convac.estimators.answers.describing import Describing
@@ -28,7 +28,7 @@ _CELLS = pa.schema(
 )
 """An odd cell. "at" is its row's position in the batch."""
 
-_log = logging.getLogger(__name__)
+_logger = logging.getLogger(__name__)
 
 
 def check_file(
@@ -47,7 +47,7 @@ def check_file(
     surprise = ODD if least_surprise is None else least_surprise
     score, tally = ODD_ROW if least_score is None else least_score, Counter[str]()
 
-    def listings(opened: Input) -> Iterator[pa.Table]:
+    def listings(opened: OpenedSamples) -> Iterator[pa.Table]:
         for batch, ids in identified(opened, request):
             scores, cells = model.anomaly_score(batch.X), _odd_cells(model, opened, batch, surprise)
             rest = np.setdiff1d(np.flatnonzero(scores >= score), cells["at"].to_numpy())
@@ -68,10 +68,10 @@ def check_file(
         write_table(output, listings(opened), typed=not (opened.table and opened.table.separator))
     found = f"Rows with an anomaly score of {ODD_ROW:g} or more: {tally['odd']:,}"
     cells = f" Odd cells: {tally['cells']:,}." * isinstance(model.schema_, TableEncoding)
-    _log.info(f"{found} of {tally['rows']:,}.{cells}")
+    _logger.info(f"{found} of {tally['rows']:,}.{cells}")
 
 
-def _odd_cells(model: Describing, opened: Input, batch: Batch, least: float) -> pa.Table:
+def _odd_cells(model: Describing, opened: OpenedSamples, batch: Batch, least: float) -> pa.Table:
     """List a batch's odd cells. Those of a text file come as typed, and are expected likewise."""
     parts = [_CELLS.empty_table()]
     if not isinstance(encoding := model.schema_, TableEncoding):
@@ -85,7 +85,7 @@ def _odd_cells(model: Describing, opened: Input, batch: Batch, least: float) -> 
         value, expected = (pd.Series(odd[each].tolist()) for each in ("value", "expected"))
         if table and table.separator and batch.chunk:
             typed = batch.chunk.columns[table.places[str(opened.columns[name])]]
-            is_odd, decimal = np.isin(np.arange(len(typed)), rows), table.tidier.decimal or "."
+            is_odd, decimal = np.isin(np.arange(len(typed)), rows), table.parser.decimal or "."
             mended = with_fills(typed, is_odd, expected, encoding.columns[place], decimal)
             both = typed.take(rows), mended.take(rows)
         else:

@@ -10,7 +10,7 @@ import pandas as pd
 from convac.data.columns.categories import Categories
 from convac.data.columns.column import Column
 from convac.data.columns.dates import DateNotation, DurationNotation
-from convac.data.columns.number_text import Spelling, readings
+from convac.data.columns.number_text import Spelling, interpretations
 from convac.data.columns.numbers import Numbers
 from convac.data.encodings.table import TableEncoding
 from convac.data.names import find_columns
@@ -42,7 +42,7 @@ def parse_conditions(table: TableEncoding, texts: Sequence[str]) -> dict[str, An
 
 def parse_value(column: Numbers, text: str) -> Any:
     """Read a number, a date or a duration as the column reads its cells."""
-    options = readings(text := text.strip())
+    options = interpretations(text := text.strip())
     if options and Spelling(None).choose(options, text) is None:
         raise ValueError(f"{text!r} may mean {options['.']} or {options[',']}. Write one of those.")
     if not math.isfinite(value := column.notation.read(pd.Series([text], dtype=object)).item()):

@@ -21,7 +21,7 @@ from convac.report import forecasts
 
 _SQUARED_ERROR = "squared_error"
 
-_log = logging.getLogger(__name__)
+_logger = logging.getLogger(__name__)
 
 
 def evaluate_file(
@@ -54,9 +54,9 @@ def evaluate_file(
     if tally["unknown"] == tally["rows"]:
         raise evaluation.no_known_label(joint, labels)
     if tally["unlabelled"]:
-        _log.info(f"Rows without a label, left out: {tally['unlabelled']:,}.")
+        _logger.info(f"Rows without a label, left out: {tally['unlabelled']:,}.")
     if tally["unknown"]:
-        _log.info(
+        _logger.info(
             f"Rows whose label the model has never seen, counted as mistakes: {tally['unknown']:,}."
         )
     means = {

@@ -15,7 +15,7 @@ from convac.cli.jobs.tracking import tracked
 from convac.data.encodings.encoding import Samples
 from convac.data.encodings.table import TableEncoding
 from convac.data.files.array_output import write_arrays
-from convac.data.files.model_inputs import Batch, Input, Request
+from convac.data.files.model_inputs import Batch, OpenedSamples, Request
 from convac.data.files.table_output import check_table_output
 from convac.estimators.answers.explaining import Explaining
 from convac.report.repeats import repeating
@@ -82,7 +82,7 @@ def _best_gaps(names: list[str], gains: Floats) -> Results:
     return [("measure_next", chosen), ("information", pa.array(best, mask=best <= 0))]
 
 
-def _write_shares(model: Explaining, opened: Input, output: Path) -> None:
+def _write_shares(model: Explaining, opened: OpenedSamples, output: Path) -> None:
     if opened.table or opened.count is None:
         raise ValueError(f"The shares of a table are a table. Write .csv, not '{output}'.")
     with tracked(opened, "Explaining") as counted:

@@ -14,7 +14,7 @@ from convac.data.encodings.encoding import Samples
 from convac.data.encodings.table import TableEncoding
 from convac.data.files.labels import Labels
 from convac.data.files.measurements import measurements_in
-from convac.data.files.model_inputs import Batch, Input, Request, open_input
+from convac.data.files.model_inputs import Batch, OpenedSamples, Request, open_samples
 from convac.data.files.tables.table import positional_name
 from convac.data.files.training_files import Source, is_another
 from convac.data.names import find_columns, listed
@@ -73,12 +73,12 @@ def _checked(model: Fitted, kind: type[_Kind], path: Path, command: str, needed:
     return model
 
 
-def input_for(model: Fitted, request: Request, every_column: bool = False) -> Input:
-    """Open a file for a model, without labels; `open_input` describes the arguments."""
-    return open_input(request, model.schema_, Source.of(model.source_), False, every_column)
+def input_for(model: Fitted, request: Request, every_column: bool = False) -> OpenedSamples:
+    """Open a file for a model, without labels; `open_samples` describes the arguments."""
+    return open_samples(request, model.schema_, Source.of(model.source_), False, every_column)
 
 
-def labelled_input_for(model: Fitted, request: Request, needs_labels: bool = True) -> Input:
+def labelled_input_for(model: Fitted, request: Request, needs_labels: bool = True) -> OpenedSamples:
     """Open a file on which to measure a model: with labels, unless it is a density model.
 
     A regressor's labels come as numbers, with NaN for a gap.
@@ -86,7 +86,7 @@ def labelled_input_for(model: Fitted, request: Request, needs_labels: bool = Tru
     source, predicts = Source.of(model.source_), isinstance(model, Explaining)
     if not predicts and (request.labels or request.target):
         raise ValueError("This is a density model, which uses no labels. Leave them out.")
-    opened = open_input(request, model.schema_, source, predicts, not predicts)
+    opened = open_samples(request, model.schema_, source, predicts, not predicts)
     if predicts and needs_labels and not opened.labelled:
         usual = f" in {listed(source.target, most=2)}" if source.target and opened.table else ""
         raise ValueError(
@@ -95,9 +95,9 @@ def labelled_input_for(model: Fitted, request: Request, needs_labels: bool = Tru
     return _with_measurements(opened, request) if model.joint_.target else opened
 
 
-def _with_measurements(opened: Input, request: Request) -> Input:
+def _with_measurements(opened: OpenedSamples, request: Request) -> OpenedSamples:
     own = None if is_another(request.labels, request.path) else opened.table
-    spelling = (own and own.tidier.spelling) or Spelling(request.reading.decimal)
+    spelling = (own and own.parser.spelling) or Spelling(request.reading.decimal)
 
     def measured(batch: Batch) -> Batch:
         assert batch.labels is not None
@@ -107,14 +107,14 @@ def _with_measurements(opened: Input, request: Request) -> Input:
     return dataclasses.replace(opened, batches=map(measured, opened.batches))
 
 
-def shown_names(model: Fitted, opened: Input) -> list[str]:
+def shown_names(model: Fitted, opened: OpenedSamples) -> list[str]:
     """Name each of a sample's values: as in training, or else as the file does, or by position."""
     if isinstance(encoding := model.schema_, TableEncoding) and encoding.labels:
         return encoding.names
     return [*opened.columns] or [*map(positional_name, range(model.n_features_in_))]
 
 
-def place_of(model: Fitted, opened: Input, name: str) -> int:
+def place_of(model: Fitted, opened: OpenedSamples, name: str) -> int:
     """Return where the column that a user means stands among the `shown_names`."""
     names = shown_names(model, opened)
     (place,) = find_columns([name], names)

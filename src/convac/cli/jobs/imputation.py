@@ -20,17 +20,17 @@ from convac.data.columns.column import Cells, Column
 from convac.data.encodings.encoding import Samples
 from convac.data.encodings.table import TableEncoding
 from convac.data.files.array_output import black_and_white, check_array_output, write_arrays
-from convac.data.files.model_inputs import Batch, Input, Request
+from convac.data.files.model_inputs import Batch, OpenedSamples, Request
 from convac.data.files.opening import PICTURE_ENDINGS, ending, kind_of
 from convac.data.files.table_output import as_text, write_table
-from convac.data.files.tables.table import Chunk, Table
+from convac.data.files.tables.table import Chunk, TableFile
 from convac.data.names import category_key, listed
 from convac.estimators.answers.filling import Filling
 
 _TEXT_KINDS = ("text", "arff", "jsonl")
 _LOSSLESS = {".png", ".tif", ".tiff"}
 
-_log = logging.getLogger(__name__)
+_logger = logging.getLogger(__name__)
 
 
 def impute_file(
@@ -66,8 +66,8 @@ def impute_file(
 
 def _write_rows(
     model: Filling,
-    opened: Input,
-    table: Table,
+    opened: OpenedSamples,
+    table: TableFile,
     filled: Iterator[tuple[Batch, Samples]],
     output: Path | None,
     uncertainty: bool,
@@ -97,8 +97,8 @@ def _write_rows(
 
 def _completed(
     model: Filling,
-    opened: Input,
-    table: Table,
+    opened: OpenedSamples,
+    table: TableFile,
     filled: Iterator[tuple[Batch, Samples]],
     uncertainty: bool,
     keeps_codes: bool,
@@ -114,7 +114,7 @@ def _completed(
         return X.rename(columns=str).reindex(columns=[*opened.columns])
 
     fitted = model.schema_.columns if isinstance(model.schema_, TableEncoding) else ()
-    known, decimal = {column.name: column for column in fitted}, table.tidier.decimal or "."
+    known, decimal = {column.name: column for column in fitted}, table.parser.decimal or "."
     done, left = 0, Counter[str]()
     for batch, values in filled:
         assert batch.chunk is not None
@@ -144,9 +144,9 @@ def _completed(
             changed[len(columns)] = np.ones(len(after), bool)
             columns.append(sizes)
         yield Chunk(columns, batch.chunk.rows, changed)
-    _log.info(f"Gaps filled: {done:,}.")
+    _logger.info(f"Gaps filled: {done:,}.")
     if left.total():
-        _log.info(
+        _logger.info(
             f"Gaps left in {listed([*+left])}, whose values are not modelled: {left.total():,}."
         )
 

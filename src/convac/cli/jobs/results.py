@@ -10,7 +10,7 @@ import pyarrow as pa
 from convac.aliases import Floats
 from convac.cli.jobs.tracking import tracked
 from convac.data.columns.number_text import ArrowColumn
-from convac.data.files.model_inputs import Batch, Input, Request
+from convac.data.files.model_inputs import Batch, OpenedSamples, Request
 from convac.data.files.table_output import write_table
 from convac.data.files.tables.table import Chunk
 
@@ -19,7 +19,7 @@ Results = list[tuple[str, ArrowColumn]]
 
 
 def write_results(
-    opened: Input,
+    opened: OpenedSamples,
     request: Request,
     output: Path | None,
     description: str,
@@ -31,7 +31,7 @@ def write_results(
         write_table(output, tables)
 
 
-def identified(opened: Input, request: Request) -> Iterator[tuple[Batch, Results]]:
+def identified(opened: OpenedSamples, request: Request) -> Iterator[tuple[Batch, Results]]:
     """Yield each batch with its pictures' files, or the columns to carry as they were typed."""
     table, start = opened.table, 0
     carried = [table.find(name) for name in request.carried] if table else []
@@ -45,7 +45,7 @@ def identified(opened: Input, request: Request) -> Iterator[tuple[Batch, Results
         start += len(batch.X)
 
 
-def in_pieces(opened: Input, most: int) -> Input:
+def in_pieces(opened: OpenedSamples, most: int) -> OpenedSamples:
     """Cut an input without labels into smaller batches, for a question that costs much a sample."""
 
     def pieces() -> Iterator[Batch]:

@@ -21,7 +21,7 @@ from convac.data.names import listed
 from convac.estimators.answers.filling import Filling
 from convac.progress import progress
 
-_log = logging.getLogger(__name__)
+_logger = logging.getLogger(__name__)
 
 
 def sample_file(model: Filling, count: int, output: Path | None, seed: int) -> None:
@@ -40,7 +40,7 @@ def sample_file(model: Filling, count: int, output: Path | None, seed: int) -> N
             write_arrays(output, drawn(), count, black_and_white(encoding))
             return
         if empty := [each.name for each in encoding.columns if isinstance(each, Unread)]:
-            _log.info(f"Left empty, since their values are not modelled: {listed(empty)}.")
+            _logger.info(f"Left empty, since their values are not modelled: {listed(empty)}.")
         is_text = output is None or ending(output) != ".parquet"
         columns = dict(zip(encoding.names, encoding.columns, strict=True)) if is_text else {}
         tables = (

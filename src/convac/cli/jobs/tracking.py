@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from convac.data.files.model_inputs import Batch, Input
+from convac.data.files.model_inputs import Batch, OpenedSamples
 from convac.data.files.opening import kind_of, open_bytes
 
 
@@ -17,7 +17,9 @@ def has_room_for_a_bar(printing: bool) -> bool:
 
 
 @contextmanager
-def tracked(opened: Input, description: str, printing: bool = False) -> Iterator[Input]:
+def tracked(
+    opened: OpenedSamples, description: str, printing: bool = False
+) -> Iterator[OpenedSamples]:
     """Yield the input, with batches that move a bar as each is finished."""
     if not has_room_for_a_bar(printing):
         yield opened

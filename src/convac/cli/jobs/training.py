@@ -24,7 +24,7 @@ from convac.version import __version__
 
 _DIGITS = 8
 
-_log = logging.getLogger(__name__)
+_logger = logging.getLogger(__name__)
 
 
 def fit_and_save(samples: TrainingData, options: dict[str, Any], output: Path) -> None:
@@ -42,19 +42,19 @@ def fit_and_save(samples: TrainingData, options: dict[str, Any], output: Path) -
     if model.checkpoint is None and (output.is_file() or not output.exists()):
         model.checkpoint = f"{output}.{_digest(samples, options)}.checkpoint"
     with distributed.joined(model.device) as model.device:
-        _log.info(started)
+        _logger.info(started)
         start = time.perf_counter()
         try:
             model.fit(samples.X, samples.y, samples.weights)
         except (KeyboardInterrupt, SystemExit):
             if model.checkpoint and Path(model.checkpoint).exists():
-                _log.info(f"Stopped. The same command resumes from '{model.checkpoint}'.")
+                _logger.info(f"Stopped. The same command resumes from '{model.checkpoint}'.")
             raise
         _refuse_model_of_nothing(model)
         model.source_ = dataclasses.asdict(samples.source)
         if distributed.is_leader():
             save(model, output)
-            _log.info(f"Saved '{output}' after {time.perf_counter() - start:.0f} s.")
+            _logger.info(f"Saved '{output}' after {time.perf_counter() - start:.0f} s.")
             digest = "[0-9a-f]" * _DIGITS
             for abandoned in output.parent.glob(f"{glob.escape(output.name)}.{digest}.checkpoint"):
                 abandoned.unlink(missing_ok=True)

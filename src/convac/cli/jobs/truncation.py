@@ -11,7 +11,7 @@ from convac.estimators.truncation import refuse_regressor, truncate
 from convac.model.truncation.networks import weight_count
 from convac.storage.model_file import save
 
-_log = logging.getLogger(__name__)
+_logger = logging.getLogger(__name__)
 
 
 def truncate_file(
@@ -35,6 +35,6 @@ def truncate_file(
         change = f"class probabilities moved by {bound:.3g} on average (total variation)"
     else:
         change = f"log-likelihood moved by {bound:.3g} nats on average"
-    _log.info(f"The deep networks went from {before:,} weights to {after:,}.")
-    _log.info(f"On these samples, the {change}.")
-    _log.info(f"Saved '{output}'.")
+    _logger.info(f"The deep networks went from {before:,} weights to {after:,}.")
+    _logger.info(f"On these samples, the {change}.")
+    _logger.info(f"Saved '{output}'.")

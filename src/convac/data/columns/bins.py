@@ -11,6 +11,7 @@ from convac.structure.regions import Indices
 FAR = 20
 """A jump of this many times the spread beside it sets values apart. Skew rarely makes one."""
 _MOST_OUTLYING = 2
+"""A column has few codes for gaps. More far values than this are taken to be real."""
 _LEAST_RUN = 8
 """Fewer neighbouring values than this can lie close together by chance."""
 

@@ -17,7 +17,13 @@ from convac.data.columns.column import MANY_VALUES, Cells, Column, Unread
 from convac.data.columns.dates import DateNotation, DurationNotation, date_notations, precision_of
 from convac.data.columns.dtypes import dense, is_textual, type_name
 from convac.data.columns.notation import Notation, NumberNotation, examples
-from convac.data.columns.number_text import Spelling, holds_numbers, is_gap_word, is_limit, readings
+from convac.data.columns.number_text import (
+    Spelling,
+    holds_numbers,
+    interpretations,
+    is_gap_word,
+    is_limit,
+)
 from convac.data.columns.numbers import Numbers
 from convac.data.names import fold_name, listed
 
@@ -57,27 +63,19 @@ def infer_column(
         return Unread(name, dtype, "empty")
     is_category = isinstance(cells.dtype, pd.CategoricalDtype) or "bool" in dtype
     if declared != "category" and (declared or not is_category):
-        found = _numbers(name, cells, dtype, declared, table) or _dates(
-            name, cells, dtype, declared
-        )
-        if (
-            found
-            and not declared
-            and found[0] == NumberNotation(0)
-            and _counts_rows(name, found[1])
-        ):
-            return Unread(name, dtype, "identifier")
-        if found:
-            column = Numbers.of(name, dtype, *found, bins)
-            return column if counts is None else _with_words(column, cells, found[1], declared)
-    column_ = Categories.of(
-        name, cells, counts or _counts(name, cells), most_levels, bool(declared)
-    )
-    levels = column_.values(cells) if column_.others and not declared else np.zeros(1)
-    if np.mean(levels[levels >= 0] < len(column_.categories)) < _LEAST_NAMED:
+        found = _numbers(name, cells, dtype, declared, table)
+        if found := found or _dates(name, cells, dtype, declared):
+            notation, values = found
+            if not declared and notation == NumberNotation(0) and _counts_rows(name, values):
+                return Unread(name, dtype, "identifier")
+            numbers = Numbers.of(name, dtype, notation, values, bins)
+            return numbers if counts is None else _with_words(numbers, cells, values, declared)
+    column = Categories.of(name, cells, counts or _counts(name, cells), most_levels, bool(declared))
+    levels = column.values(cells) if column.others and not declared else np.zeros(1)
+    if np.mean(levels[levels >= 0] < len(column.categories)) < _LEAST_NAMED:
         _logger.info("Column %r hardly repeats itself, so its values are not used.", name)
         return Unread(name, dtype, "identifier")
-    return column_
+    return column
 
 
 def _counts(name: str, cells: Cells) -> dict[Any, int]:
@@ -133,7 +131,7 @@ def _decimal_mark(name: str, texts: list[str], table: Spelling) -> str:
     if decimal := spelling.decimal or table.decimal:
         return decimal
     for text in (text for text in texts if "," in text):
-        if (options := readings(text)) and spelling.choose(options, text) is None:
+        if (options := interpretations(text)) and spelling.choose(options, text) is None:
             raise ValueError(
                 f"{text!r} in column {name!r} may mean {options['.']} or {options[',']}. Say which "
                 f"with types={{{name!r}: 'decimal point'}} or 'decimal comma'"
@@ -195,7 +193,11 @@ def _with_words(column: Numbers, cells: Cells, values: Floats, declared: str | N
 
 
 def _counts_rows(name: str, values: Floats) -> bool:
-    """Whether integers repeat far less often than by chance; or hardly, under an ID's name."""
+    """Whether integers only number the rows.
+
+    They do if they repeat far less often than chance would have them, or if they hardly repeat and
+    the column is named like an ID.
+    """
     distinct = np.unique(values := values[~np.isnan(values)])
     rows, repeats = len(values), len(values) - len(distinct)
     if len(distinct) < MANY_VALUES or 10 * repeats >= rows or np.abs(distinct).max() > 2**53:

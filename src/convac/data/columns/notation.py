@@ -14,7 +14,7 @@ import pandas as pd
 from convac.aliases import Floats
 from convac.data.columns.column import Cells
 from convac.data.columns.dtypes import cast, is_textual
-from convac.data.columns.number_text import Spelling, readings
+from convac.data.columns.number_text import Spelling, interpretations
 
 _MOST_DECIMALS = 12
 _EXAMPLES = 200
@@ -101,7 +101,7 @@ class NumberNotation(Notation):
         return 0.0 if self.decimals is None else 10.0**-self.decimals
 
     def like(self, cells: Cells) -> Self:
-        if not (texts := [text for text in examples(cells) if readings(text)]):
+        if not (texts := [text for text in examples(cells) if interpretations(text)]):
             return self
         decimal = Spelling.of([set(texts)], "").decimal or self.decimal
 
@@ -132,5 +132,5 @@ class NumberNotation(Notation):
                 return float(cell)
             except (TypeError, ValueError):
                 pass  # it may yet be a number in a local spelling
-        options = readings(str(cell).strip())
+        options = interpretations(str(cell).strip())
         return float(options.get(self.decimal) or next(iter(options.values()), math.nan))

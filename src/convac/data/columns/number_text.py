@@ -12,7 +12,7 @@ from typing import Any, final
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from convac.data.names import fold
+from convac.data.names import VERSION_NUMBER, fold
 
 ArrowColumn = Any
 """An Arrow array or chunked array."""
@@ -41,7 +41,9 @@ _TYPOGRAPHY = str.maketrans("\N{MINUS SIGN}\N{RIGHT SINGLE QUOTATION MARK}", "-'
 _LEADING_ZERO = re.compile(r"0(?<![0-9.,]0)(?=[.,])")
 _ONES = str.maketrans("023456789", "1" * 9)
 _LONGEST_NUMBER = 100
+"""In characters. Longer text is not matched, which bounds the time that a cell takes."""
 _FIRST = 1000
+"""So many cells of a column are looked at before all of it is."""
 
 
 def is_gap_word(cell: object) -> bool:
@@ -54,11 +56,11 @@ def is_limit(cell: object) -> bool:
     return isinstance(cell, str) and bool(re.match(_LIMIT, cell.strip()))
 
 
-def readings(cell: str) -> dict[str, str]:
+def interpretations(cell: str) -> dict[str, str]:
     """Return the number that a cell spells under each decimal mark that fits it.
 
-    >>> readings("1.234,5"), readings("1,234"), readings("12%"), readings("abc")
-    ({',': '1234.5'}, {'.': '1234', ',': '1.234'}, {'.': '12e-2', ',': '12e-2'}, {})
+    >>> [*map(interpretations, ["1.234,5", "1,234", "12%", "abc"])]
+    [{',': '1234.5'}, {'.': '1234', ',': '1.234'}, {'.': '12e-2', ',': '12e-2'}, {}]
     """
     text = unicodedata.normalize("NFKC", cell).translate(_TYPOGRAPHY)
     if accounted := _ACCOUNTANTS_MINUS.fullmatch(text):
@@ -90,7 +92,7 @@ class Spelling:
     @classmethod
     def of(cls, columns: Iterable[set[str]], separator: str) -> "Spelling":
         """Infer the spelling from the distinct values of each column in a file's first rows."""
-        marks, known = set[str](), functools.cache(readings)
+        marks, known = set[str](), functools.cache(interpretations)
         for values in columns:
             # Which digits a number has does not matter, and a column has few other differences.
             shapes = _LEADING_ZERO.sub("", "\n".join(values)).translate(_ONES).split("\n")
@@ -117,14 +119,14 @@ class Spelling:
         return Spelling(self.decimal, self.point_assumed and trained != ",")
 
     def read(self, text: ArrowColumn, refusal: Refusal) -> ArrowColumn:
-        """Return trimmed text as floats; if some cell is no number, with its numbers made plain."""
+        """Return trimmed text as floats. If a cell is a word, all stay text, as in "1234.5"."""
         if self.reads_points or not pc.any(pc.match_substring(text, ".")).as_py():
             plain = pc.replace_substring(text, ",", ".") if self.decimal == "," else text
             if (numbers := cast_text(plain, pa.float64())) is not None:
                 return numbers
         distinct, spelled = pc.unique(text).drop_null(), []
         for cell in distinct.to_pylist():
-            options, word = readings(cell), None if is_gap_word(cell) else cell
+            options, word = interpretations(cell), None if is_gap_word(cell) else cell
             spelled.append(self.choose(options, cell) if options else word)
             if options and spelled[-1] is None:
                 raise refusal(cell, f"may mean {options['.']} or {options[',']}")
@@ -132,7 +134,7 @@ class Spelling:
         return (cast_text(plain, pa.float64()) or plain).take(pc.index_in(text, distinct))
 
     def choose(self, options: dict[str, str], cell: str) -> str | None:
-        """Return the right one of a cell's `readings`, or None if that cannot be told."""
+        """Return the right one of a cell's `interpretations`, or None if that cannot be told."""
         if len(set(options.values())) == 1:
             return next(iter(options.values()))
         if self.decimal:
@@ -150,7 +152,10 @@ def cast_text(text: ArrowColumn, kind: pa.DataType) -> ArrowColumn | None:
 
 
 def plain_measurements(text: ArrowColumn) -> ArrowColumn | None:
-    """Return many different numbers, plainly spelled, in one pass. None decides nothing."""
+    """Convert text in one pass if it is many different numbers, with no marks but a point.
+
+    This is a shortcut. Where it returns None, `holds_numbers` may still find numbers.
+    """
     first = cast_text(text[:_FIRST], pa.float64())
     if first is None or pc.count_distinct(first).as_py() <= _MEASURED:
         return None
@@ -172,14 +177,14 @@ def holds_numbers(text: ArrowColumn, refusal: Refusal | None = None) -> bool:
     """
     distinct = pc.unique(text).drop_null()
     if len(distinct) <= _MEASURED:  # versions 1.1 and 1.10 would become one number
-        versions = [cell for cell in distinct.to_pylist() if re.fullmatch(r"\d+\.\d*[1-9]0*", cell)]
+        versions = [cell for cell in distinct.to_pylist() if VERSION_NUMBER.fullmatch(cell)]
         if len(set(map(float, versions))) < len(versions):
             return False
     if cast_text(pc.replace_substring(distinct, ",", "."), pa.float64()) is None:
         spelled = pc.match_substring_regex(distinct, r"(?i)^[^\pL<>≤≥]*\pN[^\pL]*(e[^\pL]+)?$")
         words, few = distinct.filter(pc.invert(spelled)), max(_MEASURED, len(distinct) // 20)
         if len(words) > _MEASURED:
-            units = pc.unique(pc.replace_substring_regex(words[:1000], _WITH_UNIT, r"\1"))
+            units = pc.unique(pc.replace_substring_regex(words[:_FIRST], _WITH_UNIT, r"\1"))
             if refusal and len(units) == 1:
                 raise refusal(words[0].as_py(), "has a unit, so it is no number")
         limits = words.filter(pc.match_substring_regex(words, _LIMIT))
@@ -187,7 +192,7 @@ def holds_numbers(text: ArrowColumn, refusal: Refusal | None = None) -> bool:
             return False
         odd = [each for each in words.to_pylist() if not re.fullmatch("(?i)[+-]?inf(inity)?", each)]
         others = (cell.as_py() for cell in distinct.filter(spelled))
-        odd += itertools.islice((cell for cell in others if not readings(cell)), few + 1)
+        odd += itertools.islice((cell for cell in others if not interpretations(cell)), few + 1)
         odd = sorted(cell for cell in odd if not is_gap_word(cell))
         strays = len(odd) - len(limits)
         # A mark such as "-" may be a gap even among the few numbers of a rating.

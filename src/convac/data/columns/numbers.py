@@ -24,12 +24,15 @@ from convac.data.columns.number_text import is_gap_word, is_limit
 from convac.structure.regions import Indices
 
 _TAIL, _TAIL_OF_ONE_VALUE = 1e-3, 1e-6
+"""The share of a level that goes to its tail; and of a level that is one exact value."""
 INVERSE_SQUARE = 1e8
 """From this distance on, the tail is an inverse square to the last digit."""
 _BESIDE = 3
 """So many levels beside an empty stretch are the yardstick of its length."""
 _RULED_OUT = 0.03
-"""Smoothing leaves about this much on any group, which would move a mean far from its own."""
+"""A far group of levels is left out of a mean if it has under this share of the likeliest one.
+Smoothing leaves about so much on any group, which would pull the mean between them."""
+_SINKHORN_ROUNDS = 30
 _FENCE = 1.5
 """Tukey's fence, in interquartile ranges, but counted from the outermost training values."""
 _OTHER_UNIT, _CROWDED = 3, 0.25
@@ -248,7 +251,9 @@ class Numbers(Column):
         return self.at_share(levels, random.random(levels.shape))
 
     def blur(self, counts: Indices, bandwidth: float) -> Floats:
-        """Distance is in quantiles, so that a value that many rows share stays sharp; or in tens of
+        """Return a Gaussian kernel over the levels, as a matrix whose columns sum to 1.
+
+        Distance is in quantiles, so that a value that many rows share stays sharp; or in tens of
         standard deviations if that is more, so that little crosses an empty stretch. Sinkhorn's
         scaling makes the blur leave the column's own distribution, `counts`, as it is.
         """
@@ -259,7 +264,7 @@ class Numbers(Column):
         places = np.r_[0, np.maximum((mass[1:] + mass[:-1]) / 2, strides.clip(max=1)).cumsum()]
         near = np.exp(-np.square((places[:, None] - places) / bandwidth) / 2)
         scale, matrix = np.ones(self.levels), np.eye(len(counts))
-        for _ in range(30):
+        for _ in range(_SINKHORN_ROUNDS):
             scale = np.sqrt(scale * mass / (near @ scale))
         near *= scale[:, None]
         matrix[: self.levels, : self.levels] = np.where(near > 1e-12, near / near.sum(0), 0)

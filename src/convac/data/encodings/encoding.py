@@ -1,4 +1,4 @@
-"""What a model knows about its samples: how they become its inputs, and its answers samples."""
+"""An encoding turns a user's samples into a model's inputs, and the model's values back."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -76,7 +76,10 @@ class Encoding(ABC):
 
     @abstractmethod
     def score(self, X: Any, hidden: Mask | None) -> tuple[Readings, Floats]:
-        """Read samples, far values too; and return each one's log-probability given its levels."""
+        """Read samples for a density: a number far from all in training takes the nearest level.
+
+        Also return each sample's log p(values | levels), which completes its log-likelihood.
+        """
 
     @abstractmethod
     def cells(self, X: Any) -> tuple[Readings, Floats]:
@@ -96,7 +99,10 @@ class Encoding(ABC):
 
     @abstractmethod
     def laid_out(self, X: Any, figures: Floats, unmodelled: float = 0.0) -> Samples:
-        """Lay figures out like `X`, with 0 for NaN, and `unmodelled` in unfillable gaps."""
+        """Return a figure for each input, such as its surprise, in the shape and type of `X`.
+
+        NaN becomes 0, and a gap in a column that is not modelled gets `unmodelled`.
+        """
 
 
 def records_of(X: Any) -> list[Mapping[Any, Any]] | None:

@@ -17,8 +17,12 @@ from convac.data.encodings.encoding import Encoding, Readings, Samples, as_sampl
 _SAMPLED_VALUES, _CHUNK_VALUES = 2**22, 2**20
 OTHER_SCALE = 8
 """Pixels this many times the training range beyond it are on another scale."""
-MOSTLY, ENOUGH_PIXELS = 0.6, 32
+_MOSTLY, _ENOUGH_PIXELS = 0.6, 32
 """So are pixels of which this share lies outside that range. Noise on black puts half outside."""
+_MARGIN = 0.01
+"""Of that range: so little outside it is rounding."""
+_UNIT_SCALE = 200
+"""Whole images so many times darker than in training run from 0 to 1, and not to 255."""
 
 
 @final
@@ -152,6 +156,7 @@ class ImageEncoding(Encoding):
         return values.round() if self.integer else values
 
     def _check_scale(self, X: NDArray[Any]) -> None:
+        """Refuse images on another scale than in training, such as 0 to 1 for 0 to 255."""
         low, high = _extremes(X)
         reach = OTHER_SCALE * (self.high - self.low)
         wrong = reach > 0 and (high > self.high + reach or low < self.low - reach)
@@ -159,11 +164,13 @@ class ImageEncoding(Encoding):
             # A few dark pixels among gaps prove nothing, unless no training pixel was like them.
             is_unlike = bool((X % 1 > 0).any()) if self.integer else self.dimmest > OTHER_SCALE
             wrong |= (high <= 1 and is_unlike) or (low < self.low and high < self.high / 4)
-        wrong |= 0 < high < self.dimmest and high <= self.high / 200 and not np.isnan(X).any()
+        wrong |= (
+            0 < high < self.dimmest and high <= self.high / _UNIT_SCALE and not np.isnan(X).any()
+        )
         if reach > 0 and (low < self.low or high > self.high):
-            some, margin = some_of(X), (self.high - self.low) / 100
+            some, margin = some_of(X), _MARGIN * (self.high - self.low)
             outside = ((some < self.low - margin) | (some > self.high + margin)).sum()
-            wrong |= outside > max(ENOUGH_PIXELS, MOSTLY * (some == some).sum())
+            wrong |= outside > max(_ENOUGH_PIXELS, _MOSTLY * (some == some).sum())
         if wrong:
             raise ValueError(
                 f"the model was trained on pixels from {self.low:g} to {self.high:g}, but these "

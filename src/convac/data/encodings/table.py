@@ -21,10 +21,15 @@ from convac.data.encodings.encoding import Encoding, Readings, Samples, as_sampl
 from convac.data.encodings.number_block import NumberBlock
 from convac.data.names import find_columns, fold_name, listed
 from convac.structure.checks import integer, one_of
+from convac.structure.regions import Indices
 
-_FEW_ROWS = 64
+MAX_BINS = 4096
+_ALL_LEVELS, _NAMED_CATEGORIES = 2**14, (32, 1024)
+"""The columns share so many levels, which leaves each a number of categories in this range. All
+leaves' tables are as long as the longest, so a wide table affords fewer."""
+_LOOPED_ROWS = 64
 """Up to here, a loop over the cells beats the fixed cost of each pandas call."""
-_FEW_CELLS = 300
+_LOOPED_CELLS = 300
 """And up to here, it beats reading the numbers as one block."""
 CODES = 1 - 10.0 ** np.arange(2, 10)
 """In a column that was never negative, -99, -999 and so on stand for a gap and for no trend."""
@@ -56,9 +61,8 @@ class TableEncoding(Encoding):
         names = [str(name) for name in table.columns]
         if repeated := [name for name, count in Counter(names).items() if count > 1]:
             raise ValueError(f"two columns are named {repeated[0]!r}. Rename or drop one")
-        declared, bins = _by_position(types, names), integer("bins", bins, least=2, most=4096)
-        # All leaves' tables are as long as the longest, so a wide table affords fewer levels.
-        most = min(max(2**14 // len(names), 32), 1024)
+        declared, bins = _by_position(types, names), integer("bins", bins, least=2, most=MAX_BINS)
+        most = int(np.clip(_ALL_LEVELS // len(names), *_NAMED_CATEGORIES))
         spelling = Spelling("." if any(dtype.kind == "f" for dtype in table.dtypes) else None)
         if all(dtype.kind in "iuf" for dtype in table.dtypes) and _only_counts(table):
             declared = dict.fromkeys(range(len(names)), "number") | declared
@@ -121,44 +125,25 @@ class TableEncoding(Encoding):
         places = self._places(samples)[list(self.leaves)]
         inputs = np.full((len(samples), len(places)), NOT_KNOWN, np.float32)
         values, (supplied,) = np.empty(inputs.shape), np.nonzero(places >= 0)
-        leaves = supplied
-        if (
-            inputs.size > _FEW_CELLS
-            and (numbers := self._plain_numbers(samples, places)) is not None
-        ):
-            block = self._block.leaves
-            own: Any = slice(None) if len(block) == len(places) else block  # a slice is faster
-            values[:, own], inputs[:, own] = numbers, self._block.levels_of(numbers)
-            leaves = np.setdiff1d(supplied, block, assume_unique=True)
-        columns = [self.used[leaf] for leaf in leaves.tolist()]
-        if columns and len(samples) <= _FEW_ROWS:
-            cells = _objects(samples)[:, places[leaves]]
-            for row, (own, gaps) in enumerate(
-                zip(cells.tolist(), pd.isna(cells).tolist(), strict=True)
-            ):
-                triples = zip(columns, own, gaps, strict=True)
-                found = [math.nan if gap else column.value(cell) for column, cell, gap in triples]
-                values[row, leaves] = found
-                inputs[row, leaves] = [
-                    each.level(at) for each, at in zip(columns, found, strict=True)
-                ]
-        elif columns:
-            table = _as_frame(samples)
-            for leaf, column in zip(leaves.tolist(), columns, strict=True):
-                values[:, leaf] = own = column.values(table.iloc[:, places[leaf]])
-                inputs[:, leaf] = column.levels_of(own)
+        readings, others = Readings(inputs, values), supplied
+        if inputs.size > _LOOPED_CELLS and self._read_block(samples, places, readings):
+            others = np.setdiff1d(supplied, self._block.leaves, assume_unique=True)
+        if len(others):
+            read = self._read_cells if len(samples) <= _LOOPED_ROWS else self._read_columns
+            read(samples, places, others, readings)
         if self.extrapolates:
             self._extrapolate(inputs, values, places >= 0)
         unusable, records = inputs == NOT_KNOWN, records_of(X)
         if unusable.any():
-            self._report(_as_frame(samples), places, unusable, is_complete=not records)
+            self._warn_of_lacking(table := _as_frame(samples), places, are_dicts=bool(records))
+            self._warn_of_unseen(table, places, unusable)
         if records and len(supplied):
             labels = _as_frame(samples).columns[places[supplied]]
             unusable[:, supplied] |= [[label not in row for label in labels] for row in records]
         if hidden is not None:
             unusable |= hidden[:, self.leaves]
         inputs[unusable], values[unusable] = not_known, np.nan
-        return Readings(inputs, values)
+        return readings
 
     def score(self, X: Any, hidden: Mask | None) -> tuple[Readings, Floats]:
         table = _as_frame(samples := as_samples(X))
@@ -169,7 +154,7 @@ class TableEncoding(Encoding):
             own = own if hidden is None else np.where(hidden[:, at], np.nan, own)
             levels[:, at], logs = self.columns[at].score(own)
             values[:, at], within = np.where(np.isnan(levels[:, at]), np.nan, own), within + logs
-        self._report(table, places[list(self.leaves)], None, is_complete=not records_of(X))
+        self._warn_of_lacking(table, places[list(self.leaves)], are_dicts=bool(records_of(X)))
         return Readings(levels[:, self.leaves].astype(np.float32), values[:, self.leaves]), within
 
     def cells(self, X: Any) -> tuple[Readings, Floats]:
@@ -251,7 +236,35 @@ class TableEncoding(Encoding):
     def _block(self) -> NumberBlock:
         return NumberBlock(self.used)
 
-    def _plain_numbers(self, X: Samples, places: Any) -> Floats | None:
+    def _read_block(self, X: Samples, places: Indices, into: Readings) -> bool:
+        """Read all plain numbers at once. Return whether `X` allowed that."""
+        if (numbers := self._plain_numbers(X, places)) is None:
+            return False
+        block = self._block.leaves
+        own: Any = slice(None) if len(block) == len(places) else block  # a slice is faster
+        into.values[:, own], into.inputs[:, own] = numbers, self._block.levels_of(numbers)
+        return True
+
+    def _read_cells(self, X: Samples, places: Indices, leaves: Indices, into: Readings) -> None:
+        columns, cells = (
+            [self.used[leaf] for leaf in leaves.tolist()],
+            _objects(X)[:, places[leaves]],
+        )
+        for row, (own, gaps) in enumerate(
+            zip(cells.tolist(), pd.isna(cells).tolist(), strict=True)
+        ):
+            triples = zip(columns, own, gaps, strict=True)
+            found = [math.nan if gap else column.value(cell) for column, cell, gap in triples]
+            into.values[row, leaves] = found
+            into.inputs[row, leaves] = [c.level(at) for c, at in zip(columns, found, strict=True)]
+
+    def _read_columns(self, X: Samples, places: Indices, leaves: Indices, into: Readings) -> None:
+        table = _as_frame(X)
+        for leaf in leaves.tolist():
+            into.values[:, leaf] = own = self.used[leaf].values(table.iloc[:, places[leaf]])
+            into.inputs[:, leaf] = self.used[leaf].levels_of(own)
+
+    def _plain_numbers(self, X: Samples, places: Indices) -> Floats | None:
         """Return the block's values, if all its columns are supplied as numbers that are finite."""
         if not len(own := places[self._block.leaves]) or own.min() < 0:
             return None
@@ -271,7 +284,7 @@ class TableEncoding(Encoding):
             return values[:, self.leaf_of[at]]
         return self.columns[at].values_in(np.zeros(len(values), np.int64), None)
 
-    def _places(self, X: Samples) -> np.ndarray:
+    def _places(self, X: Samples) -> Indices:
         """Return where `X` has each fitted column, or -1: by label if both have labels."""
         in_order = np.arange(len(self.columns))
         if isinstance(X, pd.DataFrame):
@@ -323,16 +336,14 @@ class TableEncoding(Encoding):
                 f"Far outside the training range, so extrapolated: {listed(names)}.", stacklevel=5
             )
 
-    def _report(
-        self, table: pd.DataFrame, places: Any, unseen: Mask | None, is_complete: bool
-    ) -> None:
-        """Name the leaves that a table lacks, and those whose values are unlike any in training."""
+    def _warn_of_lacking(self, table: pd.DataFrame, places: Indices, are_dicts: bool) -> None:
         lacking = [name for name, place in zip(self.needed, places, strict=True) if place < 0]
         # A dict may leave columns out, but a key that the model does not know may be a slip.
-        if lacking and (is_complete or (self._places(table) >= 0).sum() < table.shape[1]):
+        if lacking and (not are_dicts or (self._places(table) >= 0).sum() < table.shape[1]):
             warnings.warn(f"Not supplied, so integrated out: {listed(lacking)}.", stacklevel=5)
-        for leaf in np.flatnonzero(unseen.any(0) & (places >= 0)) if unseen is not None else ():
-            assert unseen is not None
+
+    def _warn_of_unseen(self, table: pd.DataFrame, places: Indices, unseen: Mask) -> None:
+        for leaf in np.flatnonzero(unseen.any(0) & (places >= 0)):
             values = table.iloc[unseen[:, leaf], places[leaf]].drop_duplicates().tolist()
             far = "" if self.used[leaf].kind == "category" else ", nor anything near"
             warnings.warn(
@@ -353,13 +364,11 @@ def _like(X: Samples, table: pd.DataFrame) -> Samples:
 
 
 def _objects(X: Samples) -> Any:
-    """Taking one row is several times faster, but as floats it would round large integers."""
-    if not isinstance(X, pd.DataFrame):
-        return (
-            X.reshape(len(X), math.prod(X.shape[1:]))
-            if X.dtype.kind not in "mM"
-            else _objects(_as_frame(X))
-        )
+    """Return the cells as a (rows, columns) array that keeps each one's type."""
+    if not isinstance(X, pd.DataFrame) and X.dtype.kind not in "mM":
+        return X.reshape(len(X), math.prod(X.shape[1:]))
+    X = _as_frame(X)
+    # Taking one row is several times faster, but as floats it would round large integers.
     if len(X) == 1 and (row := X.iloc[0]).dtype.kind != "f":
         return row.to_numpy(object)[None]
     return X.to_numpy(object)

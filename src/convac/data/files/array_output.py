@@ -21,7 +21,7 @@ from convac.data.files.opening import PICTURE_ENDINGS, open_bytes
 from convac.data.files.table_output import check_table_output, write_table
 from convac.data.files.tables.table import positional_name
 
-MAX_SHEET_PIXELS = 2**26
+MAX_GRID_PIXELS = 2**26
 
 
 def check_array_output(path: Path | None, shape: tuple[int, ...], count: int) -> None:
@@ -33,7 +33,7 @@ def check_array_output(path: Path | None, shape: tuple[int, ...], count: int) ->
             raise ValueError(f"Samples of shape {shape} are not pictures. Write .npy or .csv.")
         if _is_folder(path) and path.exists() and (path.is_file() or any(path.iterdir())):
             raise FileExistsError(f"'{path}' exists already. Name a new folder for the pictures.")
-        if not _is_folder(path) and count * shape[0] * shape[1] > MAX_SHEET_PIXELS:
+        if not _is_folder(path) and count * shape[0] * shape[1] > MAX_GRID_PIXELS:
             raise ValueError(f"{count:,} images are too many for one picture. Write .npy instead.")
         return
     try:

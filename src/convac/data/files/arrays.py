@@ -30,7 +30,7 @@ SPLITS |= {"val": "val", "valid": "val", "validation": "val"}
 _SAMPLES = ("x", "images", "image", "data", "features", "inputs", "arr 0")
 _LABELS = ("y", "labels", "label", "target", "targets", "arr 1")
 
-_log = logging.getLogger(__name__)
+_logger = logging.getLogger(__name__)
 
 
 @final
@@ -219,7 +219,7 @@ def open_array(path: Path, split: str | None = None, usual: str = "train") -> St
     if kind_of(path) == "npz":
         archive = Archive.open(path, split, usual)
         if archive.split:
-            _log.info(f"Reading {archive.samples()}; --split chooses another.")
+            _logger.info(f"Reading {archive.samples()}; --split chooses another.")
         return archive.samples()
     choose_split([], split, usual, path)
     return StoredArray.open(path)

@@ -8,21 +8,21 @@ import pandas as pd
 
 from convac.data.files.arrays import Archive, StoredArray
 from convac.data.files.labels import Labels, labels_in, targets
-from convac.data.files.opening import TABLE_KINDS, Clues, Reading, kind_of
-from convac.data.files.tables.table import Chunk, Table, open_table, positional_name
+from convac.data.files.opening import TABLE_KINDS, Clues, ReadingOptions, kind_of
+from convac.data.files.tables.table import Chunk, TableFile, open_table, positional_name
 from convac.data.names import category_key, listed
 
-_log = logging.getLogger(__name__)
+_logger = logging.getLogger(__name__)
 
 
 def read_labels(
     path: Path,
     target: str | None,
-    reading: Reading,
+    reading: ReadingOptions,
     *,
     split: str = "train",
     pictures: list[str] | None = None,
-    table: Table | None = None,
+    table: TableFile | None = None,
 ) -> Labels:
     """Read a label for each sample: in the file's order, unless its rows say whose they are.
 
@@ -37,7 +37,7 @@ def read_labels(
     if (kind := kind_of(path)) not in TABLE_KINDS:
         return _from_array(path, kind, target, split)
     header = None if table else reading.header  # only one of the files can be meant
-    options = Reading(
+    options = ReadingOptions(
         header=header, encoding=reading.encoding, gap=reading.gap, not_gap=reading.not_gap
     )
     spellings = _spellings(pictures or [])
@@ -95,7 +95,9 @@ def _by_picture(columns: pd.DataFrame, spellings: list[list[str]], path: Path) -
     raise ValueError(f"No column of '{path}' names each picture once, such as {spellings[0][0]!r}.")
 
 
-def _by_id(columns: pd.DataFrame, keys: list[str], table: Table, own: Table) -> pd.DataFrame:
+def _by_id(
+    columns: pd.DataFrame, keys: list[str], table: TableFile, own: TableFile
+) -> pd.DataFrame:
     """Put rows in the order of the table, by a column of IDs that has one name in both files.
 
     Any other column that they share, by its name or by its values, must agree row by row.
@@ -112,7 +114,7 @@ def _by_id(columns: pd.DataFrame, keys: list[str], table: Table, own: Table) -> 
             keyed = columns.assign(**{key: ids})
             ordered = keyed.drop(columns=key) if theirs == ids else _ordered(keyed, key, theirs)
             if ordered is not None:
-                _log.info(f"Labels are matched to rows by {name!r}.")
+                _logger.info(f"Labels are matched to rows by {name!r}.")
                 return ordered
             raise ValueError(
                 f"{files} have other values in {name!r}, or it repeats. Give each ID one label."

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from convac.data.columns.number_text import readings
+from convac.data.columns.number_text import interpretations
 from convac.data.files.arrays import Array
-from convac.data.files.tables.table import Table
+from convac.data.files.tables.table import TableFile
 from convac.data.names import category_key, is_meant_literally, listed
 
 Labels = Array
@@ -22,7 +22,7 @@ MOST_NUMERIC_CLASSES = 20
 _MOST_INTEGERS = 50
 """Images cannot be regressed, so up to this many integers are taken for their classes."""
 
-_log = logging.getLogger(__name__)
+_logger = logging.getLogger(__name__)
 
 
 def labels_in(columns: pd.DataFrame, where: str) -> Labels:
@@ -47,7 +47,7 @@ def _marks(column: "pd.Series[Any]") -> Array:
     return np.array([*({"0": 0, "1": 1}.get(category_key(each), -1) for each in values), 0])[codes]
 
 
-def targets(table: Table, target: str) -> list[str]:
+def targets(table: TableFile, target: str) -> list[str]:
     """Return the column that `target` means, or the one-hot columns in a range such as 257-266."""
     ends = re.fullmatch(r"([0-9]+)-([0-9]+)", target)
     if not ends or table.match(target):
@@ -80,7 +80,7 @@ def classes_of(labels: Labels, where: str, merge: bool, declared: bool) -> Array
     integers = _integers(keys)
     are_integers, most = len(integers) == len(keys), max(_MOST_INTEGERS, len(labels) // 2)
     if not number_the_classes(keys):
-        are_numbers = all(readings(key) and not re.match("0[0-9]", key) for key in keys)
+        are_numbers = all(interpretations(key) and not re.match("0[0-9]", key) for key in keys)
         most = MOST_NUMERIC_CLASSES if are_numbers and not are_integers else most
         most = _MOST_INTEGERS if are_integers and merge else most
     if len(values) > most and not declared:
@@ -99,7 +99,7 @@ def classes_of(labels: Labels, where: str, merge: bool, declared: bool) -> Array
         # "a" and "A" can be classes of their own, unless one is a rare slip.
         is_slip = names[code].isalpha() and 10 * counts[code] <= counts[usual]
         if usual != code and (is_slip or not is_meant_literally(names[code])):
-            _log.info(f"Labels {names[code]!r} read as {names[usual]!r}: {counts[code]:,}.")
+            _logger.info(f"Labels {names[code]!r} read as {names[usual]!r}: {counts[code]:,}.")
             names[code] = names[usual]
     return np.array(names, dtype=object)[codes]
 

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from convac.aliases import Floats
-from convac.data.columns.number_text import Spelling, holds_numbers, is_gap_word, readings
+from convac.data.columns.number_text import Spelling, holds_numbers, interpretations, is_gap_word
 from convac.data.files.labels import MOST_NUMERIC_CLASSES, Labels, number_the_classes
 
 _THOUSANDS_OF_MONEY = re.compile(r"[-(]?[$£¥] ?-?[0-9]+,[0-9]{3}\)?")
@@ -54,7 +54,7 @@ def _number(label: object, spelling: Spelling, where: str) -> float:
         return math.nan
     if isinstance(label, Number | np.bool_):
         number = float(label)  # type: ignore[arg-type]
-    elif options := readings(text := str(label).strip()):
+    elif options := interpretations(text := str(label).strip()):
         chosen = spelling.choose(options, text)
         if chosen is None and _THOUSANDS_OF_MONEY.fullmatch(text):
             chosen = options["."]

@@ -18,8 +18,8 @@ from convac.data.encodings.table import TableEncoding
 from convac.data.files.arrays import Archive, StoredArray, open_array
 from convac.data.files.label_files import read_labels
 from convac.data.files.labels import Labels, labels_in, targets
-from convac.data.files.opening import TABLE_KINDS, Clues, Reading, kind_of
-from convac.data.files.tables.table import Chunk, Table, frame_of, open_table, positional_name
+from convac.data.files.opening import TABLE_KINDS, Clues, ReadingOptions, kind_of
+from convac.data.files.tables.table import Chunk, TableFile, frame_of, open_table, positional_name
 from convac.data.files.training_files import Source, check_label_count, is_another
 from convac.data.names import find_columns, listed
 
@@ -30,7 +30,7 @@ class Request:
     """A file, and what the user says of it."""
 
     path: Path
-    reading: Reading = dataclasses.field(default_factory=Reading)
+    reading: ReadingOptions = dataclasses.field(default_factory=ReadingOptions)
     allow_missing_columns: bool = False
     carried: Sequence[str] = ()
     """Columns to copy to the output."""
@@ -53,7 +53,7 @@ class Batch:
 
 @final
 @dataclass(frozen=True)
-class Input:
+class OpenedSamples:
     """A file's samples. `batches` can be gone through once."""
 
     batches: Iterator[Batch]
@@ -64,18 +64,18 @@ class Input:
     unscaled: Collection[str] = ()
     """Those read so far whose values have no fixed range."""
     array: StoredArray | None = None
-    table: Table | None = None
+    table: TableFile | None = None
     columns: dict[str, str | None] = dataclasses.field(default_factory=dict)
     """The table's name for each column of `X`; None for one that it lacks."""
 
 
-def open_input(
+def open_samples(
     request: Request,
     encoding: Encoding,
     source: Source,
     labelled: bool = False,
     every_column: bool = False,
-) -> Input:
+) -> OpenedSamples:
     """Open a file for the model with this encoding.
 
     With `labelled`, batches carry labels if any can be found. With `every_column`, they also
@@ -91,7 +91,9 @@ def open_input(
     return _array_input(request, encoding, source, labelled)
 
 
-def _array_input(request: Request, encoding: Encoding, source: Source, labelled: bool) -> Input:
+def _array_input(
+    request: Request, encoding: Encoding, source: Source, labelled: bool
+) -> OpenedSamples:
     array = open_array(request.path, request.reading.split, "test")
     shape = encoding.sample_shape
     lone = array.shape == shape  # saved without a batch axis
@@ -109,10 +111,12 @@ def _array_input(request: Request, encoding: Encoding, source: Source, labelled:
     elif labelled and archive and (target or archive.has_labels):
         labels = read_labels(request.path, target, request.reading, split=split)
     batches = _with_labels(map(Batch, chunks), labels, request)
-    return Input(batches, labels is not None, 1 if lone else array.shape[0], array=array)
+    return OpenedSamples(batches, labels is not None, 1 if lone else array.shape[0], array=array)
 
 
-def _picture_input(request: Request, encoding: Encoding, source: Source, labelled: bool) -> Input:
+def _picture_input(
+    request: Request, encoding: Encoding, source: Source, labelled: bool
+) -> OpenedSamples:
     from convac.data.files.pictures import Pictures
 
     if not isinstance(encoding, ImageEncoding):
@@ -131,7 +135,7 @@ def _picture_input(request: Request, encoding: Encoding, source: Source, labelle
     batches = _with_labels(
         map(Batch, pictures.chunks(encoding.cell_shape, encoding.shape[2])), labels, request
     )
-    return Input(batches, labels is not None, len(names), names, pictures.unscaled)
+    return OpenedSamples(batches, labels is not None, len(names), names, pictures.unscaled)
 
 
 def _with_labels(
@@ -150,7 +154,7 @@ def _with_labels(
 
 def _table_input(
     request: Request, encoding: Encoding, source: Source, labelled: bool, every_column: bool
-) -> Input:
+) -> OpenedSamples:
     fitted = encoding.columns if isinstance(encoding, TableEncoding) else ()
     named = isinstance(encoding, TableEncoding) and bool(encoding.labels)
     known = needed = [n for n in source.columns if n not in (*source.target, *source.ignored)]
@@ -188,10 +192,12 @@ def _table_input(
         labels = read_labels(request.labels, request.target, request.reading, table=table)
     batches = _with_labels(map(batch, table.chunks), labels, request)
     labelled = bool(target) or labels is not None
-    return Input(batches, labelled, table.count, table=table, columns=columns)
+    return OpenedSamples(batches, labelled, table.count, table=table, columns=columns)
 
 
-def _opened(request: Request, source: Source, known: list[str], values: Collection[str]) -> Table:
+def _opened(
+    request: Request, source: Source, known: list[str], values: Collection[str]
+) -> TableFile:
     """Open the table as the training file was. The model's `values` are no marks of a gap."""
     given, trained = request.reading, source.columns or known
     not_gap = [*{*source.not_gap, *values}.difference(given.gap), *given.not_gap]
@@ -214,7 +220,7 @@ def _opened(request: Request, source: Source, known: list[str], values: Collecti
     )
 
 
-def _target(table: Table, request: Request, source: Source) -> list[str]:
+def _target(table: TableFile, request: Request, source: Source) -> list[str]:
     if request.target is not None:
         return targets(table, request.target)
     places = find_columns(source.target, table.names, source.columns)
@@ -222,7 +228,7 @@ def _target(table: Table, request: Request, source: Source) -> list[str]:
 
 
 def _matched(
-    table: Table, wanted: list[str], needed: list[str], known: list[str], request: Request
+    table: TableFile, wanted: list[str], needed: list[str], known: list[str], request: Request
 ) -> dict[str, str | None]:
     places = dict(zip(wanted, find_columns(wanted, table.names, known), strict=True))
     if absent := [name for name in needed if places[name] < 0]:
@@ -241,7 +247,7 @@ def _matched(
     return {name: columns.get(name) for name in wanted if name in columns or name in absent}
 
 
-def _by_position(table: Table, encoding: Encoding, left_out: set[str]) -> dict[str, str | None]:
+def _by_position(table: TableFile, encoding: Encoding, left_out: set[str]) -> dict[str, str | None]:
     """Match a table to a model that was fitted on an array, and so knows no names."""
     names = [name for name in table.names if name not in left_out]
     if len(set(names)) != (size := math.prod(encoding.sample_shape)) or len(names) != size:

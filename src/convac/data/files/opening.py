@@ -30,7 +30,7 @@ _FOREIGN_ENDINGS |= {".mat", ".feather", ".safetensors", ".bz2", ".xz", ".zst", 
 
 @final
 @dataclass(frozen=True)
-class Reading:
+class ReadingOptions:
     """What a file cannot say for itself. Each field is also an option of the commands."""
 
     separator: str | None = None
@@ -63,7 +63,7 @@ class Reading:
 @final
 @dataclass(frozen=True)
 class Clues:
-    """What is known of a table before it is opened: mostly, how a model's own was read."""
+    """What helps to find a table's header and marks: how the model's training file had them."""
 
     columns: Collection[str] = ()
     separator: str | None = None

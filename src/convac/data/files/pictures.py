@@ -13,13 +13,13 @@ from PIL import Image, ImageOps
 from PIL.TiffImagePlugin import BITSPERSAMPLE, PHOTOMETRIC_INTERPRETATION, SAMPLEFORMAT
 
 from convac.data.files.arrays import CHUNK_VALUES, SPLITS, Array, choose_split
-from convac.data.files.opening import MAX_SAMPLE_VALUES, PICTURE_ENDINGS, Reading
+from convac.data.files.opening import MAX_SAMPLE_VALUES, PICTURE_ENDINGS, ReadingOptions
 from convac.data.names import listed
 
 _BACKGROUNDS = {"white": 255, "black": 0}
 _SIGNED = (2,)
 
-_log = logging.getLogger(__name__)
+_logger = logging.getLogger(__name__)
 
 
 @final
@@ -29,12 +29,12 @@ class Pictures:
 
     root: Path
     files: list[Path]
-    reading: Reading
+    reading: ReadingOptions
     unscaled: set[str] = field(default_factory=set)
     """The names of those read so far that hold floats, signed or 32-bit numbers, which stay."""
 
     @classmethod
-    def open(cls, path: Path, reading: Reading, usual: str) -> "Pictures":
+    def open(cls, path: Path, reading: ReadingOptions, usual: str) -> "Pictures":
         """List the pictures at `path`, or in its `usual` split if it has train and test folders."""
         if not path.is_dir():
             return cls(path.parent, [path], reading)
@@ -45,7 +45,7 @@ class Pictures:
         split = choose_split([] if is_class else present, reading.split, usual, path)
         root = splits[split] if split else path
         if split:
-            _log.info(f"Reading '{root}'; --split chooses another.")
+            _logger.info(f"Reading '{root}'; --split chooses another.")
         found = list(_files(root, frozenset()))
         files = [file for file in found if file.suffix.lower() in PICTURE_ENDINGS]
         others = [file.name for file in found if file.suffix.lower() not in PICTURE_ENDINGS]
@@ -53,7 +53,9 @@ class Pictures:
             advice = f" Did you mean one of its files: {listed(others, most=4)}?" if others else ""
             raise ValueError(f"The folder '{root}' holds no pictures.{advice}")
         if others:
-            _log.info(f"Skipped in '{root}', as they are not pictures: {listed(others, most=3)}.")
+            _logger.info(
+                f"Skipped in '{root}', as they are not pictures: {listed(others, most=3)}."
+            )
         return cls(root, files, reading)
 
     @property

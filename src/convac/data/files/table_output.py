@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from convac.data.atomic import replacing
 from convac.data.columns.number_text import ArrowColumn
 from convac.data.files.opening import ending
-from convac.data.files.tables.tidy import is_text
+from convac.data.files.tables.cell_parser import is_text
 
 MAX_SHEET = (1_048_576, 16_384)
 _MAX_SHEET_TEXT = 32_767

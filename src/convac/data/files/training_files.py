@@ -19,13 +19,14 @@ from convac.data.files.arrays import Archive, Array, open_array
 from convac.data.files.label_files import read_labels
 from convac.data.files.labels import Labels, classes_of, labels_in, targets
 from convac.data.files.measurements import are_measurements, measurements_in
-from convac.data.files.opening import TABLE_KINDS, Clues, Reading, kind_of
+from convac.data.files.opening import TABLE_KINDS, Clues, ReadingOptions, kind_of
 from convac.data.files.tables.table import open_table, positional_name
 from convac.data.names import listed
 
 _FEWEST_FOR_AN_INDEX = 20
+"""Fewer rows than this may all differ by chance."""
 
-_log = logging.getLogger(__name__)
+_logger = logging.getLogger(__name__)
 
 
 @final
@@ -57,8 +58,8 @@ class Source:
 
 @final
 @dataclass(frozen=True)
-class Selection:
-    """Which parts of the files are labels and which are samples."""
+class Roles:
+    """What the user says of the training files: which parts are labels, and which are samples."""
 
     target: str | None = None
     labels: Path | None = None
@@ -91,45 +92,45 @@ class TrainingData:
     weights: Array | None = None
 
 
-def read_training(path: Path, selection: Selection, reading: Reading) -> TrainingData:
+def read_training(path: Path, roles: Roles, reading: ReadingOptions) -> TrainingData:
     """Read all samples. Rows without a label are counted, reported and left out."""
     kind = kind_of(path)
     if kind in TABLE_KINDS:
-        samples = _table(path, selection, reading)
-    elif selection.ignore or selection.categorical:
+        samples = _table(path, roles, reading)
+    elif roles.ignore or roles.categorical:
         raise ValueError(f"--ignore and --categorical name columns, and '{path}' is no table.")
     else:
-        samples = (_pictures if kind == "pictures" else _arrays)(path, selection, reading)
+        samples = (_pictures if kind == "pictures" else _arrays)(path, roles, reading)
     X, y = samples.X, samples.y
-    if selection.shape is not None:
-        X = _as_images(X, selection.shape, path)
+    if roles.shape is not None:
+        X = _as_images(X, roles.shape, path)
     if y is None:
-        if selection.task:
-            raise ValueError(f"--task {selection.task} needs labels. Give --target or --labels.")
+        if roles.task:
+            raise ValueError(f"--task {roles.task} needs labels. Give --target or --labels.")
         return dataclasses.replace(samples, X=X)
-    where = selection.labels or path
+    where = roles.labels or path
     check_label_count(len(y), len(X), where, path)
-    if regresses := _is_regression(X, y, selection, f"'{where}'"):
-        source = Source() if is_another(selection.labels, path) else samples.source
+    if regresses := _is_regression(X, y, roles, f"'{where}'"):
+        source = Source() if is_another(roles.labels, path) else samples.source
         spelling = Spelling(reading.decimal or source.decimal, source.separator != ";")
         y = measurements_in(y, spelling, f"'{where}'")
     labelled = ~pd.isna(y)
     if not labelled.any():
         raise ValueError(f"No row of '{where}' has a label. Choose another column with --target.")
     if not labelled.all():
-        _log.info(f"Rows without a label, left out: {len(y) - labelled.sum():,} of {len(y):,}.")
+        _logger.info(f"Rows without a label, left out: {len(y) - labelled.sum():,} of {len(y):,}.")
         X, y = X[labelled], y[labelled]
         if samples.weights is not None:
             samples = dataclasses.replace(samples, weights=samples.weights[labelled])
     if not regresses:
-        y = classes_of(y, f"'{where}'", kind_of(where) in TABLE_KINDS, selection.names_classes)
+        y = classes_of(y, f"'{where}'", kind_of(where) in TABLE_KINDS, roles.names_classes)
     return dataclasses.replace(samples, X=X, y=y)
 
 
-def _is_regression(X: Samples, y: Labels, selection: Selection, where: str) -> bool:
-    if selection.task != "regression":
-        return X.ndim == 2 and not selection.names_classes and are_measurements(y, where)
-    if selection.names_classes:
+def _is_regression(X: Samples, y: Labels, roles: Roles, where: str) -> bool:
+    if roles.task != "regression":
+        return X.ndim == 2 and not roles.names_classes and are_measurements(y, where)
+    if roles.names_classes:
         raise ValueError("--task regression needs numbers. Do not give --categorical the target.")
     if X.ndim > 2:
         raise ValueError("--task regression takes the rows of a table, and these are images.")
@@ -150,41 +151,45 @@ def is_another(labels: Path | None, path: Path) -> bool:
     return labels is not None and labels.resolve() != path.resolve()
 
 
-def _table(path: Path, selection: Selection, reading: Reading) -> TrainingData:
-    mentioned = {selection.target or "", *selection.ignore, *selection.categorical} - {"last"}
+def _table(path: Path, roles: Roles, reading: ReadingOptions) -> TrainingData:
+    mentioned = {roles.target or "", *roles.ignore, *roles.categorical} - {"last"}
     table = open_table(path, reading, Clues(mentioned=mentioned))
-    inside = selection.target is not None and not is_another(selection.labels, path)
+    inside = roles.target is not None and not is_another(roles.labels, path)
     # Labels that come from another file must not be learned from a copy in this one.
-    copied = table.match(selection.target or "") if table.header else None
-    target = targets(table, selection.target or "") if inside else [copied] if copied else []
-    ignored = [table.find(name) for name in selection.ignore]
-    categorical = {table.find(name) for name in selection.categorical}
-    if inside and target != [selection.target]:
-        _log.info(f"The labels are in {listed(target, most=2)}.")
+    copied = table.match(roles.target or "") if table.header else None
+    target = targets(table, roles.target or "") if inside else [copied] if copied else []
+    ignored = [table.find(name) for name in roles.ignore]
+    categorical = {table.find(name) for name in roles.categorical}
+    if inside and target != [roles.target]:
+        _logger.info(f"The labels are in {listed(target, most=2)}.")
     names = [name for name in table.names if name in target or name not in ignored]
-    frame = table.read(names, categorical.union(target), keep_spelling=selection.shape is None)
+    frame = table.read(names, categorical.union(target), keep_spelling=roles.shape is None)
     weights = np.array(table.weights) if set(table.weights) - {1} else None
     X = frame.drop(columns=target, errors="ignore")
     if (first := positional_name(0)) in X and _names_rows(X[first], table.header is not None):
-        _log.info("The unnamed first column only numbers or names the rows, and is left out.")
+        _logger.info("The unnamed first column only numbers or names the rows, and is left out.")
         X, ignored = X.drop(columns=first), [*ignored, first]
     if X.columns.empty:
         raise ValueError(f"'{path}' has no columns to learn from. Is --separator needed?")
     y = labels_in(frame.reindex(columns=target), f"'{path}'") if inside else None
-    if selection.labels is not None and not inside:
-        y = read_labels(selection.labels, selection.target, reading, table=table)
-    numbers, read, decimal = (
-        list(X.select_dtypes("number")),
-        table.tidier.reading,
-        table.tidier.decimal,
+    if roles.labels is not None and not inside:
+        y = read_labels(roles.labels, roles.target, reading, table=table)
+    used, decimal = table.parser.reading, table.parser.decimal
+    source = Source(
+        columns=table.names,
+        target=target,
+        numbers=[*map(str, X.select_dtypes("number"))],
+        ignored=ignored,
+        gap=[*used.gap],
+        not_gap=[*used.not_gap],
+        separator=table.separator,
+        decimal=decimal,
+        sheet=used.sheet,
     )
-    remembered = [*read.gap], [*read.not_gap], table.separator, decimal, read.sheet
     mark = next(name for name, each in DECIMAL_MARKS.items() if each == (decimal or "."))
     kinds = dict.fromkeys(table.spelled, mark) | dict.fromkeys(categorical, "category")
-    source = Source(table.names, target, [*map(str, numbers)], ignored, *remembered)
-    return TrainingData(
-        X, y, source, {name: kinds[name] for name in X.columns if name in kinds}, weights
-    )
+    types = {name: kinds[name] for name in X.columns if name in kinds}
+    return TrainingData(X, y, source, types, weights)
 
 
 def _names_rows(column: "pd.Series[Any]", under_header: bool) -> bool:
@@ -196,7 +201,7 @@ def _names_rows(column: "pd.Series[Any]", under_header: bool) -> bool:
     return column.dtype.kind == "i" and column.iloc[0] in (0, 1) and (np.diff(column) == 1).all()
 
 
-def _arrays(path: Path, selection: Selection, reading: Reading) -> TrainingData:
+def _arrays(path: Path, roles: Roles, reading: ReadingOptions) -> TrainingData:
     array = open_array(path, reading.split)
     if len(array.shape) < 2:
         raise ValueError(
@@ -204,28 +209,28 @@ def _arrays(path: Path, selection: Selection, reading: Reading) -> TrainingData:
             "(n, height, width) or (n, height, width, channels)."
         )
     archive = Archive.open(path, reading.split, "train") if array.member else None
-    labels = selection.labels or (path if archive and selection.target is not None else None)
-    if labels is None and selection.target is not None:
+    labels = roles.labels or (path if archive and roles.target is not None else None)
+    if labels is None and roles.target is not None:
         raise ValueError(f"'{path}' has no columns for --target. Give a file with --labels.")
     if labels is None and archive and archive.has_labels:
         name = archive.labels(None).member
-        _log.info(f"Fitting a density model. For a classifier, add --target {name}.")
+        _logger.info(f"Fitting a density model. For a classifier, add --target {name}.")
     split = (archive and archive.split) or "train"
-    y = read_labels(labels, selection.target, reading, split=split) if labels else None
-    target = [selection.target] if selection.target is not None else []
+    y = read_labels(labels, roles.target, reading, split=split) if labels else None
+    target = [roles.target] if roles.target is not None else []
     return TrainingData(array.read(), y, Source(target=target))
 
 
-def _pictures(path: Path, selection: Selection, reading: Reading) -> TrainingData:
+def _pictures(path: Path, roles: Roles, reading: ReadingOptions) -> TrainingData:
     from convac.data.files.pictures import Pictures
 
     pictures = Pictures.open(path, reading, "train")
     y = None
-    if selection.labels and is_another(selection.labels, path):
-        y = read_labels(selection.labels, selection.target, reading, pictures=pictures.names)
-    elif any(pictures.folders) and not selection.unlabelled:
+    if roles.labels and is_another(roles.labels, path):
+        y = read_labels(roles.labels, roles.target, reading, pictures=pictures.names)
+    elif any(pictures.folders) and not roles.unlabelled:
         y = np.array(pictures.folders, dtype=object)
-    elif selection.target is not None or selection.labels is not None:
+    elif roles.target is not None or roles.labels is not None:
         raise ValueError(f"'{path}' has no folder per class. Give a file with --labels.")
     source = Source(transparent=reading.transparent, resized=reading.resize is not None)
     return TrainingData(pictures.read(), y, source)

@@ -11,11 +11,11 @@ import pandas as pd
 import pyarrow as pa
 
 from convac.data.columns.number_text import ArrowColumn
-from convac.data.files.opening import Clues, Reading, open_text
+from convac.data.files.opening import Clues, ReadingOptions, open_text
 from convac.data.files.table_output import text_output
+from convac.data.files.tables.cell_parser import CellParser
 from convac.data.files.tables.editing import Changes, with_changes
-from convac.data.files.tables.table import Chunk, Table, names_of
-from convac.data.files.tables.tidy import Tidier
+from convac.data.files.tables.table import Chunk, TableFile, names_of
 
 Line = tuple[int, list[str]]
 # Commas and white space part tokens alike. The last choice is a quote that is never closed.
@@ -26,7 +26,7 @@ _JAVA_DATES = {"yyyy": "%Y", "yy": "%y", "MMMM": "%B", "MMM": "%b", "M": "%m", "
 _JAVA_DATES |= {"h": "%I", "m": "%M", "s": "%S", "S": "%f", "a": "%p", "Z": "%z", "X": "%z"}
 
 
-def open_table(path: Path, reading: Reading, clues: Clues) -> Table:
+def open_table(path: Path, reading: ReadingOptions, clues: Clues) -> TableFile:
     """Read the declarations."""
     lines, encoding = _lines(path, reading), reading.encoding
     names, kinds, start = _header(lines, path)
@@ -64,7 +64,9 @@ def open_table(path: Path, reading: Reading, clues: Clues) -> Table:
                 copy.write(_edited(line, changes, [*kinds, *new]) if changes else line)
 
     count = None if next(lines, None) else 0
-    return Table(path, names, names_of(names), split, edit, Tidier(reading), count, weights=weights)
+    return TableFile(
+        path, names, names_of(names), split, edit, CellParser(reading), count, weights=weights
+    )
 
 
 def _header(lines: Iterator[Line], path: Path) -> tuple[list[str], list[Any], int]:
@@ -91,7 +93,7 @@ def _zero(kind: Any) -> str:
     return _quoted(kind[0]) if kind and isinstance(kind, list) else "0" if kind in _NUMERIC else "?"
 
 
-def _lines(path: Path, reading: Reading) -> Iterator[Line]:
+def _lines(path: Path, reading: ReadingOptions) -> Iterator[Line]:
     """Yield the number and the tokens of each line that has more than a comment."""
     with open_text(path, reading.encoding) as text:
         for number, tokens in enumerate(map(_TOKEN.findall, text), 1):

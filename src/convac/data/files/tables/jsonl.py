@@ -9,17 +9,17 @@ from pathlib import Path
 import pyarrow as pa
 from pyarrow.json import ParseOptions, ReadOptions, read_json
 
-from convac.data.files.opening import Clues, Reading, open_text
+from convac.data.files.opening import Clues, ReadingOptions, open_text
 from convac.data.files.table_output import text_output
+from convac.data.files.tables.cell_parser import CellParser
 from convac.data.files.tables.editing import with_changes
-from convac.data.files.tables.table import Chunk, Table, names_of, numbered
-from convac.data.files.tables.tidy import Tidier
+from convac.data.files.tables.table import Chunk, TableFile, names_of, numbered
 
 _BLOCK = 2**22
 _NAN = re.compile(r'("(?:[^"\\]|\\.)*+")|NaN')
 
 
-def open_table(path: Path, reading: Reading, clues: Clues) -> Table:
+def open_table(path: Path, reading: ReadingOptions, clues: Clues) -> TableFile:
     """Read the file once for its keys and their types, since any line may bring a new one."""
     encoding = reading.encoding
 
@@ -53,7 +53,9 @@ def open_table(path: Path, reading: Reading, clues: Clues) -> Table:
         return numbered(blocks(schema), size)
 
     rows = sum(count for _, count in found)
-    return Table(path, schema.names, names_of(schema.names), split, edit, Tidier(reading), rows)
+    return TableFile(
+        path, schema.names, names_of(schema.names), split, edit, CellParser(reading), rows
+    )
 
 
 def _with_text(schema: pa.Schema) -> pa.Schema:

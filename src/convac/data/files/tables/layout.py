@@ -9,24 +9,27 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import final
 
-from convac.data.columns.number_text import is_gap_word, readings
-from convac.data.files.opening import Clues, Reading
+from convac.data.columns.number_text import interpretations, is_gap_word
+from convac.data.files.opening import Clues, ReadingOptions
 from convac.data.files.tables.table import positional_name
 from convac.data.names import fold, fold_name, listed
 
 Rows = list[list[str]]
 MAX_COLUMNS = 2**18
-_SAMPLE_ROWS, _SAMPLE_CELLS, _MAX_NOTES = 1000, 2**16, 50
+_FIRST_ROWS, _SAMPLE_ROWS, _SAMPLE_CELLS = 20, 1000, 2**16
+"""The rows that are always looked at; and at most so many more rows, with so many cells."""
+_MAX_NOTES = 50
+"""The most rows of titles and notes above a table."""
 _FIGURE = re.compile(r"\W*+\d[\W\dTZeE]*+")  # a number, a date, a time or a range
 _STARTS_AS_FIGURE = re.compile(r"\W*\d")
 _YEAR = re.compile(r"(1[89]|2[01])\d\d([-/].*)?|\d\d?[-/.](\d\d?[-/.])?(19|20)\d\d")
 
-_log = logging.getLogger(__name__)
+_logger = logging.getLogger(__name__)
 
 
 @final
 @dataclass(frozen=True)
-class Layout:
+class TableLayout:
     """The shape of the table in a file."""
 
     start: int
@@ -45,11 +48,11 @@ def usual_width(rows: Iterable[list[str]]) -> tuple[int, int]:
 
 
 def find_layout(
-    file: Iterable[list[str]], reading: Reading, clues: Clues, path: Path, ragged: bool
-) -> Layout:
+    file: Iterable[list[str]], reading: ReadingOptions, clues: Clues, path: Path, ragged: bool
+) -> TableLayout:
     """Lay out a table from its first rows. In a `ragged` file, a row ends at its last value."""
     skipped = reading.skip_rows or 0
-    rows = list(itertools.islice(file, skipped + 20))
+    rows = list(itertools.islice(file, skipped + _FIRST_ROWS))
     rows += itertools.islice(file, min(_SAMPLE_ROWS, _SAMPLE_CELLS // max([1, *map(len, rows)])))
     stripped = enumerate(([cell.strip() for cell in row] for row in rows[skipped:]), skipped)
     if not (filled := {number: row for number, row in stripped if any(row)}):
@@ -61,11 +64,11 @@ def find_layout(
     at, is_header = _first_row(table, width, reading, clues, path)
     if at:
         notes = listed([" ".join(filter(None, row)) for row in table[:at]], most=2)
-        _log.info(f"Skipped above the table in '{path}': {notes}.")
+        _logger.info(f"Skipped above the table in '{path}': {notes}.")
     number, body = list(filled)[at], table[at + is_header :]
     used = 0 if ragged else max((_extent(row) for row in body if len(row) == width), default=0)
     if not is_header:  # with no title above them, rows of bare separators are rows of gaps
-        return Layout(number if at or ragged else skipped, None, width, used, rows)
+        return TableLayout(number if at or ragged else skipped, None, width, used, rows)
     header = [*map(str, rows[number])]
     if header[0].startswith("# "):  # as NumPy writes it
         header[0] = header[0][2:]
@@ -75,7 +78,7 @@ def find_layout(
         header += [""] * (width - len(header))
     elif len(header) == width - 1 and len({row[0] for row in body}) == len(body) > 2:
         header.insert(0, "")  # R gives its column of row names no place in the header
-    return Layout(number + 1, header, len(header), 0 if ragged else _extent(header), rows)
+    return TableLayout(number + 1, header, len(header), 0 if ragged else _extent(header), rows)
 
 
 def _extent(row: list[str]) -> int:
@@ -84,7 +87,7 @@ def _extent(row: list[str]) -> int:
 
 
 def _first_row(
-    rows: Rows, width: int, reading: Reading, clues: Clues, path: Path
+    rows: Rows, width: int, reading: ReadingOptions, clues: Clues, path: Path
 ) -> tuple[int, bool]:
     """Return the place of the table's first row, and whether that row is a header."""
     top, names = rows[: _MAX_NOTES if reading.skip_rows is None else 1], _words(clues.columns)
@@ -112,7 +115,9 @@ def _first_row(
     rivals = [
         rows[o] for o in ranks if verdicts[o] and ranks[o] == ranks[at] and rows[o] != rows[at]
     ]
-    if is_header is None or (is_header and any(not any(map(readings, row[1:])) for row in rivals)):
+    if is_header is None or (
+        is_header and any(not any(map(interpretations, row[1:])) for row in rivals)
+    ):
         raise ValueError(
             f"The row {listed(rows[at], most=5)} of '{path}' may or may not be its header.\nSay "
             "which with --header or --no-header, and count any rows above it in --skip-rows."
@@ -120,13 +125,13 @@ def _first_row(
     if is_header:
         return at, True
     is_lone = reading.header is None and len(rows[0]) == 1 and width == 2
-    if is_lone and all("," in readings(",".join(row)) for row in rows[1:]):
+    if is_lone and all("," in interpretations(",".join(row)) for row in rows[1:]):
         raise ValueError(
             f"'{path}' may be one column with decimal commas, or two under a title. "
             "Give --separator ';' for the first, or --no-header for the second."
         )
     # A row with few values may be data, unless it cannot be a row of this table.
-    is_title = (len(row) != width and not readings(row[0]) for row in top[: min(verdicts)])
+    is_title = (len(row) != width and not interpretations(row[0]) for row in top[: min(verdicts)])
     return sum(itertools.takewhile(bool, is_title)), False
 
 
@@ -192,13 +197,13 @@ def _are_names(figures: list[tuple[str, list[str]]]) -> bool | None:
     are_years = all(_YEAR.fullmatch(cell) for cell, _ in figures)
     if are_years and not any(all(map(_YEAR.match, below)) for _, below in figures):
         return len(figures) > 2 or None
-    series = [float(readings(cell).get(".", "nan")) for cell, _ in figures]
+    series = [float(interpretations(cell).get(".", "nan")) for cell, _ in figures]
     steps = {after - before for before, after in itertools.pairwise(series)}
     if not (steps and (all(step > 0 for step in steps) or all(step < 0 for step in steps))):
         return False
     outside = 0
     for value, (_, below) in zip(series, figures, strict=True):
-        known = [float(each) for cell in set(below) for each in readings(cell).values()]
+        known = [float(each) for cell in set(below) for each in interpretations(cell).values()]
         outside += len(below) >= 5 and not min(known, default=0) <= value <= max(known, default=0)
     if (len(steps) == 1 and len(series) >= 5) or (
         2 * outside > len(series) and (len(series) > 2 or series == [0, 1])

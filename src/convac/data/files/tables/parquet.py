@@ -8,13 +8,13 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from convac.data.files.opening import Clues, Reading, damaged, open_bytes
+from convac.data.files.opening import Clues, ReadingOptions, damaged, open_bytes
 from convac.data.files.table_output import write_parquet
-from convac.data.files.tables.table import WHOLE, Chunk, Table, names_of, numbered
-from convac.data.files.tables.tidy import Tidier
+from convac.data.files.tables.cell_parser import CellParser
+from convac.data.files.tables.table import ALL_ROWS, Chunk, TableFile, names_of, numbered
 
 
-def open_table(path: Path, reading: Reading, clues: Clues) -> Table:
+def open_table(path: Path, reading: ReadingOptions, clues: Clues) -> TableFile:
     """Read the schema. An index that pandas stored without a name is no column."""
     with _opened(path) as file:
         schema = file.schema if path.is_dir() else file.schema_arrow
@@ -27,7 +27,7 @@ def open_table(path: Path, reading: Reading, clues: Clues) -> Table:
             if path.is_dir():
                 parts = (p.to_batches(schema, columns) for p in file.get_fragments())
                 yield from (pa.table(batch) for part in parts for batch in part)
-            elif size == WHOLE:
+            elif size == ALL_ROWS:
                 yield file.read(columns)
             else:
                 yield from map(pa.table, file.iter_batches(size, columns=columns))
@@ -48,7 +48,7 @@ def open_table(path: Path, reading: Reading, clues: Clues) -> Table:
     def split(size: int) -> Iterator[Chunk]:
         return numbered(pieces(size, names), size)
 
-    return Table(path, names, names_of(names), split, edit, Tidier(reading), count)
+    return TableFile(path, names, names_of(names), split, edit, CellParser(reading), count)
 
 
 @contextmanager

@@ -11,8 +11,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from convac.data.columns.number_text import readings
-from convac.data.files.tables.layout import Layout
+from convac.data.columns.number_text import interpretations
+from convac.data.files.tables.layout import TableLayout
 from convac.data.names import listed
 
 Record = tuple[int, list[str]]
@@ -20,7 +20,7 @@ Record = tuple[int, list[str]]
 _TOTALS = ["Total", "TOTAL", "total", "Totals", "Total:", "Grand Total", "Grand total", "Sum"]
 _NOTE = re.compile(r"[\W_]{3,}$|[^\W\d][^:]*:(\s|$)|[#*]+ |```")  # a rule, "Source: ", a footnote
 
-_log = logging.getLogger(__name__)
+_logger = logging.getLogger(__name__)
 
 
 def without_footer(rows: Iterable[list[str]], count: int) -> Iterator[list[str]]:
@@ -34,7 +34,7 @@ def without_footer(rows: Iterable[list[str]], count: int) -> Iterator[list[str]]
             yield held.popleft()
 
 
-def are_all_data(block: pa.Table, layout: Layout) -> bool:
+def are_all_data(block: pa.Table, layout: TableLayout) -> bool:
     """Whether `records` would pass each of these rows of text as it is."""
     first, *others = block.columns
     if pc.any(pc.is_in(first, pa.array([*_TOTALS, *(layout.header or ())[:1]]))).as_py():
@@ -48,7 +48,7 @@ def are_all_data(block: pa.Table, layout: Layout) -> bool:
 
 
 def records(
-    rows: Iterable[Record | pa.Table], layout: Layout, path: Path, finds_footer: bool
+    rows: Iterable[Record | pa.Table], layout: TableLayout, path: Path, finds_footer: bool
 ) -> Iterator[Record | pa.Table]:
     """Yield each row of data, with `layout.width` cells. A block of data passes as it is.
 
@@ -71,7 +71,7 @@ def records(
             if len(row) == 1 < layout.least and row[0].startswith(("#", "```")):
                 continue
             if named and row[0] == (header := layout.header or row)[0] and row == header:
-                _log.info(f"Skipped row {number:,} of '{path}', which repeats the header.")
+                _logger.info(f"Skipped row {number:,} of '{path}', which repeats the header.")
                 continue
             if finds_footer and (len(row) < layout.least or not any(row[1:])):
                 in_footer |= bool(_NOTE.match(row[0])) or len(row[0].split()) > words + 1
@@ -90,29 +90,31 @@ def records(
     if not given:
         raise ValueError(f"'{path}' has a header but no rows of data.")
     if gaps:
-        _log.info(f"Empty rows amid the data of '{path}', read as rows of gaps: {gaps:,}.")
+        _logger.info(f"Empty rows amid the data of '{path}', read as rows of gaps: {gaps:,}.")
     if notes := [" ".join(filter(None, row)) for _, row in held if row]:
-        _log.info(f"Skipped below the table in '{path}': {listed(notes, 2)}. See --skip-footer.")
+        _logger.info(f"Skipped below the table in '{path}': {listed(notes, 2)}. See --skip-footer.")
     if len(held) > len(notes) and width > 1:
-        _log.info(f"Empty rows below the data of '{path}', skipped: {len(held) - len(notes):,}.")
+        _logger.info(f"Empty rows below the data of '{path}', skipped: {len(held) - len(notes):,}.")
 
 
-def _is_total(record: Record, layout: Layout) -> bool:
+def _is_total(record: Record, layout: TableLayout) -> bool:
     """Whether some cell is the sum of its column. "Total" can also be a brand or an answer."""
     number, row = record
     above = [other for other in layout.sample[layout.start : number - 1] if other]
     columns = itertools.zip_longest(*above, fillvalue="") if len(above) > 2 else ()
     return number > len(layout.sample) or any(
         math.isclose(
-            sum(float(readings(c.strip()).get(mark, 0)) for c in column), float(total), rel_tol=0.01
+            sum(float(interpretations(c.strip()).get(mark, 0)) for c in column),
+            float(total),
+            rel_tol=0.01,
         )
         for cell, column in zip(row, columns, strict=False)
-        for mark, total in readings(cell.strip()).items()
+        for mark, total in interpretations(cell.strip()).items()
         if float(total)
     )
 
 
-def _resized(record: Record, layout: Layout, path: Path) -> Record:
+def _resized(record: Record, layout: TableLayout, path: Path) -> Record:
     number, row = record
     if 0 < len(row) < layout.least or "".join(row[layout.width :]).strip():
         raise ValueError(

@@ -12,17 +12,17 @@ import pyarrow as pa
 import pyreadstat
 
 from convac.data.columns.number_text import ArrowColumn
-from convac.data.files.opening import Clues, Reading, ending, open_bytes
+from convac.data.files.opening import Clues, ReadingOptions, ending, open_bytes
+from convac.data.files.tables.cell_parser import CellParser
 from convac.data.files.tables.editing import with_changes
-from convac.data.files.tables.table import WHOLE, Chunk, Table
-from convac.data.files.tables.tidy import Tidier
+from convac.data.files.tables.table import ALL_ROWS, Chunk, TableFile
 
 _ERRORS = pyreadstat.ReadstatError, pyreadstat.PyreadstatError, OverflowError, UnicodeError
 _KEPT = {"file_label", "column_labels", "table_name", "missing_ranges", "missing_user_values"}
 _KEPT |= {"variable_value_labels", "variable_measure", "variable_display_width"}
 
 
-def open_table(path: Path, reading: Reading, clues: Clues) -> Table:
+def open_table(path: Path, reading: ReadingOptions, clues: Clues) -> TableFile:
     """Read the description. SAS keeps value labels in a catalog beside the file."""
     package = {".zsav": "sav", ".xpt": "xport"}.get(ending(path), ending(path)[1:])
     reader, writer = (getattr(pyreadstat, f"{verb}_{package}") for verb in ("read", "write"))
@@ -45,7 +45,7 @@ def open_table(path: Path, reading: Reading, clues: Clues) -> Table:
     def split(size: int) -> Iterator[Chunk]:
         start, count = 0, size
         while count == size:
-            cells, _ = read(row_offset=start, row_limit=0 if size == WHOLE else size)
+            cells, _ = read(row_offset=start, row_limit=0 if size == ALL_ROWS else size)
             columns = [_column(cells[name], about.readstat_variable_types[name]) for name in names]
             if count := len(columns[0]):
                 yield Chunk(columns, np.arange(count) + start + 1)
@@ -78,7 +78,9 @@ def open_table(path: Path, reading: Reading, clues: Clues) -> Table:
             raise ValueError(f"Cannot write {ending(path)}: {error}. Write .parquet.") from None
 
     count = about.number_rows
-    return Table(path, names, names, split, edit, Tidier(reading), count, value_labels=labels)
+    return TableFile(
+        path, names, names, split, edit, CellParser(reading), count, value_labels=labels
+    )
 
 
 def _column(cells: list[Any], kind: str) -> ArrowColumn:

@@ -18,11 +18,11 @@ import pyarrow.compute as pc
 from convac.aliases import Mask
 from convac.data.atomic import StrPath
 from convac.data.columns.number_text import ArrowColumn
-from convac.data.files.opening import TABLE_KINDS, Clues, Reading, kind_of
-from convac.data.files.tables.tidy import Tidier, plain, refuse_doubtful_na
+from convac.data.files.opening import TABLE_KINDS, Clues, ReadingOptions, kind_of
+from convac.data.files.tables.cell_parser import CellParser, computable, refuse_ambiguous_na
 from convac.data.names import find_columns, listed
 
-WHOLE = sys.maxsize
+ALL_ROWS = sys.maxsize
 _CHUNK_CELLS = 2**19
 
 
@@ -39,7 +39,7 @@ def read_table(path: StrPath, *, categorical: Iterable[str] = (), **options: Any
             `sheet` settle what the file leaves open; `gap` and `not_gap` list marks of a gap.
     """
     categorical = list(categorical)
-    table = open_table(Path(path), Reading(**options), Clues(mentioned=categorical))
+    table = open_table(Path(path), ReadingOptions(**options), Clues(mentioned=categorical))
     return table.read(table.names, [table.find(name) for name in categorical])
 
 
@@ -56,7 +56,7 @@ class Chunk:
 
 @final
 @dataclass
-class Table:
+class TableFile:
     """An open table."""
 
     path: Path
@@ -67,7 +67,7 @@ class Table:
     """Reads the rows, so many at a time."""
     edit: Callable[[Path, pa.Schema, Iterator[Chunk]], None]
     """Writes a copy of the file, given the columns to add and all chunks with their changes."""
-    tidier: Tidier
+    parser: CellParser
     count: int | None = None
     separator: str | None = None
     """None for a file that states its types."""
@@ -77,10 +77,11 @@ class Table:
     spelled: list[str] = field(default_factory=list)
     """The columns of numbers that `read` has left as text."""
     at_once: bool = False
+    """Whether `chunks` gives all rows as one."""
 
     @property
     def chunks(self) -> Iterator[Chunk]:
-        yield from self.split(WHOLE if self.at_once else _rows_per_chunk(len(self.names)))
+        yield from self.split(ALL_ROWS if self.at_once else _rows_per_chunk(len(self.names)))
 
     def find(self, name: str) -> str:
         """Return the column that a user means by a name, a number from 1, or "last"."""
@@ -107,14 +108,14 @@ class Table:
     def values(self, chunk: Chunk, name: str, numbers: bool | None) -> ArrowColumn:
         """Return one column, its text read as `numbers` or not, or (None) as all of it suggests."""
         where = f"column {name!r} of '{self.path}'"
-        column = plain(chunk.columns[self.places[name]], where)
+        column = computable(chunk.columns[self.places[name]], where)
         if not numbers and (labels := self.value_labels.get(name)):
-            codes = pc.unique(column := self.tidier.without_gaps(column)).drop_null().sort()
+            codes = pc.unique(column := self.parser.without_gaps(column)).drop_null().sort()
             if numbers is False or all(code in labels for code in codes.to_pylist()):
                 texts = zip(codes.to_pylist(), codes.cast(pa.string()).to_pylist(), strict=True)
                 named = pa.array([labels.get(*each) for each in texts], pa.large_string())
                 return named.dictionary_encode().take(pc.index_in(column, codes))
-        return self.tidier.values(column, numbers, chunk.rows, where)
+        return self.parser.values(column, numbers, chunk.rows, where)
 
     def read(
         self, names: Sequence[str], categorical: Collection[str] = (), keep_spelling: bool = False
@@ -126,29 +127,29 @@ class Table:
         for name, count in Counter(names).items():
             if count > 1:
                 raise ValueError(f"'{self.path}' has {count} columns {name!r}. Rename all but one.")
-        (whole,), columns = self.split(WHOLE), {}
+        (whole,), columns = self.split(ALL_ROWS), {}
         for name in names:
             stored = whole.columns[self.places[name]]
             column = self.values(whole, name, False if name in categorical else None)
             if name in categorical:
                 column = column.dictionary_encode()
-            elif keep_spelling and self.tidier.is_spelled(stored, column):
+            elif keep_spelling and self.parser.is_spelled(stored, column):
                 column = self.values(whole, name, False)
                 self.spelled.append(name)
             if column.null_count < len(column) or name != positional_name(self.places[name]):
                 columns[name] = column
-        if self.separator and self.tidier.doubts_na:
+        if self.separator and self.parser.na_is_unsettled:
             stored = {name: whole.columns[self.places[name]] for name in columns}
-            refuse_doubtful_na(stored, columns, self.path)
+            refuse_ambiguous_na(stored, columns, self.path)
         return frame_of(columns)
 
 
-def open_table(path: Path, reading: Reading, clues: Clues | None = None) -> Table:
+def open_table(path: Path, reading: ReadingOptions, clues: Clues | None = None) -> TableFile:
     """Find a table's columns from the start of its file."""
     if (kind := kind_of(path)) not in TABLE_KINDS:
         raise ValueError(f"'{path}' holds images or arrays, not a table.")
     module = importlib.import_module(f"{__package__}.{kind}")
-    table: Table = module.open_table(path, reading, clues or Clues())
+    table: TableFile = module.open_table(path, reading, clues or Clues())
     if table.count == 0 or not table.names:
         raise ValueError(f"'{path}' has no rows of data.")
     return table

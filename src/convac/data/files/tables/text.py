@@ -13,21 +13,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from convac.data.columns.number_text import Spelling, readings
-from convac.data.files.opening import Clues, Reading, not_text, open_text
+from convac.data.columns.number_text import Spelling, interpretations
+from convac.data.files.opening import Clues, ReadingOptions, not_text, open_text
 from convac.data.files.table_output import as_text, csv_cell, is_formula, text_output
+from convac.data.files.tables.cell_parser import ESCAPED_FORMULA, CellParser
 from convac.data.files.tables.editing import Changes, with_changes
-from convac.data.files.tables.layout import Layout, find_layout, usual_width
+from convac.data.files.tables.layout import TableLayout, find_layout, usual_width
 from convac.data.files.tables.records import Record, are_all_data, records, without_footer
-from convac.data.files.tables.table import Chunk, Table, names_of, rechunked
-from convac.data.files.tables.tidy import ESCAPED_FORMULA, Tidier
+from convac.data.files.tables.table import Chunk, TableFile, names_of, rechunked
 
 MAX_LINE = 2**24
 _SAMPLE = 2**16
 _SEPARATORS = "\t;|,"  # by preference: where ; and , both fit, the commas are decimal marks
 
 
-def open_table(path: Path, reading: Reading, clues: Clues) -> Table:
+def open_table(path: Path, reading: ReadingOptions, clues: Clues) -> TableFile:
     """Find the separator, the header and the decimal mark from the first rows."""
     lines = _first_lines(path, reading)
     stated = re.fullmatch(r'"?sep=(.)"?\s*', lines[0]) if lines else None
@@ -40,13 +40,15 @@ def open_table(path: Path, reading: Reading, clues: Clues) -> Table:
     recalls = bool(clues.decimal) and (separator == clues.separator or layout.width == 1)
     spelling = Spelling.of(distinct, "" if recalls else separator).after(clues.decimal, recalls)
     header = [re.sub(ESCAPED_FORMULA, r"\1", name.strip()) for name in layout.header or ()]
-    return Table(
+    return TableFile(
         path,
         layout.header,
         names_of(header or [""] * layout.width),
         lambda size: file.chunks(layout, size),
         lambda *given: file.edit(layout, *given),
-        Tidier(reading, Spelling(reading.decimal) if reading.decimal else spelling, infers=True),
+        CellParser(
+            reading, Spelling(reading.decimal) if reading.decimal else spelling, infers=True
+        ),
         separator=separator,
     )
 
@@ -55,7 +57,7 @@ def open_table(path: Path, reading: Reading, clues: Clues) -> Table:
 @dataclass(frozen=True)
 class _Text:
     path: Path
-    reading: Reading
+    reading: ReadingOptions
     separator: str
     spaced: bool
     """Whether spaces after a separator belong to it, as they must before a quote."""
@@ -80,12 +82,12 @@ class _Text:
                 f'{before + rows.line_num:,} ({error}). A quote inside a quoted cell is written "".'
             ) from None
 
-    def chunks(self, layout: Layout, size: int) -> Iterator[Chunk]:
+    def chunks(self, layout: TableLayout, size: int) -> Iterator[Chunk]:
         found = records(self._blocks(layout), layout, self.path, self.reading.skip_footer is None)
         for table in rechunked(_as_tables(found, layout.width), size):
             yield Chunk(table.columns[:-1], table["row"].to_numpy())
 
-    def _blocks(self, layout: Layout) -> Iterator[Record | pa.Table]:
+    def _blocks(self, layout: TableLayout) -> Iterator[Record | pa.Table]:
         """Yield the rows: in blocks where Arrow finds nothing but data, and elsewhere singly."""
         if self.spaced or self.reading.skip_footer or not self.separator.isascii():
             yield from itertools.islice(enumerate(self.rows(), 1), layout.start, None)
@@ -127,7 +129,9 @@ class _Text:
                 return None
         return table
 
-    def edit(self, layout: Layout, path: Path, added: pa.Schema, chunks: Iterator[Chunk]) -> None:
+    def edit(
+        self, layout: TableLayout, path: Path, added: pa.Schema, chunks: Iterator[Chunk]
+    ) -> None:
         mark = " \t" if self.separator == " " else re.escape(self.separator)
         lead = "\ufeff?" + ("[ \t]*" if self.separator == " " else " *" * self.spaced)
         cell = re.compile(rf'({lead})("(?:[^"]|"")*+"|[^{mark}]*)([{mark}])')
@@ -189,7 +193,7 @@ def _as_tables(found: Iterable[Record | pa.Table], width: int) -> Iterator[pa.Ta
         yield from run
 
 
-def _first_lines(path: Path, reading: Reading) -> list[str]:
+def _first_lines(path: Path, reading: ReadingOptions) -> list[str]:
     lines, size = list[str](), 0
     with open_text(path, reading.encoding) as text:
         bounded = iter(lambda: text.readline(MAX_LINE), "")
@@ -217,7 +221,7 @@ def _find_separator(lines: list[str], clues: Clues, path: Path) -> str:
     # Spaces also part the words of a cell, so they need more to speak for them.
     width, rows = usual_width(line.split() for line in bare)
     last = bare[-1].split()[:100]
-    numbers = sum(bool(readings(cell)) for cell in last)
+    numbers = sum(bool(interpretations(cell)) for cell in last)
     if best == "\t" and rows == len(bare) and min(numbers, width - 1) > shapes[best][0]:
         if clues.separator in (" ", "\t"):
             return clues.separator

@@ -18,17 +18,17 @@ from openpyxl.cell.read_only import EMPTY_CELL
 from openpyxl.utils import range_boundaries
 
 from convac.data.columns.number_text import ArrowColumn, Spelling, holds_numbers, is_gap_word
-from convac.data.files.opening import Clues, Reading, damaged, open_bytes
+from convac.data.files.opening import Clues, ReadingOptions, damaged, open_bytes
+from convac.data.files.tables.cell_parser import CellParser, is_text
 from convac.data.files.tables.layout import find_layout
 from convac.data.files.tables.records import records, without_footer
-from convac.data.files.tables.table import Chunk, Table, names_of
-from convac.data.files.tables.tidy import Tidier, is_text
+from convac.data.files.tables.table import Chunk, TableFile, names_of
 from convac.data.files.tables.xlsx_editing import SheetEditor
 from convac.data.names import fold, listed
 
 _MERGED = re.compile(rb"""mergeCell ref=["']([A-Z]{1,3}[0-9]{1,7}:[A-Z]{1,3}[0-9]{1,7})["']""")
 
-_log = logging.getLogger(__name__)
+_logger = logging.getLogger(__name__)
 
 
 @final
@@ -38,7 +38,7 @@ class _Stored(str):
     value: Any
 
 
-def open_table(path: Path, reading: Reading, clues: Clues) -> Table:
+def open_table(path: Path, reading: ReadingOptions, clues: Clues) -> TableFile:
     """Choose the sheet, and find its header from the first rows."""
     styles: dict[int, Counter[int]] = defaultdict(Counter)
     with _opened(path) as book:
@@ -55,7 +55,7 @@ def open_table(path: Path, reading: Reading, clues: Clues) -> Table:
     # NA is text, unless it stands among stored values; a model knows it from its own file.
     if not (clues.columns or any("NA" in each and _Stored in map(type, each) for each in columns)):
         reading = replace(reading, not_gap=[*reading.not_gap, *{"NA"}.difference(reading.gap)])
-    tidier = Tidier(replace(reading, sheet=page.title), Spelling(decimal))
+    parser = CellParser(replace(reading, sheet=page.title), Spelling(decimal))
     names = names_of(layout.header or [""] * layout.width)
 
     def split(size: int) -> Iterator[Chunk]:
@@ -64,24 +64,26 @@ def open_table(path: Path, reading: Reading, clues: Clues) -> Table:
         found = records(below, layout, path, reading.skip_footer is None)
         while batch := list(itertools.islice(found, size)):
             numbers, cells = zip(*batch, strict=True)
-            columns = [_column(each, tidier) for each in zip(*cells, strict=True)]
+            columns = [_column(each, parser) for each in zip(*cells, strict=True)]
             yield Chunk(columns, np.array(numbers))
 
-    return Table(path, layout.header, names, split, SheetEditor(path, page, layout, styles), tidier)
+    return TableFile(
+        path, layout.header, names, split, SheetEditor(path, page, layout, styles), parser
+    )
 
 
-def _column(cells: Sequence[Any], tidier: Tidier) -> ArrowColumn:
+def _column(cells: Sequence[Any], parser: CellParser) -> ArrowColumn:
     """Return cells in their one type, or else as text. Text among numbers may spell more."""
     kinds = {type(cell.value) for cell in cells if type(cell) is _Stored}
     shown = pa.array([cell or None for cell in cells], pa.large_string() if any(cells) else None)
     if not kinds or (len(kinds) > 1 and kinds != {int, float}):
         return shown
     marks = [cell if type(cell) is str and not is_gap_word(cell) else None for cell in cells]
-    text = tidier.without_gaps(pa.array(marks, pa.large_string()))
+    text = parser.without_gaps(pa.array(marks, pa.large_string()))
     if text.null_count < len(text):
-        if kinds <= {int, float} and holds_numbers(tidier.without_gaps(shown)):
+        if kinds <= {int, float} and holds_numbers(parser.without_gaps(shown)):
             with suppress(ValueError):  # reported later, if the column is used
-                text = Spelling(tidier.decimal).read(text, ValueError)
+                text = Spelling(parser.decimal).read(text, ValueError)
         if is_text(text):
             return shown
     values = [getattr(c, "value", number) for c, number in zip(cells, text.tolist(), strict=True)]
@@ -166,7 +168,7 @@ def _chosen(pages: list[Any], sheet: str | None, usual: str | None, path: Path) 
     if not found:
         raise ValueError(f"'{path}' is empty.")
     if len(found) > 1:
-        _log.info(f"Reading {found[0].title!r} of the sheets {titles}; --sheet chooses another.")
+        _logger.info(f"Reading {found[0].title!r} of the sheets {titles}; --sheet chooses another.")
     return found[0]
 
 

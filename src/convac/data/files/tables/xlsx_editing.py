@@ -23,13 +23,13 @@ from openpyxl.utils.datetime import to_excel
 from convac.data.files.opening import open_bytes
 from convac.data.files.table_output import visible
 from convac.data.files.tables.editing import Changes, with_changes
-from convac.data.files.tables.layout import Layout
+from convac.data.files.tables.layout import TableLayout
 from convac.data.files.tables.table import Chunk
 
 _ROW = re.compile(r"(<(\w+:|)row\b[^>]*(?<!/)>)(.*?)(</\2row>)|<(?:\w+:)?row\b[^>]*/>", re.S)
 _CELL = re.compile(r"<(\w+:|)c\b[^>]*?(?:/>|>.*?</\1c>)", re.S)
 
-_log = logging.getLogger(__name__)
+_logger = logging.getLogger(__name__)
 
 
 @final
@@ -39,7 +39,7 @@ class SheetEditor:
 
     source: Path
     page: Any
-    layout: Layout
+    layout: TableLayout
     styles: dict[int, Counter[int]]
     formulas: int = 0
 
@@ -56,7 +56,7 @@ class SheetEditor:
                     else:
                         shutil.copyfileobj(old, new)
         if self.formulas:
-            _log.info(f"Of these, left alone as they are formulas: {self.formulas:,}.")
+            _logger.info(f"Of these, left alone as they are formulas: {self.formulas:,}.")
 
     def _sheet(self, old: IO[bytes], added: pa.Schema, chunks: Iterator[Chunk]) -> Iterator[str]:
         names = dict(enumerate(added.names, self.layout.width))

@@ -17,7 +17,7 @@ from convac.data.columns.number_text import (
     holds_numbers,
     plain_measurements,
 )
-from convac.data.files.opening import Reading
+from convac.data.files.opening import ReadingOptions
 
 ESCAPED_FORMULA = r"^'([=+@-])"
 BLANKS = " \t\r\n\0\xa0\u2009\u200b\u202f\u3000\ufeff"
@@ -32,7 +32,7 @@ def is_text(column: ArrowColumn) -> bool:
     return column.type in (pa.string(), pa.large_string())
 
 
-def plain(column: ArrowColumn, where: str) -> ArrowColumn:
+def computable(column: ArrowColumn, where: str) -> ArrowColumn:
     """Return a column in a type that Arrow computes with. Bytes that are UTF-8 are text."""
     if not (pa.types.is_nested(kind := column.type) or str(kind).endswith(("binary", "_view"))):
         return column.cast(pa.float64()) if pa.types.is_null(kind) else column
@@ -43,17 +43,20 @@ def plain(column: ArrowColumn, where: str) -> ArrowColumn:
 
 @final
 @dataclass(frozen=True)
-class Tidier:
-    """Turns the columns of one file into values. A cell's meaning depends on no other row."""
+class CellParser:
+    """Turns a file's columns into values: marks of a gap become null, and spelled numbers numbers.
 
-    reading: Reading
+    A cell is read the same way in whichever chunk it comes.
+    """
+
+    reading: ReadingOptions
     spelling: Spelling | None = None
-    """Of a file that people type in. In any other, only what the user names marks a gap."""
+    """How text or a sheet writes numbers. None in other formats, where no usual mark is a gap."""
     infers: bool = False
     """Whether the file has only text, so that numbers must be recognised."""
 
     @property
-    def doubts_na(self) -> bool:
+    def na_is_unsettled(self) -> bool:
         return "NA" not in (*self.reading.gap, *self.reading.not_gap)
 
     @property
@@ -115,8 +118,12 @@ class Tidier:
         return bool(self.decimal) and is_text(values) and holds_numbers(values, None)
 
 
-def refuse_doubtful_na(stored: dict[str, Any], values: dict[str, Any], path: Path) -> None:
-    """NA may be North America, if it is never among numbers, and is a code or no usual gap."""
+def refuse_ambiguous_na(stored: dict[str, Any], values: dict[str, Any], path: Path) -> None:
+    """Refuse a file in which "NA" may be a value, such as North America, and not a gap.
+
+    That is so if it never stands among numbers, and either stands among short capital codes or
+    other gaps are left blank. `stored` and `values` are the columns before and after parsing.
+    """
     marks = {
         name: {
             (cell or "").strip()
