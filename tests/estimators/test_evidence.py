@@ -8,7 +8,7 @@ import pytest
 
 import convac
 from convac import ConvACClassifier, ConvACDensity
-from convac.estimators.evaluation import predictions
+from convac.estimators.evaluation.classifiers import classified
 
 QUICK = {"members": 2, "steps": 150, "random_state": 0}
 
@@ -55,7 +55,7 @@ def test_a_column_that_is_not_known_is_not_taken_for_a_recorded_gap(classifier):
 
 def test_evaluation_hides_cells_without_making_gaps(classifier):
     table, ill = clinic(2000, 1)
-    answers = predictions(classifier.joint_, table, ill.to_numpy(int), share=0.3)
+    answers = classified(classifier.joint_, table, ill.to_numpy(int), share=0.3)
     assert answers.calibration_error()[0] < 0.04
 
 

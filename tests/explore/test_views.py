@@ -182,6 +182,11 @@ def test_only_the_start_of_a_long_file_is_read(tmp_path, monkeypatch):
         assert (described["count"], described["is_shortened"]) == expected
 
 
+def test_a_regressors_rows_need_no_targets(tmp_path):
+    released.patients()[0].drop(columns="mass").to_csv(path := tmp_path / "rows.csv", index=False)
+    assert exploring.view_of(saved("regressor"), Request(path), None).description["count"] == 120
+
+
 @pytest.mark.parametrize(
     ("model", "density", "message"),
     [

@@ -13,8 +13,9 @@ from sklearn.calibration import calibration_curve
 import convac
 from convac import Architecture, ConvAC, Geometry
 from convac.data.masking import mask
-from convac.estimators.evaluation import Predictions
-from convac.report import filling, on_structure
+from convac.estimators.evaluation import fills
+from convac.estimators.evaluation.classifiers import Predictions
+from convac.report import on_structure
 from convac.report.on_data import _calibration
 
 
@@ -71,11 +72,11 @@ def test_filling_errors_match_a_direct_computation(table):
         (table.X["plain"] != guess)[gaps["plain"]].sum()
         for guess in (filled["plain"], table.X["plain"].mode()[0])
     )
-    assert filling.relative_errors(table.density, table.X, [0.5], 3) == {
+    assert fills.relative_errors(table.density, table.X, [0.5], 3) == {
         "numbers": {0.5: pytest.approx((own / constant) ** 0.5)},
         "categories": {0.5: pytest.approx(wrong / usually)},
     }
-    stated, found = filling.calibration(table.density, table.X, 0.5, 3)["categories"]
+    stated, found = fills.miss_rates(table.density, table.X, 0.5, 3)["categories"]
     assert found == pytest.approx(wrong / gaps["plain"].sum())
     assert stated == pytest.approx(table.density.uncertainty(hidden)["plain"][gaps["plain"]].mean())
 

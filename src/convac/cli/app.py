@@ -65,7 +65,8 @@ def main() -> None:
     logger.setLevel(logging.INFO)
     logger.handlers = [_Messages()]
     warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that partial files are removed
+    # Exit by an exception, so that partial files are removed.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     atexit.register(gc.freeze)  # spares a last search of torch's objects for cycles
     thresholds = gc.get_threshold()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)

@@ -83,6 +83,11 @@ reads_files = option_group(
 """Passes `reading`, made of the options that say how to read a file."""
 
 
+def refuse_labels_without_data(data: Path | None, labels: Path | None, target: str | None) -> None:
+    if data is None and (labels or target):
+        raise ValueError("--labels and --target describe DATA. Give it after the model.")
+
+
 def in_first_process(command: Callable[..., None]) -> Callable[..., None]:
     """Under `torchrun`, leave a command to the first process, so that it is written once."""
 

@@ -18,6 +18,10 @@ if TYPE_CHECKING:
     from convac.structure.geometry import Geometry, Shape
 
 
+USUAL_SHAPE = 32, 32
+"""That of the papers' images."""
+
+
 def option(name: str, metavar: str, description: str) -> Any:
     """Describe an option that takes a value."""
     return typer.Option(*name.split(), metavar=metavar, help=description, show_default=False)
@@ -133,26 +137,41 @@ def parse_skips(texts: list[str]) -> list[tuple[int, ...]]:
     return [parse_numbers("--skip", text, "0,2") for text in texts]
 
 
+def tree_file(geometry: str | None) -> Path | None:
+    """Return the file that `--geometry` names, if it does."""
+    return Path(geometry) if geometry and geometry.endswith(".json") else None
+
+
+def is_tree(geometry: str) -> bool:
+    """Whether `--geometry` is a tree in JSON, or a file of one, and not a name."""
+    return geometry.lstrip().startswith("[") or bool(tree_file(geometry))
+
+
 def parse_geometry(text: str, shape: "Shape | None", window: int | None = None) -> "Geometry":
-    """Read `--geometry` and `--window`. Without a shape, a preset is 32 x 32."""
+    """Read `--geometry` and `--window`. Without a shape, a preset has the `USUAL_SHAPE`."""
     from convac.structure.geometry import Geometry
 
     if window is not None and text not in ("sequence", "random"):
         raise ValueError(f"--window needs --geometry sequence or random, not {text!r:.40}")
-    if text.lstrip().startswith("[") or text.endswith(".json"):
+    if is_tree(text):
         try:
-            tree = json.loads(Path(text).read_bytes() if text.endswith(".json") else text)
+            tree = json.loads(file.read_bytes() if (file := tree_file(text)) else text)
         except (ValueError, RecursionError) as error:
             raise ValueError(f"--geometry {text!r:.40} is not a tree in JSON: {error}") from None
         return Geometry.from_tree(tree, shape)
-    shape = (32, 32) if shape is None else shape
+    shape = USUAL_SHAPE if shape is None else shape
     if window is None:
         return Geometry.named(text, shape)
     return (Geometry.sequence if text == "sequence" else Geometry.random)(shape, window)
 
 
-def parse_partition(text: str) -> str | list[int]:
-    """Read `--partition`: patch numbers and inclusive ranges, or else a name or a file."""
+def parse_partitions(texts: list[str] | None) -> dict[str, str | list[int]] | None:
+    """Read each `--partition`, and name it as it was typed."""
+    return {text: _partition(text) for text in texts} if texts else None
+
+
+def _partition(text: str) -> str | list[int]:
+    """Read patch numbers and inclusive ranges, or else a name or a file."""
     from convac.structure.checks import MAX_PATCHES, integer
 
     if not re.fullmatch(r"\d+(-\d+)?(,\d+(-\d+)?)*", text.replace(" ", "")):

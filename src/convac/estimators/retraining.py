@@ -17,7 +17,7 @@ from convac.data.names import listed
 from convac.estimators.answers.fitted import checked_device
 from convac.estimators.classification import Classification
 from convac.estimators.deep import DeepEstimator
-from convac.estimators.evaluation import checked_samples
+from convac.estimators.evaluation.classifiers import checked_samples
 from convac.estimators.fit import train_members
 from convac.estimators.joint import Joint
 from convac.estimators.task import Task

@@ -10,9 +10,9 @@ import pandas as pd
 import torch
 from matplotlib.figure import Figure
 
-from convac.data.atomic import replacing
 from convac.data.blobs import TASKS, make_blobs
-from convac.experiments.pooling_runs import accuracy, authors_architecture
+from convac.experiments.pooling_runs import accuracy, authors_architecture, train_and_test
+from convac.experiments.saving import save_figure, save_table
 from convac.learning.recipe import Recipe
 from convac.learning.training import train
 from convac.model.convac import ConvAC
@@ -33,8 +33,7 @@ def run(out: Path, quick: bool) -> None:
     for statement, agrees, evidence in found.itertuples(index=False):
         line = f"{statement:30}{'agrees' if agrees else 'DIFFERS':9}{evidence}"
         print(textwrap.fill(line, 100, subsequent_indent=" " * 39))
-    with replacing(out / "dense-verdicts.csv") as scratch:
-        found.to_csv(scratch, index=False)
+    save_table(found, out / "dense-verdicts.csv")
 
     if quick:
         runs = compare([(4, "normalized"), (8, "normalized")], steps=100, images=3000)
@@ -45,10 +44,8 @@ def run(out: Path, quick: bool) -> None:
     if quick:
         print("These runs stop long before they converge; compare networks without --quick.")
     print(summary(runs).to_string(index=False))
-    with replacing(out / "dense-runs.csv") as scratch:
-        runs.to_csv(scratch, index=False)
-    with replacing(out / "dense.png") as scratch:
-        plot(runs).savefig(scratch, dpi=150)
+    save_table(runs, out / "dense-runs.csv")
+    save_figure(plot(runs), out / "dense.png")
     _logger.info("Wrote dense-verdicts.csv, dense-runs.csv and dense.png in %s", out)
 
 
@@ -70,8 +67,8 @@ def matched(standard: Architecture, growth: int) -> Architecture:
 
 def compare(sizes: list[tuple[int, str]], steps: int, images: int) -> pd.DataFrame:
     """Train each growth rate at each (standard width, kind of weights), on both blob tasks."""
-    blobs, held_out = make_blobs(images), images // 6
-    tasks = {task: (blobs[:-held_out].task(task), blobs[-held_out:].task(task)) for task in TASKS}
+    parts = train_and_test(make_blobs(images))
+    tasks = {task: [part.task(task) for part in parts] for task in TASKS}
     recipe = Recipe(steps, rate=0.03, betas=(0.9, 0.9), eps=1e-16)
     cases = list(itertools.product(tasks, sizes, _GROWTHS, range(_SEEDS)))
     runs = []

@@ -8,11 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from convac.data.atomic import replacing
 from convac.data.blobs import TASKS
 from convac.experiments.pooling_grid import grid, run_cases
 from convac.experiments.pooling_ranks import PARTITIONS, blend_gain, task_ranks
 from convac.experiments.pooling_runs import GEOMETRIES, NETWORKS, STEPS
+from convac.experiments.saving import save_figure, save_table
 from convac.report.style import GREY, canvas, series
 
 _FULL = grid((2, 4, 8, 16), "authors", STEPS), 30_000, (8, 16, 32, 64)
@@ -40,10 +40,8 @@ def run(out: Path, quick: bool) -> None:
     print(f"What blending square and mirror gains, by certified ranks\n{gain_table(gains)}")
     stem = "pooling-quick" if quick else "pooling"
     for name, table in ("ranks", ranks), ("blend", gains):
-        with replacing(out / f"{stem}-{name}.csv") as scratch:
-            table.to_csv(scratch, index=False)
-    with replacing(out / f"{stem}.png") as scratch:
-        plot(runs, ranks, title).savefig(scratch, dpi=150)
+        save_table(table, out / f"{stem}-{name}.csv")
+    save_figure(plot(runs, ranks, title), out / f"{stem}.png")
     _logger.info("Wrote %s.png and the tables, as CSV files, in %s", stem, out)
 
 

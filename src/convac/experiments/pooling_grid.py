@@ -10,7 +10,7 @@ import joblib
 import pandas as pd
 import torch
 
-from convac.data.atomic import check_output, replacing
+from convac.data.atomic import check_output
 from convac.data.blobs import Blobs, make_blobs
 from convac.experiments.pooling_runs import (
     CONTESTS,
@@ -18,10 +18,14 @@ from convac.experiments.pooling_runs import (
     Case,
     accuracy,
     quick_network,
+    train_and_test,
     trained,
 )
+from convac.experiments.saving import save_table
 from convac.progress import progress
 
+_Accuracies = dict[tuple[Any, ...], tuple[float, ...]]
+"""On the training and the test images, by a case's fields and the number of images."""
 _COLUMNS = [*Case._fields, "images", "train", "test"]
 _logger = logging.getLogger(__name__)
 
@@ -59,27 +63,22 @@ def run_cases(cases: Sequence[Case], images: int, record: Path) -> pd.DataFrame:
             parallel = joblib.Parallel(workers, return_as="generator_unordered", batch_size=1)
             for case, scores in parallel(joblib.delayed(_run)(case, blobs) for case in pending):
                 rows[*case, images] = scores
-                with replacing(record) as scratch:
-                    _table(rows).to_csv(scratch, index=False)
+                save_table(_table(rows), record)
                 show(done := done + 1)
     return _table({(*case, images): rows[*case, images] for case in cases})
 
 
-Rows = dict[tuple[Any, ...], tuple[float, ...]]
-
-
 def _run(case: Case, blobs: Blobs) -> tuple[Case, tuple[float, ...]]:
-    border = len(blobs) - len(blobs) // 6
-    parts = blobs[:border], blobs[border:]
+    parts = train_and_test(blobs)
     model = trained(case, parts[0])
     return case, tuple(round(100 * accuracy(model, *part.task(case.task)), 3) for part in parts)
 
 
-def _table(rows: Rows) -> pd.DataFrame:
+def _table(rows: _Accuracies) -> pd.DataFrame:
     return pd.DataFrame([(*key, *scores) for key, scores in rows.items()], columns=_COLUMNS)
 
 
-def _recorded(record: Path) -> Rows:
+def _recorded(record: Path) -> _Accuracies:
     if not record.exists():
         return {}
     try:

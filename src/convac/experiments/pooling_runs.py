@@ -81,6 +81,12 @@ def quick_recipe(steps: int = 1000) -> Recipe:
     return Recipe(steps, rate=0.1)
 
 
+def train_and_test(blobs: Blobs) -> tuple[Blobs, Blobs]:
+    """Split off the last sixth of the images, as the authors did with 5,000 of 30,000."""
+    border = len(blobs) - len(blobs) // 6
+    return blobs[:border], blobs[border:]
+
+
 def trained(case: Case, training: Blobs, seed: int = 0) -> ConvAC:
     """Train one case's network on the blobs given."""
     network, geometry, task, width, settings, steps, kernel = case

@@ -11,13 +11,19 @@ from convac.aliases import Mask
 from convac.data.encodings.encoding import Samples
 from convac.data.encodings.image import ImageEncoding
 from convac.data.masking import mask
-from convac.estimators.evaluation import Predictions, checked_samples, predictions, wilson
+from convac.data.repeated_warnings import already_warned
+from convac.estimators.evaluation import fills, regressors
+from convac.estimators.evaluation.classifiers import (
+    Predictions,
+    checked_samples,
+    classified,
+    wilson,
+)
+from convac.estimators.evaluation.regressors import COVERAGE, Forecasts
 from convac.estimators.joint import Joint
-from convac.report import filling, forecasts, images, regression, results
-from convac.report.forecasts import COVERAGE, Forecasts
+from convac.report import images, regression, results
 from convac.report.regression import COVERAGES
 from convac.report.rendering import Drawing
-from convac.report.repeats import repeating
 from convac.report.results import SHARES, Curve
 from convac.report.sections import Section, in_prose, quoted
 from convac.report.style import counted
@@ -39,13 +45,13 @@ _CAUTION = "These figures are fair only if the model was not trained on this dat
 def classifier(joint: Joint, X: Any, y: Any, seed: int) -> Iterator[Section]:
     """Yield the sections on a classifier's accuracy, missing values and calibration."""
     samples, truth = checked_samples(joint, X, y)
-    answers = predictions(joint, samples, truth)
+    answers = classified(joint, samples, truth)
     yield _accuracy(answers, joint.classes)
 
     rows = _chosen_rows(len(truth), _MOST_CLASSIFIED, seed)
-    classify = partial(predictions, joint, samples[rows], truth[rows], seed=seed)
+    classify = partial(classified, joint, samples[rows], truth[rows], seed=seed)
     as_given = Predictions._make(part[rows] for part in answers)
-    with repeating():
+    with already_warned():
         hidden = {
             pattern: {share: classify(share, pattern) if share else as_given for share in SHARES}
             for pattern in list(_PATTERNS)[: len(joint.encoding.cell_shape)]
@@ -154,12 +160,12 @@ def _calibration(answers: dict[str, Predictions]) -> Section:
 
 def regressor(model: Subject, X: Any, y: Any, seed: int) -> Iterator[Section]:
     """Yield the sections on a regressor's error, missing values and intervals."""
-    samples, truth = forecasts.checked_rows(model, X, y)
-    yield _error(forecasts.measured(model, samples, truth))
+    samples, truth = regressors.checked_rows(model, X, y)
+    yield _error(regressors.measured(model, samples, truth))
 
     rows = _chosen_rows(len(truth), _MOST_REGRESSED, seed)
-    predict = partial(forecasts.measured, model, samples[rows], truth[rows], seed=seed)
-    with repeating():
+    predict = partial(regressors.measured, model, samples[rows], truth[rows], seed=seed)
+    with already_warned():
         hidden = {share: predict(share) for share in SHARES}
         both = {"as given": 0.0, "half missing": 0.5}
         answers = {name: predict(share, coverages=COVERAGES) for name, share in both.items()}
@@ -225,9 +231,9 @@ def density(model: Subject, X: Any, seed: int) -> Iterator[Section]:
     most = max(_MOST_FILLED // math.prod(samples.shape[1:]), 16)
     some = samples[_chosen_rows(len(samples), most, seed)]
     model.schema_.encode(some)  # gives the warnings about this data, once
-    with repeating():
+    with already_warned():
         filled = _filling(model, some, seed)
-        errors = filling.calibration(model, some, 0.25, seed)
+        errors = fills.miss_rates(model, some, 0.25, seed)
     yield filled
 
     sentences = [
@@ -250,7 +256,7 @@ def _filling(model: Subject, samples: Samples, seed: int) -> Section:
         "error is given as a share of what the mean or the commonest value would make, so lower "
         f"is better, and at 100% the model adds nothing. {_CAUTION}"
     ]
-    if curves := filling.relative_errors(model, samples, SHARES[1:], seed):
+    if curves := fills.relative_errors(model, samples, SHARES[1:], seed):
         section.table = _table(curves)
         caption = "The error of the filled values, against that of a constant."
         section.figures[caption] = partial(results.by_share, curves, "Relative error")

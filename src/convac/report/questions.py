@@ -9,8 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, Normalize
 
 from convac.aliases import Floats
+from convac.data.repeated_warnings import already_warned
 from convac.report.images import tile_extent, tiles
-from convac.report.repeats import repeating
 from convac.report.sections import quoted
 from convac.report.style import BLUE, GREY, RED, canvas, colour_bar, label
 from convac.report.subjects import Subject, column_names, joint_of
@@ -31,7 +31,7 @@ def explanation(model: Subject, X: Any, row: int = 0, *, ax: Axes | None = None)
     """Draw each cell's share of one prediction: bars for a table's row, or a map for an image."""
     sample = _one(model, X, row, "explain", "a fitted classifier or regressor")
     shares = model.explain(sample)
-    with repeating():
+    with already_warned():
         (predicted,) = model.predict(sample)
     if is_number := bool(model.joint_.target):
         title = f"Why {predicted:.5g} and not {predicted - np.sum(np.asarray(shares)):.5g}"

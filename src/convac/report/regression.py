@@ -10,7 +10,7 @@ from convac.report.style import BLUE, GREY, RED, canvas, in_percent, legend_belo
 from convac.report.subjects import Subject, joint_of
 
 if TYPE_CHECKING:
-    from convac.report.forecasts import Forecasts
+    from convac.estimators.evaluation.regressors import Forecasts
 
 COVERAGES = (0.1, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95)
 """The intervals of a calibration curve."""
@@ -28,8 +28,8 @@ def predictions(
 
 
 def forecasts_of(model: Subject, X: Any, y: Any, *hiding: Any, **options: Any) -> "Forecasts":
-    """Measure a regressor on a user's rows. Further arguments are `forecasts.measured`'s."""
-    from convac.report.forecasts import checked_rows, measured
+    """Measure a regressor on a user's rows. Further arguments are `regressors.measured`'s."""
+    from convac.estimators.evaluation.regressors import checked_rows, measured
 
     if not ((joint := joint_of(model)) and joint.target) or X is None:
         raise ValueError(f"this figure needs a fitted regressor with X and y, not {model!r:.50}")
@@ -60,7 +60,7 @@ def against_truth(found: "Forecasts", coverage: float, ax: Axes | None) -> Axes:
 
 def interval_reliability(answers: Mapping[str, "Forecasts"], ax: Axes | None) -> Axes:
     """Draw how often the intervals of the `COVERAGES` hold the truth."""
-    from convac.estimators.evaluation import wilson
+    from convac.estimators.evaluation.classifiers import wilson
 
     ax, keys = canvas(ax, 3.4), {}
     for number, (name, each) in enumerate(answers.items()):

@@ -11,7 +11,7 @@ from convac.report.style import GREY, canvas, in_percent, label, legend_below, s
 from convac.report.subjects import Subject, joint_of
 
 if TYPE_CHECKING:
-    from convac.estimators.evaluation import Predictions
+    from convac.estimators.evaluation.classifiers import Predictions
 
 Curve = dict[float, float]
 """A measure at each share of the values that is hidden."""
@@ -103,7 +103,7 @@ def calibration(model: Subject, X: Any, y: Any, *, ax: Axes | None = None) -> Ax
 
 def reliability(answers: Mapping[str, "Predictions"], ax: Axes | None) -> Axes:
     """Draw a calibration curve for each set of answers. A dot's area shows how many it holds."""
-    from convac.estimators.evaluation import wilson
+    from convac.estimators.evaluation.classifiers import wilson
 
     ax = canvas(ax, 3.2)
     keys, least = {}, 0.5
@@ -127,8 +127,8 @@ def _is_regressor(model: Subject) -> bool:
 
 
 def _answers(model: Subject, X: Any, y: Any, *hiding: Any) -> "Predictions":
-    from convac.estimators.evaluation import checked_samples, predictions
+    from convac.estimators.evaluation.classifiers import checked_samples, classified
 
     if not ((joint := joint_of(model)) and joint.network) or X is None:
         raise ValueError(f"this figure needs a fitted classifier with X and y, not {model!r:.50}")
-    return predictions(joint, *checked_samples(joint, X, y), *hiding)
+    return classified(joint, *checked_samples(joint, X, y), *hiding)

@@ -38,9 +38,9 @@ def advise(
     """
     from convac.theory.dense import advice
 
-    sides = options.parse_shape(shape or "32x32")
+    sides = options.parse_shape(shape) if shape else options.USUAL_SHAPE
     given: dict[str, Any] = {
-        "partitions": partition and {text: options.parse_partition(text) for text in partition},
+        "partitions": options.parse_partitions(partition),
         "geometries": geometry and [options.parse_geometry(text, sides) for text in geometry],
         "features": features,
         "outputs": outputs,

@@ -43,7 +43,7 @@ def analyze(
     """
     from convac.theory import analysis
 
-    parts = {text: options.parse_partition(text) for text in partition} if partition else None
+    parts = options.parse_partitions(partition)
     subjects: list[Any]
     if model is None:
         subjects = options.build_architectures(**described)

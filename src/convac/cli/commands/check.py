@@ -5,26 +5,17 @@ from typing import Annotated, Any
 
 import typer
 
-from convac.cli.file_options import (
-    DataArgument,
-    DeviceOption,
-    IdOption,
-    MissingColumnsOption,
-    ModelArgument,
-    OutputOption,
-    in_first_process,
-    reads_files,
-)
+from convac.cli import file_options
 from convac.cli.options import option
 
 
-@in_first_process
-@reads_files
+@file_options.in_first_process
+@file_options.reads_files
 def check(
-    model: ModelArgument,
-    data: DataArgument,
-    output: OutputOption = None,
-    carried: IdOption = None,
+    model: file_options.ModelArgument,
+    data: file_options.DataArgument,
+    output: file_options.OutputOption = None,
+    carried: file_options.IdOption = None,
     surprise: Annotated[
         float | None, option("--surprise", "NATS", "List cells from this surprise; by default 8.")
     ] = None,
@@ -35,8 +26,8 @@ def check(
     every_row: Annotated[
         bool, typer.Option("--every-row", help="List each row, with its anomaly score.")
     ] = False,
-    allow_missing_columns: MissingColumnsOption = False,
-    device: DeviceOption = None,
+    allow_missing_columns: file_options.MissingColumnsOption = False,
+    device: file_options.DeviceOption = None,
     *,
     reading: Any,
 ) -> None:
@@ -58,7 +49,7 @@ def check(
         raise ValueError("--every-row lists rows whatever their score. Leave out --score.")
 
     from convac.cli.jobs.checking import check_file
-    from convac.cli.jobs.fitted import load_density
+    from convac.cli.jobs.loading import load_density
     from convac.data.files.model_inputs import Request
 
     request = Request(data, reading, allow_missing_columns, carried or ())

@@ -2,32 +2,23 @@
 
 from typing import Annotated, Any
 
-from convac.cli.file_options import (
-    DataArgument,
-    DeviceOption,
-    IdOption,
-    MissingColumnsOption,
-    ModelArgument,
-    OutputOption,
-    in_first_process,
-    reads_files,
-)
+from convac.cli import file_options
 from convac.cli.options import option
 
 
-@in_first_process
-@reads_files
+@file_options.in_first_process
+@file_options.reads_files
 def distribution(
-    model: ModelArgument,
-    data: DataArgument,
+    model: file_options.ModelArgument,
+    data: file_options.DataArgument,
     column: Annotated[str, option("--column", "COLUMN", "The column. DATA need not have it.")],
     edges: Annotated[
         str | None, option("--edges", "VALUES", "Where to cut numbers or dates, such as 18,65.")
     ] = None,
-    output: OutputOption = None,
-    carried: IdOption = None,
-    allow_missing_columns: MissingColumnsOption = False,
-    device: DeviceOption = None,
+    output: file_options.OutputOption = None,
+    carried: file_options.IdOption = None,
+    allow_missing_columns: file_options.MissingColumnsOption = False,
+    device: file_options.DeviceOption = None,
     *,
     reading: Any,
 ) -> None:
@@ -42,7 +33,7 @@ def distribution(
     check_outputs([output], inputs=[model, data])
     check_table_output(output)
 
-    from convac.cli.jobs.fitted import load_density
+    from convac.cli.jobs.loading import load_density
     from convac.cli.jobs.probabilities import distribution_file
     from convac.data.files.model_inputs import Request
 

@@ -6,27 +6,17 @@ from typing import Annotated, Any
 
 import typer
 
-from convac.cli.file_options import (
-    DataArgument,
-    DeviceOption,
-    LabelsOption,
-    MissingColumnsOption,
-    ModelArgument,
-    SeedOption,
-    TargetOption,
-    in_first_process,
-    reads_files,
-)
+from convac.cli import file_options
 from convac.cli.options import JsonOption, parse_share
 
 
-@in_first_process
-@reads_files
+@file_options.in_first_process
+@file_options.reads_files
 def evaluate(
-    model: ModelArgument,
-    data: DataArgument,
-    target: TargetOption = None,
-    labels: LabelsOption = None,
+    model: file_options.ModelArgument,
+    data: file_options.DataArgument,
+    target: file_options.TargetOption = None,
+    labels: file_options.LabelsOption = None,
     missing: Annotated[
         str, typer.Option(metavar="SHARES", help="The shares of values to hide, such as 0,0.5.")
     ] = "0",
@@ -34,9 +24,9 @@ def evaluate(
         str, typer.Option(metavar="KIND", help="Hide values at random, or one rectangle an image.")
     ] = "random",
     as_json: JsonOption = False,
-    allow_missing_columns: MissingColumnsOption = False,
-    seed: SeedOption = 0,
-    device: DeviceOption = None,
+    allow_missing_columns: file_options.MissingColumnsOption = False,
+    seed: file_options.SeedOption = 0,
+    device: file_options.DeviceOption = None,
     *,
     reading: Any,
 ) -> None:
@@ -49,7 +39,7 @@ def evaluate(
     shares = [parse_share("--missing", text, "0,0.5") for text in missing.split(",")]
 
     from convac.cli.jobs.evaluation import evaluate_file
-    from convac.cli.jobs.fitted import load_fitted
+    from convac.cli.jobs.loading import load_fitted
     from convac.data.files.model_inputs import Request
 
     request = Request(data, reading, allow_missing_columns, labels=labels, target=target)

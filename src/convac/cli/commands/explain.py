@@ -5,26 +5,17 @@ from typing import Annotated, Any
 
 import typer
 
-from convac.cli.file_options import (
-    DataArgument,
-    DeviceOption,
-    IdOption,
-    MissingColumnsOption,
-    ModelArgument,
-    OutputOption,
-    in_first_process,
-    reads_files,
-)
+from convac.cli import file_options
 from convac.cli.options import option
 
 
-@in_first_process
-@reads_files
+@file_options.in_first_process
+@file_options.reads_files
 def explain(
-    model: ModelArgument,
-    data: DataArgument,
-    output: OutputOption = None,
-    carried: IdOption = None,
+    model: file_options.ModelArgument,
+    data: file_options.DataArgument,
+    output: file_options.OutputOption = None,
+    carried: file_options.IdOption = None,
     cost: Annotated[
         list[str] | None,
         option("--cost", "COLUMN=PRICE", "What measuring it costs; others cost 1. Repeatable."),
@@ -32,8 +23,8 @@ def explain(
     every_gap: Annotated[
         bool, typer.Option("--every-gap", help="Give each gap's information, not only the best's.")
     ] = False,
-    allow_missing_columns: MissingColumnsOption = False,
-    device: DeviceOption = None,
+    allow_missing_columns: file_options.MissingColumnsOption = False,
+    device: file_options.DeviceOption = None,
     *,
     reading: Any,
 ) -> None:
@@ -52,7 +43,7 @@ def explain(
     costs = dict(map(_cost, cost or ()))
 
     from convac.cli.jobs.explanation import explain_file
-    from convac.cli.jobs.fitted import load_predictor
+    from convac.cli.jobs.loading import load_predictor
     from convac.data.files.model_inputs import Request
 
     request = Request(data, reading, allow_missing_columns, carried or ())

@@ -44,8 +44,7 @@ def explore(
     convac explore digits.safetensors digits-test.npz
     convac explore classifier.safetensors rows.csv --density density.safetensors --no-browser
     """
-    if data is None and (labels or target):
-        raise ValueError("--labels and --target describe DATA. Give it after the model.")
+    file_options.refuse_labels_without_data(data, labels, target)
     if model is None and density:
         raise ValueError("--density goes beside a classifier or a regressor. Give that as MODEL.")
 

@@ -6,27 +6,19 @@ from typing import Annotated, Any
 
 import typer
 
-from convac.cli import options
-from convac.cli.file_options import (
-    DataArgument,
-    DeviceOption,
-    LabelsOption,
-    SeedOption,
-    TargetOption,
-    reads_files,
-)
+from convac.cli import file_options, options
 from convac.cli.options import option
 
 _Columns = list[str] | None
 _TASKS = ("classification", "regression")
 
 
-@reads_files
+@file_options.reads_files
 def fit(
-    data: DataArgument,
+    data: file_options.DataArgument,
     output: Annotated[Path, option("--output -o", "MODEL", "The model file to write.")],
-    target: TargetOption = None,
-    labels: LabelsOption = None,
+    target: file_options.TargetOption = None,
+    labels: file_options.LabelsOption = None,
     task: Annotated[
         str | None,
         option("--task", "KIND", "classification or regression. By default the labels decide."),
@@ -73,8 +65,8 @@ def fit(
     checkpoint: Annotated[
         Path | None, option("--checkpoint", "FILE", "Keep progress here, not beside MODEL.")
     ] = None,
-    seed: SeedOption = 0,
-    device: DeviceOption = None,
+    seed: file_options.SeedOption = 0,
+    device: file_options.DeviceOption = None,
     *,
     reading: Any,
 ) -> None:
@@ -95,8 +87,7 @@ def fit(
         raise ValueError(f"--task is {' or '.join(_TASKS)}, not {task!r}")
     if density and (target is not None or labels is not None):
         raise ValueError("--density uses no labels. Leave out --target and --labels.")
-    tree_file = Path(geometry) if geometry and geometry.endswith(".json") else None
-    check_outputs([output, checkpoint], inputs=[data, labels, tree_file])
+    check_outputs([output, checkpoint], inputs=[data, labels, options.tree_file(geometry)])
     named = {
         "preset": preset,
         "geometry": geometry,
@@ -117,7 +108,7 @@ def fit(
 
     roles = Roles(target, labels, ignore or (), categorical or (), sides, density, task)
     samples = read_training(data, roles, reading)
-    if geometry and (geometry.lstrip().startswith("[") or tree_file):
+    if geometry and options.is_tree(geometry):
         parameters["geometry"] = options.parse_geometry(geometry, samples.X.shape[1:3])
 
     from convac.cli.jobs.training import fit_and_save

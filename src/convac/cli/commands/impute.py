@@ -4,33 +4,24 @@ from typing import Annotated, Any
 
 import typer
 
-from convac.cli.file_options import (
-    DataArgument,
-    DeviceOption,
-    MissingColumnsOption,
-    ModelArgument,
-    OutputOption,
-    SeedOption,
-    in_first_process,
-    reads_files,
-)
+from convac.cli import file_options
 
 
-@in_first_process
-@reads_files
+@file_options.in_first_process
+@file_options.reads_files
 def impute(
-    model: ModelArgument,
-    data: DataArgument,
-    output: OutputOption = None,
+    model: file_options.ModelArgument,
+    data: file_options.DataArgument,
+    output: file_options.OutputOption = None,
     method: Annotated[
         str, typer.Option(metavar="KIND", help="mean, median, most-probable or sample.")
     ] = "mean",
     uncertainty: Annotated[
         bool, typer.Option("--uncertainty", help="Add columns that say how sure each value is.")
     ] = False,
-    allow_missing_columns: MissingColumnsOption = False,
-    seed: SeedOption = 0,
-    device: DeviceOption = None,
+    allow_missing_columns: file_options.MissingColumnsOption = False,
+    seed: file_options.SeedOption = 0,
+    device: file_options.DeviceOption = None,
     *,
     reading: Any,
 ) -> None:
@@ -44,8 +35,8 @@ def impute(
 
     check_outputs([output], inputs=[model, data], folder=True)
 
-    from convac.cli.jobs.fitted import load_generative
     from convac.cli.jobs.imputation import impute_file
+    from convac.cli.jobs.loading import load_generative
     from convac.data.files.model_inputs import Request
 
     request = Request(data, reading, allow_missing_columns)

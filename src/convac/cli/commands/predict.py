@@ -2,32 +2,23 @@
 
 from typing import Annotated, Any
 
-from convac.cli.file_options import (
-    DataArgument,
-    DeviceOption,
-    IdOption,
-    MissingColumnsOption,
-    ModelArgument,
-    OutputOption,
-    in_first_process,
-    reads_files,
-)
+from convac.cli import file_options
 from convac.cli.options import option, parse_share
 
 
-@in_first_process
-@reads_files
+@file_options.in_first_process
+@file_options.reads_files
 def predict(
-    model: ModelArgument,
-    data: DataArgument,
-    output: OutputOption = None,
-    carried: IdOption = None,
+    model: file_options.ModelArgument,
+    data: file_options.DataArgument,
+    output: file_options.OutputOption = None,
+    carried: file_options.IdOption = None,
     interval: Annotated[
         str | None,
         option("--interval", "SHARE", "How much a regressor's interval covers; by default 0.9."),
     ] = None,
-    allow_missing_columns: MissingColumnsOption = False,
-    device: DeviceOption = None,
+    allow_missing_columns: file_options.MissingColumnsOption = False,
+    device: file_options.DeviceOption = None,
     *,
     reading: Any,
 ) -> None:
@@ -47,7 +38,7 @@ def predict(
     check_table_output(output)
     coverage = None if interval is None else parse_share("--interval", interval, "0.9")
 
-    from convac.cli.jobs.fitted import load_fitted
+    from convac.cli.jobs.loading import load_fitted
     from convac.cli.jobs.prediction import predict_file
 
     request = Request(data, reading, allow_missing_columns, carried or ())

@@ -28,7 +28,7 @@ def probability(
     convac probability density.safetensors survived=1 --given 'age>70' --given sex=male
     convac probability density.safetensors 'port=C|Q' fare=10..20
     """
-    from convac.cli.jobs.fitted import load_density
+    from convac.cli.jobs.loading import load_density
     from convac.cli.jobs.probabilities import probability_of
 
     print(f"{probability_of(load_density(model, device, 'probability'), event, given or ()):.6g}")

@@ -42,9 +42,8 @@ def report(
 
     check_report_path(output)
     check_output(output, [model, data, labels])
-    if data is None and (labels or target):
-        raise ValueError("--labels and --target describe DATA. Give it after the model.")
-    parts = {text: options.parse_partition(text) for text in partition} if partition else None
+    file_options.refuse_labels_without_data(data, labels, target)
+    parts = options.parse_partitions(partition)
     subject: Any
     X = y = None
     if model is None:
@@ -59,7 +58,8 @@ def report(
 
             subject = load(model)
         else:
-            from convac.cli.jobs.fitted import load_fitted, read_for
+            from convac.cli.jobs.inputs import read_for
+            from convac.cli.jobs.loading import load_fitted
             from convac.data.files.model_inputs import Request
 
             subject = load_fitted(model, as_estimator=True)

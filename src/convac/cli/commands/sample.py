@@ -4,22 +4,16 @@ from typing import Annotated
 
 import typer
 
-from convac.cli.file_options import (
-    DeviceOption,
-    ModelArgument,
-    OutputOption,
-    SeedOption,
-    in_first_process,
-)
+from convac.cli import file_options
 
 
-@in_first_process
+@file_options.in_first_process
 def sample(
-    model: ModelArgument,
+    model: file_options.ModelArgument,
     count: Annotated[int, typer.Option("--count", "-n", min=1, help="How many samples.")],
-    output: OutputOption = None,
-    seed: SeedOption = 0,
-    device: DeviceOption = None,
+    output: file_options.OutputOption = None,
+    seed: file_options.SeedOption = 0,
+    device: file_options.DeviceOption = None,
 ) -> None:
     """Draw new rows or images from a model.
 
@@ -31,7 +25,7 @@ def sample(
 
     check_outputs([output], inputs=[model], folder=True)
 
-    from convac.cli.jobs.fitted import load_generative
+    from convac.cli.jobs.loading import load_generative
     from convac.cli.jobs.sampling import sample_file
 
     sample_file(load_generative(model, device, "sample"), count, output, seed)

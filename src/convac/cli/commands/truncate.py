@@ -3,31 +3,21 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from convac.cli import options
-from convac.cli.file_options import (
-    DataArgument,
-    DeviceOption,
-    LabelsOption,
-    MissingColumnsOption,
-    ModelArgument,
-    SeedOption,
-    TargetOption,
-    in_first_process,
-    reads_files,
-)
+from convac.cli import file_options, options
 from convac.cli.options import option
 
 _USUAL_BUDGET = 0.25
+"""The share of the weights that stays, unless the user sets a goal."""
 
 
-@in_first_process
-@reads_files
+@file_options.in_first_process
+@file_options.reads_files
 def truncate(
-    model: ModelArgument,
-    data: DataArgument,
+    model: file_options.ModelArgument,
+    data: file_options.DataArgument,
     output: Annotated[Path, option("--output -o", "SMALL", "The model file to write.")],
-    target: TargetOption = None,
-    labels: LabelsOption = None,
+    target: file_options.TargetOption = None,
+    labels: file_options.LabelsOption = None,
     budget: Annotated[
         float | None,
         option("--budget", "SIZE", "The most weights: a share such as 0.1, or their number."),
@@ -40,9 +30,9 @@ def truncate(
     steps: Annotated[
         int | None, option("--steps", "COUNT", "How many batches to retrain on; 0 for none.")
     ] = None,
-    allow_missing_columns: MissingColumnsOption = False,
-    seed: SeedOption = 0,
-    device: DeviceOption = None,
+    allow_missing_columns: file_options.MissingColumnsOption = False,
+    seed: file_options.SeedOption = 0,
+    device: file_options.DeviceOption = None,
     *,
     reading: Any,
 ) -> None:
@@ -56,7 +46,7 @@ def truncate(
     """
     from convac.data.atomic import check_output
 
-    check_output(output, inputs=[each for each in (model, data, labels) if each])
+    check_output(output, inputs=[model, data, labels])
     if budget is not None and budget > 1 and budget.is_integer():
         budget = int(budget)
     widths = options.parse_widths(width) if width else None

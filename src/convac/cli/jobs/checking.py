@@ -10,15 +10,15 @@ import pandas as pd
 import pyarrow as pa
 
 from convac.cli.jobs.cells import new_cells, with_fills
-from convac.cli.jobs.fitted import input_for, shown_names
+from convac.cli.jobs.inputs import input_for, shown_names
 from convac.cli.jobs.results import as_table, identified
 from convac.cli.jobs.tracking import tracked
 from convac.data.encodings.table import TableEncoding
 from convac.data.files.model_inputs import Batch, OpenedSamples, Request
 from convac.data.files.table_output import as_text, write_table
+from convac.data.repeated_warnings import already_warned
 from convac.estimators.anomalies import ODD
 from convac.estimators.answers.describing import Describing
-from convac.report.repeats import repeating
 
 ODD_ROW = 4.0
 """The anomaly score from which a row is listed: four standard deviations, as for a cell."""
@@ -76,7 +76,7 @@ def _odd_cells(model: Describing, opened: OpenedSamples, batch: Batch, least: fl
     parts = [_CELLS.empty_table()]
     if not isinstance(encoding := model.schema_, TableEncoding):
         return parts[0]
-    with repeating():
+    with already_warned():
         listing = model.odd_cells(batch.X, least).sort_values("row")
     names, table = shown_names(model, opened), opened.table
     for label, odd in listing.groupby("column", sort=False):

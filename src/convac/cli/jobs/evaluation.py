@@ -9,15 +9,14 @@ from typing import Any
 import numpy as np
 
 from convac.aliases import Floats
-from convac.cli.jobs.fitted import labelled_input_for
+from convac.cli.jobs.inputs import labelled_input_for
 from convac.cli.jobs.tracking import tracked
 from convac.data.encodings.encoding import Samples
 from convac.data.files.labels import UNKNOWN
 from convac.data.files.model_inputs import Request
-from convac.estimators import evaluation
 from convac.estimators.answers.fitted import Fitted
 from convac.estimators.answers.forecasting import Forecasting
-from convac.report import forecasts
+from convac.estimators.evaluation import classifiers, regressors
 
 _SQUARED_ERROR = "squared_error"
 
@@ -42,17 +41,17 @@ def evaluate_file(
             X, labels = batch.X, batch.labels
             truth: Any = None
             if joint.target:
-                X, truth = forecasts.with_targets(X, labels)
+                X, truth = regressors.with_targets(X, labels)
                 tally.update(unlabelled=len(batch.X) - len(X))
             elif labels is not None:
-                X, truth = evaluation.labelled(joint, X, labels)
+                X, truth = classifiers.labelled(joint, X, labels)
                 tally.update(unlabelled=len(labels) - len(X), unknown=(truth == UNKNOWN).sum())
             tally["rows"] += len(X)
             for share, rng in generators.items() if len(X) else ():
                 for name, values in _measures(model, X, truth, share, pattern, rng).items():
                     sums[name][share] += np.nansum(values), (values == values).sum()
     if tally["unknown"] == tally["rows"]:
-        raise evaluation.no_known_label(joint, labels)
+        raise classifiers.no_known_label(joint, labels)
     if tally["unlabelled"]:
         _logger.info(f"Rows without a label, left out: {tally['unlabelled']:,}.")
     if tally["unknown"]:
@@ -74,14 +73,14 @@ def _measures(
     """Return each measure of each sample, with a share of the values hidden."""
     joint = model.joint_
     if isinstance(model, Forecasting):
-        found = forecasts.measured(model, X, truth, share, pattern, rng)
+        found = regressors.measured(model, X, truth, share, pattern, rng)
         return {
             _SQUARED_ERROR: found.squared_errors,
             "log_loss": found.log_loss,
             "coverage": found.covered[:, 0].astype(float),
         }
     if truth is None:
-        hidden = evaluation.hidden_in(joint, X, share, rng, pattern)
+        hidden = classifiers.hidden_in(joint, X, share, rng, pattern)
         return {"log_likelihood": joint.log_likelihood(X, hidden)}
-    answers = evaluation.predictions(joint, X, truth, share, pattern, rng)
+    answers = classifiers.classified(joint, X, truth, share, pattern, rng)
     return {"accuracy": answers.correct.astype(float), "log_loss": answers.log_loss}

@@ -8,17 +8,17 @@ import pandas as pd
 import pyarrow as pa
 
 from convac.aliases import Floats
-from convac.cli.jobs.fitted import input_for, place_of, shown_names
+from convac.cli.jobs.inputs import input_for, place_of, shown_names
 from convac.cli.jobs.prediction import predictions
-from convac.cli.jobs.results import Results, by_name, in_pieces, write_results
+from convac.cli.jobs.results import Results, in_pieces, result_columns, write_results
 from convac.cli.jobs.tracking import tracked
 from convac.data.encodings.encoding import Samples
 from convac.data.encodings.table import TableEncoding
 from convac.data.files.array_output import write_arrays
 from convac.data.files.model_inputs import Batch, OpenedSamples, Request
 from convac.data.files.table_output import check_table_output
+from convac.data.repeated_warnings import already_warned
 from convac.estimators.answers.explaining import Explaining
-from convac.report.repeats import repeating
 
 _SAMPLES_AT_ONCE = 256
 """Each is predicted hundreds of times. So few keep memory small and the progress bar moving."""
@@ -64,12 +64,12 @@ def explain_file(
 
     def results(batch: Batch) -> Results:
         found = predictions(model, batch.X)
-        with repeating():
-            found += by_name("share", names, as_columns(model.explain(batch.X)))
+        with already_warned():
+            found += result_columns("share", names, as_columns(model.explain(batch.X)))
             if advises:
                 gains = as_columns(model.next_measurement(batch.X, prices))
                 found += _best_gaps(names, gains)
-                found += by_name("information", names, gains) if every_gap else []
+                found += result_columns("information", names, gains) if every_gap else []
         return found
 
     write_results(opened, request, output, "Explaining", results)

@@ -3,7 +3,8 @@
 import dataclasses
 from pathlib import Path
 
-from convac.cli.jobs.fitted import load_density, load_fitted, read_for
+from convac.cli.jobs.inputs import read_for
+from convac.cli.jobs.loading import load_density, load_fitted
 from convac.data.encodings.image import ImageEncoding
 from convac.data.files.model_inputs import Request
 from convac.engine.postponing import postpone_kernels

@@ -13,7 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from convac.cli.jobs.cells import with_fills
-from convac.cli.jobs.fitted import input_for, seeds
+from convac.cli.jobs.inputs import input_for
+from convac.cli.jobs.seeds import seeds
 from convac.cli.jobs.tracking import tracked
 from convac.data.atomic import replacing
 from convac.data.columns.column import Cells, Column

@@ -5,14 +5,15 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from convac.cli.jobs.fitted import input_for, kind_name
-from convac.cli.jobs.results import Results, by_name, write_results
+from convac.cli.jobs.inputs import input_for
+from convac.cli.jobs.loading import kind_name
+from convac.cli.jobs.results import Results, result_columns, write_results
 from convac.data.encodings.encoding import Samples
 from convac.data.files.model_inputs import Request
 from convac.estimators.answers.describing import Describing
 from convac.estimators.answers.fitted import Fitted
 from convac.estimators.answers.forecasting import Forecasting
-from convac.report.forecasts import COVERAGE
+from convac.estimators.evaluation.regressors import COVERAGE
 
 
 def predict_file(
@@ -39,4 +40,4 @@ def predictions(model: Fitted, X: Samples, coverage: float = COVERAGE) -> Result
         return [("log_likelihood", pa.array(joint.log_likelihood(X)))]
     chances = np.exp(joint.classify(X))
     chosen = pa.array(classes.tolist()).take(chances.argmax(axis=1))
-    return [("prediction", chosen), *by_name("p", classes.tolist(), chances)]
+    return [("prediction", chosen), *result_columns("p", classes.tolist(), chances)]

@@ -8,8 +8,8 @@ from typing import Any
 import pandas as pd
 
 from convac.cli.jobs.conditions import parse_conditions, parse_value
-from convac.cli.jobs.fitted import input_for, place_of
-from convac.cli.jobs.results import Results, by_name, write_results
+from convac.cli.jobs.inputs import input_for, place_of
+from convac.cli.jobs.results import Results, result_columns, write_results
 from convac.data.columns.numbers import Numbers
 from convac.data.encodings.table import TableEncoding
 from convac.data.files.model_inputs import Batch, Request
@@ -44,7 +44,7 @@ def distribution_file(
     def results(batch: Batch) -> Results:
         X = batch.X.assign(**{column.name: None}) if isinstance(batch.X, pd.DataFrame) else batch.X
         chances = model.distribution(X, column.name, cuts)
-        return by_name("p", outcome_names(chances.columns), chances.to_numpy())
+        return result_columns("p", outcome_names(chances.columns), chances.to_numpy())
 
     write_results(opened, request, output, "Computing", results)
 

@@ -63,7 +63,7 @@ def as_table(columns: Results) -> pa.Table:
     return pa.table(list(values), names=names)
 
 
-def by_name(measure: str, names: Sequence[object], figures: Floats) -> Results:
+def result_columns(measure: str, names: Sequence[object], figures: Floats) -> Results:
     """Return (rows, names) figures as columns called `measure(name)`."""
     # Single precision is all that the network has; more digits would be noise.
     columns = zip(names, np.ascontiguousarray(figures.T, np.float32), strict=True)

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from convac.cli.jobs.cells import new_cells
-from convac.cli.jobs.fitted import seeds
+from convac.cli.jobs.seeds import seeds
 from convac.cli.jobs.tracking import has_room_for_a_bar
 from convac.data.columns.column import Unread
 from convac.data.encodings.table import TableEncoding

@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from convac.cli.jobs.fitted import kind_name
+from convac.cli.jobs.loading import kind_name
 from convac.data.encodings.table import TableEncoding
 from convac.data.files.training_files import TrainingData
 from convac.data.names import listed
@@ -23,6 +23,7 @@ from convac.storage.model_file import save
 from convac.version import __version__
 
 _DIGITS = 8
+"""Of the digest in a checkpoint's name."""
 
 _logger = logging.getLogger(__name__)
 

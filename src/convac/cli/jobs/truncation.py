@@ -4,7 +4,8 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from convac.cli.jobs.fitted import load_fitted, read_for
+from convac.cli.jobs.inputs import read_for
+from convac.cli.jobs.loading import load_fitted
 from convac.data.files.model_inputs import Request
 from convac.estimators.base import Estimator
 from convac.estimators.truncation import refuse_regressor, truncate

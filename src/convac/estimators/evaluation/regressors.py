@@ -9,8 +9,8 @@ import pandas as pd
 from convac.aliases import Floats, Mask
 from convac.data.encodings.encoding import Samples
 from convac.data.masking import mask
+from convac.data.repeated_warnings import already_warned
 from convac.estimators.answers.forecasting import Forecasting
-from convac.report.repeats import repeating
 
 COVERAGE = 0.9
 """Of an interval, unless another is asked for: few enough misses to trust, enough to count."""
@@ -82,6 +82,6 @@ def measured(
     """Predict rows with a share of their values hidden. To a regressor, those are as any gap."""
     X = mask(X, share, np.random.default_rng(seed), pattern)
     mean = regressor.predict(X)
-    with repeating():
+    with already_warned():
         losses = -regressor.log_density(X, truth)
         return Forecasts(truth, mean, losses, *intervals(regressor, X, coverages))

@@ -1,4 +1,4 @@
-"""Measure a fitted model on samples while some of their values are hidden."""
+"""A classifier's answers, and how they compare with the labels while some values are hidden."""
 
 import math
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ from convac.estimators.joint import Joint
 from convac.structure.regions import Indices
 
 _BINS = 10
+"""The bands of confidence over which calibration is measured, as is usual."""
 
 
 class Predictions(NamedTuple):
@@ -92,7 +93,7 @@ def hidden_in(joint: Joint, X: Samples, share: float, seed: Any, pattern: str) -
     return hidden if share else None
 
 
-def predictions(
+def classified(
     joint: Joint,
     X: Samples,
     truth: Indices,

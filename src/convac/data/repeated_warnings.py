@@ -3,6 +3,6 @@
 import warnings
 
 
-def repeating() -> "warnings.catch_warnings[None]":
+def already_warned() -> "warnings.catch_warnings[None]":
     """Silence warnings about data, such as unseen categories, that an earlier pass has given."""
     return warnings.catch_warnings(action="ignore", category=UserWarning)

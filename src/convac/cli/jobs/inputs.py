@@ -1,10 +1,7 @@
-"""A saved estimator, and a file opened for it."""
+"""A file, opened for a fitted model."""
 
 import dataclasses
-import itertools
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,64 +15,13 @@ from convac.data.files.model_inputs import Batch, OpenedSamples, Request, open_s
 from convac.data.files.tables.table import positional_name
 from convac.data.files.training_files import Source, is_another
 from convac.data.names import find_columns, listed
-from convac.engine.postponing import postpone_kernels
-from convac.estimators.answers.classifying import Classifying
-from convac.estimators.answers.describing import Describing
 from convac.estimators.answers.explaining import Explaining
-from convac.estimators.answers.filling import Filling
 from convac.estimators.answers.fitted import Fitted
-from convac.estimators.answers.forecasting import Forecasting
-from convac.storage.model_file import load, load_answers
-
-_Kind = TypeVar("_Kind", bound=Fitted)
-
-
-def kind_name(model: Fitted) -> str:
-    if isinstance(model, Forecasting):
-        return "regressor"
-    return "classifier" if isinstance(model, Classifying) else "density model"
-
-
-def load_fitted(path: Path, device: str | None = None, as_estimator: bool = False) -> Fitted:
-    """Load a model. A bare network knows no columns, scales or classes, and is refused."""
-    postpone_kernels(not as_estimator)
-    if not isinstance(model := load(path) if as_estimator else load_answers(path), Fitted):
-        raise ValueError(
-            f"'{path}' holds a bare ConvAC network, which says nothing of how to read data.\n"
-            "Call it from Python, or make a model with `convac fit`."
-        )
-    return model if device is None else model.to(device)
-
-
-def load_density(path: Path, device: str | None, command: str) -> Describing:
-    """Load a density model, and refuse any other kind in the name of a command."""
-    needed = "a density model: fit one without --target"
-    return _checked(load_fitted(path, device), Describing, path, command, needed)
-
-
-def load_generative(path: Path, device: str | None, command: str) -> Filling:
-    """Likewise a model that can make up values. A regressor is trained only on its target."""
-    needed = "a model of all the columns: fit a density model, without --target"
-    return _checked(load_fitted(path, device), Filling, path, command, needed)
-
-
-def load_predictor(path: Path, device: str | None, command: str) -> Explaining:
-    """Likewise a classifier or a regressor."""
-    needed = "a classifier or a regressor: fit one with --target"
-    return _checked(load_fitted(path, device), Explaining, path, command, needed)
-
-
-def _checked(model: Fitted, kind: type[_Kind], path: Path, command: str, needed: str) -> _Kind:
-    if not isinstance(model, kind):
-        raise ValueError(
-            f"'{path}' holds a {kind_name(model)}, and `convac {command}` needs {needed}."
-        )
-    return model
 
 
 def input_for(model: Fitted, request: Request, every_column: bool = False) -> OpenedSamples:
     """Open a file for a model, without labels; `open_samples` describes the arguments."""
-    return open_samples(request, model.schema_, Source.of(model.source_), False, every_column)
+    return open_samples(request, model.schema_, Source.of(model.source_), every_column=every_column)
 
 
 def labelled_input_for(model: Fitted, request: Request, needs_labels: bool = True) -> OpenedSamples:
@@ -86,13 +32,16 @@ def labelled_input_for(model: Fitted, request: Request, needs_labels: bool = Tru
     source, predicts = Source.of(model.source_), isinstance(model, Explaining)
     if not predicts and (request.labels or request.target):
         raise ValueError("This is a density model, which uses no labels. Leave them out.")
-    opened = open_samples(request, model.schema_, source, predicts, not predicts)
+    opened = open_samples(
+        request, model.schema_, source, labelled=predicts, every_column=not predicts
+    )
     if predicts and needs_labels and not opened.labelled:
         usual = f" in {listed(source.target, most=2)}" if source.target and opened.table else ""
         raise ValueError(
             f"'{request.path}' has no labels{usual}. Give them with --target or --labels."
         )
-    return _with_measurements(opened, request) if model.joint_.target else opened
+    has_targets = model.joint_.target and opened.labelled
+    return _with_measurements(opened, request) if has_targets else opened
 
 
 def _with_measurements(opened: OpenedSamples, request: Request) -> OpenedSamples:
@@ -140,9 +89,3 @@ def read_for(
     is_table = isinstance(parts[0], pd.DataFrame)
     X = pd.concat(parts, ignore_index=True) if is_table else np.concatenate(parts)
     return X, np.concatenate(labels) if labels else None
-
-
-def seeds(seed: int) -> Iterator[int]:
-    """Yield a seed for each batch. A small file's result is what Python gives for `seed`."""
-    rng = np.random.default_rng(seed)
-    return itertools.chain([seed], iter(lambda: int(rng.integers(2**32)), None))

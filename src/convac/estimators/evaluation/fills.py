@@ -12,9 +12,9 @@ from convac.data.columns.categories import Categories
 from convac.data.columns.numbers import Numbers
 from convac.data.encodings.encoding import Samples
 from convac.data.encodings.image import ImageEncoding
+from convac.data.encodings.table import TableEncoding
 from convac.data.masking import mask
-from convac.report.results import Curve
-from convac.report.subjects import Subject
+from convac.estimators.answers.filling import Filling
 
 _BEYOND_TWO_DEVIATIONS = math.erfc(2**0.5)
 
@@ -46,14 +46,14 @@ class _Cells(NamedTuple):
 
 
 def relative_errors(
-    model: Subject, X: Samples, shares: Sequence[float], seed: int
-) -> dict[str, Curve]:
+    model: Filling, X: Samples, shares: Sequence[float], seed: int
+) -> dict[str, dict[float, float]]:
     """Hide values and fill them. Return the error as a share of a constant's, by kind of cell.
 
     The constant is the mean in `X` of each column or pixel, or its commonest category. The error
     is the root mean square, each column in its standard deviations, or the share that is wrong.
     """
-    curves: dict[str, Curve] = defaultdict(dict)
+    curves: dict[str, dict[float, float]] = defaultdict(dict)
     for share in shares:
         sums: dict[str, Floats] = defaultdict(lambda: np.zeros(2))
         for cells in _filled(model, X, share, seed):
@@ -64,8 +64,8 @@ def relative_errors(
     return dict(curves)
 
 
-def calibration(
-    model: Subject, X: Samples, share: float, seed: int
+def miss_rates(
+    model: Filling, X: Samples, share: float, seed: int
 ) -> dict[str, tuple[float, float]]:
     """Return, by kind of cell, how often a fill should be wrong and how often it is.
 
@@ -82,7 +82,7 @@ def calibration(
     return {kind: (said / count, found / count) for kind, (said, found, count) in sums.items()}
 
 
-def _filled(model: Subject, X: Samples, share: float, seed: int) -> Iterator[_Cells]:
+def _filled(model: Filling, X: Samples, share: float, seed: int) -> Iterator[_Cells]:
     """Hide a share of the values and fill them. Yield each modelled column that lost some."""
     hidden, encoding = mask(X, share, np.random.default_rng(seed)), model.schema_
     versions, columns = (X, hidden, model.impute(hidden, "mean"), model.uncertainty(hidden)), []
@@ -90,9 +90,11 @@ def _filled(model: Subject, X: Samples, share: float, seed: int) -> Iterator[_Ce
         *values, stated = (np.asarray(each, dtype=float) for each in versions)
         columns.append(("pixels", values, encoding.integer, encoding.binary, stated))
     else:
+        assert isinstance(encoding, TableEncoding)
         tables = [dict(encoding.select(each)) for each in versions]
         for at in (at for at in encoding.leaves if at in tables[0]):
-            column, (*cells, stated) = encoding.columns[at], (table[at] for table in tables)
+            column, (*cells, spreads) = encoding.columns[at], (table[at] for table in tables)
+            stated = np.asarray(spreads)
             if isinstance(column, Numbers):
                 values = list(map(column.values, cells))
                 columns.append(("numbers", values, bool(column.unit), column.levels <= 2, stated))
@@ -101,4 +103,4 @@ def _filled(model: Subject, X: Samples, share: float, seed: int) -> Iterator[_Ce
                 columns.append(("categories", values, True, False, stated))
     for kind, (truth, seen, filled), integer, binary, stated in columns:
         if (asked := np.isnan(seen) & ~np.isnan(truth)).any():
-            yield _Cells(kind, truth, filled, asked, integer, binary, np.asarray(stated))
+            yield _Cells(kind, truth, filled, asked, integer, binary, stated)
