@@ -74,9 +74,11 @@ class Blobs:
 
 
 def make_blobs(count: int = 30_000, seed: int = 0) -> Blobs:
-    """Draw blobs: wavy ellipses with holes. Half fill the image, and half one quadrant.
+    """Draw the 32 x 32 black and white images of the pooling experiment.
 
-    A larger `count` with the same seed gives the same images first.
+    Each shows a wavy ellipse with holes; half fill the image, and half one quadrant. The result's
+    `task("closedness")` or `task("symmetry")` gives images and their labels. A larger `count` with
+    the same seed starts with the same images.
 
     >>> images, labels = make_blobs(100).task("symmetry")
     >>> images.shape, int(labels.sum())

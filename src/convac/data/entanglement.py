@@ -41,9 +41,11 @@ def data_entanglement(
     samples: int = 2000,
     seed: int = 0,
 ) -> float:
-    """Return the entanglement entropy of a data set's tensor between I and J, in nats.
+    """Measure how strongly a labelled data set ties two sides of its input together, in nats.
 
-    With more than two classes it is the mean over all pairs of them.
+    A low value means that a network of low rank across this partition can fit the labels. It is the
+    entanglement entropy of Alexander et al. (arXiv 2303.11249). With more than two classes, it is
+    the mean over all pairs of them.
 
     Args:
         X: A table of numbers, or (n, h, w) or (n, h, w, channels) images, without gaps.
@@ -52,7 +54,7 @@ def data_entanglement(
         theta: A value x is embedded as (cos(pi theta x), sin(pi theta x)). The default is that of
             the paper's code, and 0.5 gives the features of "sine-cosine" networks.
         scale: Whether to bring each column, or all pixels together, to the range 0 to 1 first.
-        samples: Of more samples than this, so many are chosen at random.
+        samples: From a larger data set, this many samples are chosen at random.
         seed: Chooses them.
 
     >>> X, agree = [[0, 0, 0], [1, 1, 0], [0, 0, 1], [1, 1, 1]], [1, 0, 1, 0]

@@ -64,14 +64,14 @@ class Estimator(BaseEstimator, Fitted, ABC):  # type: ignore[misc]
 
     @property
     def models_(self) -> list[ConvAC]:
-        """The trained `ConvAC`s; several make an ensemble."""
+        """The deep members: the trained `ConvAC`s whose answers are averaged."""
         return self._joint.models or [
             each.mixture.as_convac() for each in self._joint.shallow.gaussians
         ]
 
     @property
     def model_(self) -> ConvAC:
-        """The first of `models_`."""
+        """The first deep network, which is the one that ranks and entanglement describe."""
         return self.models_[0]
 
     @property
@@ -81,6 +81,7 @@ class Estimator(BaseEstimator, Fitted, ABC):  # type: ignore[misc]
 
     @property
     def feature_names_in_(self) -> NDArray[Any]:
+        """The names of the columns in training, if they had names."""
         if not isinstance(table := self.schema_, TableEncoding) or not table.labels:
             raise AttributeError("the training samples had no column names")
         return np.array(table.names, dtype=object)

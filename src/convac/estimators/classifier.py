@@ -26,11 +26,14 @@ from convac.estimators.task import Task
 @final
 @dataclass(eq=False, repr=False, kw_only=True)
 class ConvACClassifier(ClassifierMixin, Classifying, DeepEstimator):  # type: ignore[misc]
-    """Classifies tables and images, and integrates out whatever is missing.
+    """A scikit-learn classifier for tables and images in which any value may be missing.
 
-    `X` is a DataFrame, a dict or a list of dicts, or an array of shape (n, d), (n, h, w) or
-    (n, h, w, channels). NaN is a gap, and a column that is not supplied is integrated out.
-    Each option that is None is chosen from the data.
+    It learns how each class is distributed, and averages over all that a missing value could be
+    instead of guessing it. NaN is a gap, and whole columns may be left out when predicting.
+
+    `X` is a DataFrame, a dict or a list of dicts, or an array of shape (n, d), (n, h, w) or (n, h,
+    w, channels). It needs no scaling or encoding. Each option that is None is chosen from the data,
+    so start with the defaults.
 
     Args:
         geometry: "auto" compares a few candidates on held-out samples. Or "learned", "chow-liu", a
@@ -39,22 +42,24 @@ class ConvACClassifier(ClassifierMixin, Classifying, DeepEstimator):  # type: ig
         preset: "quick", "default" or "accurate": how large a model, and how long a fit.
         features, widths, sharing, growth, skips, block_size, skip_pool, skip_merge, cores: As in
             `Architecture`. Skips pooled by average or max make a network that takes no gaps.
-        weights: "normalized", or "signed" for a tensor network as physicists train them. That is
-            no distribution: it takes gaps and gives probabilities, but cannot impute or sample.
-        patch: The side of the square of pixels that one leaf covers.
-        members: How many deep networks make the ensemble.
-        shallow_members: Whether the ensemble also gets shallow networks. A table's are mixtures of
-            Gaussians with covariance, and made from decision trees. That of images tells the class
-            from a few pixels. By default yes, for images only with the preset "accurate", and not
-            if an architecture is given.
+        weights: "normalized", or "signed" for a tensor network as physicists train them. A signed
+            classifier takes gaps and gives probabilities, but cannot impute or sample.
+        patch: The side of the square of pixels that makes one patch.
+        members: How many deep networks are averaged.
+        shallow_members: Whether simpler models are averaged in too: for a table, mixtures of
+            Gaussians and a forest; for images, clusters that tell the class from a few pixels. By
+            default a table gets them, and images do with the preset "accurate", unless an option
+            describes the architecture.
         steps, batch_size, learning_rate, weight_decay: Adam's settings.
-        generative: The weight of log p(x | y) beside the cross-entropy.
+        generative: How much training also rewards modelling the inputs: the weight of log p(x | y)
+            beside the cross-entropy.
         missing: The largest share of a training sample's values that is hidden at random.
         shift: Train on images moved by up to so many pixels, and average over those shifts.
         flip: Likewise for left-right mirror images.
         types: "number", "category", "date" or "ignore" for some columns, by name or position.
-        bins: About how many levels a column of numbers is cut into.
-        informative_gaps: Whether to use gaps that depend on the class in the training table.
+        bins: About how many ranges a column of numbers is cut into.
+        informative_gaps: Whether a gap may count as evidence, in a column whose gaps depended on
+            the class in training.
         class_weight: "balanced", or a weight for each class.
         time_budget: About the most seconds to spend. The result then depends on the machine.
         checkpoint: A file that a long fit keeps its state in, and resumes from.
@@ -83,7 +88,7 @@ class ConvACClassifier(ClassifierMixin, Classifying, DeepEstimator):  # type: ig
     class_weight: str | Mapping[Any, float] | None = None
 
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Learn from samples and their labels."""
+        """Learn from samples, which may have gaps, and their labels. Return self."""
         samples = as_samples(X, least=1)
         classes, labels = _labels(y, len(samples))
         weights = checked_weights(sample_weight, len(samples))
@@ -104,7 +109,7 @@ class ConvACClassifier(ClassifierMixin, Classifying, DeepEstimator):  # type: ig
 
     @property
     def network_(self) -> BayesRule:
-        """The deep networks, as a module from `schema_.encode(X)` to log-probabilities."""
+        """The deep members as one PyTorch module, from `schema_.encode(X)` to log-probabilities."""
         assert self._joint.network
         return self._joint.network
 

@@ -55,9 +55,11 @@ class DensityEstimator(Describing, DeepEstimator):
 
 @final
 class ConvACDensity(DensityMixin, DensityEstimator):  # type: ignore[misc]
-    """Learns a distribution with exact marginals and conditionals, to score, sample and impute.
+    """Learns how a table's columns, or an image's pixels, are distributed together.
 
-    `X` is as for `ConvACClassifier`. Each option that is None is chosen from the data.
+    It can then score how likely a sample is, fill gaps, draw new samples, and give exact
+    probabilities. `X` is as for `ConvACClassifier`. Each option that is None is chosen from the
+    data, so start with the defaults.
 
     Args:
         geometry: "auto" is "chow-liu" up to 4,096 columns or pixels, and a binary tree with full
@@ -69,12 +71,13 @@ class ConvACDensity(DensityMixin, DensityEstimator):  # type: ignore[misc]
         shallow_members: Whether to add mixtures of Gaussians with covariance, and latent trees for
             many columns of few levels. The mixture of images fills and samples, and has no part in
             the scores. By default yes, unless an architecture is given.
-        steps, batch_size: The length of the run.
-        learning_rate: The most that one batch moves EM's counts, as a share.
-        pseudocount: The imagined samples added to each distribution.
+        steps, batch_size: How many batches to train on, and the samples in each.
+        learning_rate: Training is by EM, which keeps running counts. This is the largest share of
+            them that one batch replaces.
+        pseudocount: Imagined samples added to each distribution, so that no probability is zero.
         missing: The largest share of a training sample's values that is hidden at random.
         types: "number", "category", "date" or "ignore" for some columns, by name or position.
-        bins: About how many levels a column of numbers, or a pixel, is cut into.
+        bins: About how many ranges a column of numbers, or a pixel, is cut into.
         method: What fills a gap: the "mean" or "median" of a number and the likeliest category,
             the "most-probable" values of a row together, or a "sample".
         time_budget: About the most seconds to train. The result then depends on the machine.

@@ -14,10 +14,11 @@ from convac.estimators.density import DensityEstimator
 
 @final
 class ConvACImputer(OneToOneFeatureMixin, TransformerMixin, DensityEstimator):  # type: ignore[misc]
-    """Fills gaps from their exact posterior under a learned density.
+    """A scikit-learn transformer that fills gaps from the rest of their row or image.
 
-    It takes the options of `ConvACDensity`. `uncertainty` says how sure each value is, and `draws`
-    gives several completions.
+    It learns the data's distribution as `ConvACDensity` does, and takes the same options.
+    `uncertainty` says how sure each filled value is, and `draws` gives several plausible
+    completions.
 
     >>> X = pd.DataFrame({"legs": [2, 4] * 50 + [None], "coat": ["feathers", "fur"] * 50 + ["fur"]})
     >>> ConvACImputer(random_state=0).fit_transform(X).iloc[-1].tolist()

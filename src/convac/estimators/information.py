@@ -48,16 +48,17 @@ def mutual_information(
     samples: int | None = None,
     seed: int = 0,
 ) -> MutualInformation:
-    """Measure how much a density's values on side I tell of those on side J, in nats.
+    """Measure how much one side of a density's input tells about the other, in nats.
 
-    The value is exact if the inputs are few enough to list. Otherwise it is estimated from the
-    model's own samples and exact marginals, and has a standard error.
+    The result's `value` is 0 if the sides are independent. It is exact if the possible inputs are
+    few enough to list. Otherwise it is estimated from the model's own samples, and `error` is its
+    standard error.
 
     Args:
         model: A `ConvAC` that is a density, a list of those, a fitted density, or a classifier,
             whose p(x) is that of its deep networks.
         part: Side I, in any form that `partition` takes; for a table, also names of columns.
-        prior: One output's or class's number, or a weight for each.
+        prior: With several outputs or classes: the number of one, or a weight for each.
         samples: How many to draw. By default 2,048 to 32,768, or none where it can be exact.
         seed: Chooses the samples.
 
@@ -84,10 +85,11 @@ def mutual_information(
 def region_mutual_information(
     model: Any, *, prior: Prior = None, samples: int | None = None, seed: int = 0
 ) -> RegionMutualInformation:
-    """Measure every region of a density against the rest. The options are `mutual_information`'s.
+    """Measure the `mutual_information` of every region with the rest of the input.
 
-    A tree takes one pass up and one down. A blend, or an ensemble whose members differ in their
-    geometry, takes three passes for each region of its first network.
+    The result's `value` and `error` have an entry for each region, the patches first. A tree takes
+    one pass up and one down. A blend, or an estimator whose members differ in their geometry, takes
+    three passes for each region of its first network.
     """
     source, samples, seed = source_of(model, prior), *_checked(samples, seed)
     regions = source.geometry.regions

@@ -16,17 +16,18 @@ from convac.estimators.regression import fit_regressor
 @final
 @dataclass(eq=False, repr=False, kw_only=True)
 class ConvACRegressor(RegressorMixin, Forecasting, Estimator):  # type: ignore[misc]
-    """Predicts the whole distribution of a number, and integrates out whatever is missing.
+    """A scikit-learn regressor that predicts a whole distribution, from rows with gaps.
 
-    `X` is a table, as for `ConvACClassifier`. Each option that is None is chosen from the data.
+    So it gives intervals as well as means, and a row that says less gets a wider one. `X` is a
+    table, as for `ConvACClassifier`. Each option that is None is chosen from the data.
 
     Args:
         components: How many Gaussians make each mixture.
-        members: How many mixtures make the ensemble.
+        members: How many mixtures are averaged.
         steps, batch_size, learning_rate: Adam's settings.
         missing: The largest share of a training row's cells that is hidden at random.
         types, bins, time_budget, checkpoint, verbose, random_state: As for `ConvACClassifier`.
-        device: Accepted as elsewhere. A regressor's members are shallow, and run on the CPU.
+        device: Accepted for likeness with the other estimators. A regressor always runs on the CPU.
 
     >>> X = pd.DataFrame({"legs": [2, 4, 6, 8] * 25, "wings": [True, False] * 50})
     >>> regressor = ConvACRegressor(random_state=0).fit(X, 10 * X["legs"])

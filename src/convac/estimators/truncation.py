@@ -40,21 +40,22 @@ def truncate(
 ) -> tuple[_Model, float]:
     """Return a smaller copy of a network or of a fitted estimator, and a bound on its error.
 
-    Without samples, the bound is on |h' - h| / |h| in the features' norm, for every output of every
-    network. With samples it says nothing of other inputs, and is measured on them:
+    Below, h is the old output and h' the new. Without samples, the bound is on the relative error
+    |h' - h| / |h| over all inputs, for every output of every network. With samples it is measured
+    on them, and says nothing of other inputs. It is then:
 
     - for a `ConvAC`, the root mean square of |h'(x) - h(x)| / |h(x)|, over all outputs at once;
-    - for a classifier, the mean total variation between the old and new class probabilities;
+    - for a classifier, the mean share of the probability that moved between classes;
     - for a density, the mean absolute change of the log-likelihood, in nats.
 
     Args:
         model: A `ConvAC` that pools by product, or a fitted classifier, density or imputer.
         X: Samples, which decide what matters. An estimator is also retrained on them.
-        y: Their labels, for a classifier. Without them it learns from its larger self alone.
+        y: Their labels, for a classifier. Without them it learns to imitate the larger model.
         widths: The most channels: one number, or one per level.
-        features: The most features of a leaf. Without it they stay, but for a budget or tolerance.
+        features: The most features of a patch. Without it, only a budget or a tolerance drops any.
         budget: The most weights, as their number or as a share such as 0.25. They go to the levels
-            whose spectra need them. An ensemble's shallow members are not counted, and stay.
+            that need them most. An estimator's shallow members are not counted, and stay.
         tolerance: Shrink as far as the bound stays within this. `widths` and `features` come first.
         signed: Whether a `ConvAC` may get signed weights, which fit better but are no density. By
             default only full cores do, which the hierarchical SVD then truncates.

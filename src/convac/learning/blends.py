@@ -50,9 +50,11 @@ def train_blend(
     seed: int = 0,
     show_progress: bool = True,
 ) -> History:
-    """Run `start_blend`, then train the whole blend for a tenth of the steps at a tenth the rate.
+    """Train a blend of geometries so that the task, and not chance, chooses among them.
 
-    The arguments are those of `train`. The history is that of the second part.
+    Its trees first compete separately, and the blend starts from the best (`start_blend`). The
+    whole blend then trains for a tenth of the steps, at a tenth of the rate. The arguments are
+    those of `train`, and the history is that of the second part.
     """
     recipe = recipe or Recipe()
     options: dict[str, Any] = {"loss": loss, "augment": augment, "seed": seed}

@@ -32,14 +32,18 @@ def train_em(
     blur: Tensor | None = None,
     **options: Any,
 ) -> History:
-    """Maximise log p(x), or log p(x | y) if there are labels, in place.
+    """Train a density in place by expectation-maximisation (EM), and return its history.
+
+    EM counts how often each weight is used to explain the samples, and sets the weights to those
+    shares. It maximises log p(x), or log p(x | y) if there are labels.
 
     Args:
         model: A density with Gaussian, covariance, categorical or one-hot features, or a mix. Or
             several, side by side; `sample_weight` may then have a column for each.
         x: The samples, with NaN for a missing value.
         y: The output that each sample belongs to.
-        recipe: As for `train`. Its rate, at most 1, is how far each batch moves the counts.
+        recipe: As for `train`. Its rate, at most 1, is the share of the counts that a batch
+            replaces.
         pseudocount: The imagined samples added to each distribution, which keep weights off zero.
         blur: For categorical features, (N, V, V) or (1, V, V) matrices that spread the count of
             each category (a column) over its neighbours.

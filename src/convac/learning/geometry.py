@@ -28,16 +28,19 @@ def learn_geometry(
     categorical: bool | Sequence[bool] = False,
     seed: int = 0,
 ) -> Geometry:
-    """Return a geometry that pools the features that depend on each other most, first.
+    """Build a geometry from data, by pooling first the columns or pixels that depend most.
+
+    Dependence is measured by the mutual information of each pair.
 
     Args:
         X: A table (a DataFrame of any column types, or (n, d)), or images ((n, h, w) or
             (n, h, w, channels)). NaN is a gap. Large data is measured on a sample of its rows.
         y: Class labels. With them, dependence within each class counts as well.
-        method: "balanced" makes a layered tree of even windows, which takes skips and weight
-            sharing. "chow-liu" makes a hidden Chow-Liu tree, usually the better density model.
+        method: "balanced" makes a layered tree of even windows, which allows skips and weight
+            sharing. "chow-liu" follows the tree of the strongest pairs, and usually makes the
+            better density model.
         window: The most regions in one window of a balanced tree.
-        patch: For images, the side of what one leaf covers.
+        patch: For images, the side of a patch in pixels.
         categorical: Whether numbers are codes of unordered categories: for all columns, or each.
         seed: The seed of the row sample and of the search.
 

@@ -23,18 +23,19 @@ def in_range(name: str, value: object, least: float = 0, below: float = math.inf
 @final
 @dataclass(frozen=True)
 class Recipe:
-    """How long and how fast to run Adam.
+    """The settings of a training run, for `train`, `train_em` or `train_blend`.
 
     Args:
         steps: The number of minibatches.
         batch_size: The samples in each.
         rate: The highest learning rate. By default 0.03, and for signed networks `signed_rate`.
         betas: Adam's decay rates.
-        eps: Adam's smallest divisor.
-        schedule: "cosine" (after a short warm-up), "step" (a tenth from 80% on) or "constant".
+        eps: Adam's epsilon, which keeps it from dividing by zero.
+        schedule: How the rate changes: "cosine" rises briefly and then falls smoothly, "step" drops
+            to a tenth after 80% of the steps, and "constant" stays.
         weight_decay: Shrinks parameters by this times the rate at each step.
-        missing: Random marginalisation: each sample hides a share of its values, drawn evenly from
-            0 up to this.
+        missing: Teaches the model to cope with gaps. Each sample has a share of its values hidden,
+            drawn evenly from 0 up to this.
         checks: How many times to record the loss and validate.
         patience: Stop after this many checks without a better validation loss.
         time_budget: Seconds. The schedule shortens to fit, so the result depends on the machine.
@@ -68,6 +69,7 @@ class Recipe:
 
     @property
     def highest_rate(self) -> float:
+        """The learning rate at its peak: `rate`, or 0.03 if that is None."""
         return _USUAL_RATE if self.rate is None else self.rate
 
     def rate_at(self, done: float) -> float:

@@ -51,20 +51,23 @@ def train(
     checkpoint: StrPath | None = None,
     show_progress: bool = True,
 ) -> History:
-    """Train a model in place, with Adam. The same seed gives the same model.
+    """Train a model in place with Adam, and return the history of its loss.
+
+    The same seed gives the same model.
 
     Args:
         model: Any module; it is called on batches of `x`.
         x: The samples, with NaN for a missing value.
         y: Class numbers from 0. Without them, the first output's likelihood is maximised.
         recipe: The length and learning rate of the run.
-        loss: A function of the model's output, which for signed full cores is their `logits`.
-            Cross-entropy by default; for any signed product network, that of its `logits`.
+        loss: A loss of the model's output; with signed full cores, of its `logits`. The default is
+            the cross-entropy, which for any signed product network is that of its `logits`.
         rule: Another way to update the model than by Adam on `loss`, such as EM.
         sample_weight: How much each sample counts. Further axes reach the loss as they are.
-        augment: Changes a batch, before `recipe.missing` hides some of it.
-        validate: Returns a held-out loss and accuracy. The model ends as it was at its lowest loss.
-        before_step: Is told what share of the run lies behind.
+        augment: A function that changes a batch, before `recipe.missing` hides some of it.
+        validate: A function that returns a held-out loss and accuracy. The model then ends as it
+            was at its lowest loss.
+        before_step: A function that is called with the share of the run that is done.
         seed: The seed of the batches and of their changes.
         checkpoint: A file that holds the run's state until it ends. A run resumes from it.
         show_progress: Whether to show a progress bar in a terminal.

@@ -31,8 +31,9 @@ def most_probable(
 ) -> Tensor:
     """Return `x` with its NaN replaced by the values that are most probable together.
 
-    The result is exact for a discrete input with at most `exact_up_to` completions. Any other gets
-    a good completion that may not be the best; for Gaussian features, a local peak of the density.
+    The result is exact for a discrete input with at most `exact_up_to` ways to complete it. Any
+    other gets a good completion that may not be the best; for Gaussian features, a local peak of
+    the density. `model` and `prior` are as for `posterior`.
     """
     limit = integer("exact_up_to", exact_up_to, most=_MOST_COMPLETIONS)
     mixture = Mixture(model, prior)

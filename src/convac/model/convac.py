@@ -41,18 +41,25 @@ _GRAM_RANGE = 100.0
 
 @final
 class ConvAC(nn.Module):
-    """A convolutional arithmetic circuit, or the rectifier network of the same shape.
+    """A convolutional arithmetic circuit: an `Architecture` with weights, as a PyTorch module.
+
+    It computes a value h for each output, and calling it returns log |h|. With the default weights
+    and features, h is a probability density, and NaN in the input is integrated out. An
+    architecture with ReLU gives the rectifier network of the same shape.
 
     Args:
         architecture: The geometry, widths and connections.
-        representation: A family's name; a name for each leaf, if all are densities; or a module
-            from (batch, N, D) patches to (batch, N, M) features.
-        weights: "normalized" (each row sums to one), "positive" or "signed". The default is
-            "normalized", and "signed" for a network that pools by max or average.
-        patch: The side or sides of what one leaf covers, or each leaf's positions in a flat input.
-        channels: The values in each pixel.
-        levels: The number of categories: one for all, or one each, with None for real values.
-        share_representation: Whether all leaves have the same features. By default they do if the
+        representation: How a patch becomes features: a name such as "gaussian", "categorical" or
+            "one-hot"; a name for each patch, if all are densities; or your own module from (batch,
+            N patches, D values) to (batch, N, M features).
+        weights: "normalized" (positive, and each row sums to one), "positive" or "signed". The
+            default is "normalized", or "signed" for a network that pools by max or average.
+        patch: The side or sides of a patch, in pixels; or for each patch, its positions in a flat
+            input.
+        channels: The values in each pixel, such as 3 for colour.
+        levels: For categorical features, the number of categories: one for all patches, or one
+            each, with None for real values.
+        share_representation: Whether all patches have the same features. By default they do if the
             architecture shares its weights.
         generator: The source of the random starting values; torch's own by default.
 
@@ -109,6 +116,7 @@ class ConvAC(nn.Module):
 
     @property
     def plan(self) -> Plan:
+        """The architecture's wiring, as flat arrays."""
         return self.engine.plan
 
     @property
@@ -130,12 +138,15 @@ class ConvAC(nn.Module):
         return self.engine(self.engine_parameters(), self.leaves(x))[1]
 
     def slog(self, x: Tensor | ArrayLike) -> tuple[Tensor, Tensor]:
-        """Return the sign of h and log |h|."""
+        """Return the sign of h and log |h|, each as (batch, outputs). Neither can overflow."""
         sign, scores = self.engine(self.engine_parameters(), self.leaves(x))
         return sign, scores if self.plan.multiplies else scores.abs().log()
 
     def values(self, x: Tensor | ArrayLike) -> Tensor:
-        """Return h itself. Unlike `sign * log.exp()`, it has the right gradient at zero."""
+        """Return h itself, as (batch, outputs). In a large network it can overflow.
+
+        Unlike `sign * log.exp()` from `slog`, it has the right gradient where h is zero.
+        """
         leaves = self.leaves(x)
         sign, scores = self.engine(self.engine_parameters(), leaves)
         if not self.plan.multiplies:
@@ -143,10 +154,10 @@ class ConvAC(nn.Module):
         return self._with_zeros(leaves, sign, sign * scores.exp(), Scaled.plain)
 
     def logits(self, x: Tensor | ArrayLike) -> Tensor:
-        """Return class scores for a softmax: what `forward` does, but for signed product networks.
+        """Return (batch, outputs) class scores, ready for a softmax or a cross-entropy.
 
-        Theirs are h itself, with each input's outputs scaled to a length of `LOGIT_LENGTH`. So the
-        size of h, which is exponential in the number of patches, has no say.
+        For most networks that is what `forward` returns. A signed product network gives h itself,
+        which can be of any size, so each input's outputs are scaled to a length of `LOGIT_LENGTH`.
         """
         return self.logits_of(self.leaves(x))
 
@@ -174,7 +185,7 @@ class ConvAC(nn.Module):
         return found.index_put((has_zero,), of_h(h))
 
     def exact(self, x: Tensor | ArrayLike) -> Tensor:
-        """Return what `forward` does, by the float64 walk rather than the fused kernels."""
+        """Return what `forward` does, computed slowly in float64, as a reference."""
         return exact_scores(self.plan, self.engine_parameters(), self.leaves(x))[1]
 
     def read(self, x: Tensor | ArrayLike) -> Tensor:
@@ -205,16 +216,20 @@ class ConvAC(nn.Module):
         return Parameters(self.weight, self.weight_kind, self.bias)
 
     def weights(self) -> Tensor:
-        """Return the weights themselves, in float64. `plan.blocks[i].of(...)` cuts out a block."""
+        """Return all weights as one float64 vector: their values, not logits or logarithms.
+
+        `plan.blocks[i].of(vector)` cuts out one layer's matrices.
+        """
         return self.engine_parameters().double().weights(self.plan)
 
     @torch.no_grad()
     def set_weights(
         self, weights: Tensor | ArrayLike, biases: Tensor | ArrayLike | None = None
     ) -> None:
-        """Set the weights themselves, from one vector. Normalised rows are scaled to sum to one.
+        """Set all weights, from a vector laid out as `weights()` is.
 
-        A rectifier network keeps its biases, unless new ones are given.
+        A normalised model scales each row to sum to one. A rectifier network keeps its biases,
+        unless new ones are given.
         """
         vector = _real_weights(weights)
         if vector.shape != self.weight.shape:
@@ -238,8 +253,8 @@ class ConvAC(nn.Module):
 
         Args:
             patches: A patch's number, or several in any form that `partition` takes.
-            which: Which of several, counted upward: a block's convolutions, those above a window
-                of one region, or those into each of a blend's windows.
+            which: Which matrix, counted upward from 0, if the same patches have several: in a block
+                of convolutions, above a window of one region, or in a blend.
         """
         block, number, shape = find_matrix(self.architecture, patches, which)
         return block.of(self.weights())[number].reshape(shape).clone()
@@ -248,7 +263,10 @@ class ConvAC(nn.Module):
     def set_region_weights(
         self, patches: Part | int, weights: Tensor | ArrayLike, which: int | None = None
     ) -> None:
-        """Set what `region_weights` returns, as `set_weights` would. Shared ones change for all."""
+        """Set the array that `region_weights` returns.
+
+        A shared matrix changes for all its regions, and normalised rows are scaled to sum to one.
+        """
         block, number, shape = find_matrix(self.architecture, patches, which)
         array = _real_weights(weights)
         if array.shape != shape:

@@ -17,16 +17,17 @@ def from_tensor(
     widths: int | Iterable[int] | None = None,
     tolerance: float | None = None,
 ) -> ConvAC:
-    """Factor a tensor by the hierarchical SVD, into a signed one-hot model of full cores.
+    """Turn an array into a model whose value at the input (d_1, ..., d_N) is that entry.
 
-    The model is in float64, and its value at input (d_1, ..., d_N) is `array[d_1, ..., d_N]`. With
-    neither `widths` nor `tolerance` that is exact, at the least widths that can be.
+    The array is split into cores along a tree, by the hierarchical SVD. The model has full cores,
+    signed float64 weights and one-hot features. With neither `widths` nor `tolerance` it is exact,
+    and as narrow as an exact one can be.
 
     Args:
-        array: Real numbers, with a mode for each patch. The modes' sizes may differ.
+        array: Real numbers, with an axis for each patch. The axes' lengths may differ.
         geometry: A tree, or a preset's name. A chain gives a tensor train.
         widths: The most that the bonds may be: one number, or one per level.
-        tolerance: The relative error allowed, in the Frobenius norm. `widths` prevail over it.
+        tolerance: The relative error allowed, in the Frobenius norm. `widths` come first.
 
     >>> from_tensor(np.add.outer(np.eye(3), np.arange(4)), "chain").architecture.widths
     (3, 2)

@@ -19,14 +19,16 @@ _VALUES_AT_ONCE = 2**20
 def grid_tensor(
     model: ConvAC, templates: ArrayLike | None = None, output: int = 0
 ) -> NDArray[np.float64]:
-    """Return the tensor whose entry (d_1, ..., d_N) is h(t_d1, ..., t_dN), computed in float64.
+    """List a small model's value h for every way to fill its patches from a few templates.
 
-    A rectifier network has no coefficient tensor, and this takes its place: it is the generalised
-    decomposition multiplied out. The rank of its matricisation is at most the separation rank.
+    Entry (d_1, ..., d_N) is h, in float64, when patch i holds template d_i. This works for any
+    network, including rectifiers, which have no coefficient tensor. Arranged as a matrix, the
+    result has a rank of at most the separation rank.
 
     Args:
         model: Any network with few patches.
-        templates: T values of a patch, as (T,) or (T, D). By default, a discrete pixel's levels.
+        templates: T values that a patch may take, as (T,) or (T, D). By default, a discrete pixel's
+            categories.
         output: Which of the network's outputs.
 
     >>> from convac import Architecture, Geometry

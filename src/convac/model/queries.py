@@ -42,8 +42,13 @@ def log_probability(
 ) -> Tensor:
     """Return log p(x) for each input, with missing values integrated out.
 
-    `given` is a boolean mask of the values to condition on, in the shape of one input or of all.
-    The result is then log p(the other observed values | those).
+    Args:
+        model: A `ConvAC` that is a density, or a list of those to average.
+        x: Inputs, with NaN for a missing value.
+        given: A boolean mask of values to condition on, in the shape of one input or of all. The
+            result is then log p(the other observed values | those).
+        prior: With several outputs: one output's number, or a weight for each. By default they
+            count equally.
 
     >>> from convac import Architecture, ConvAC, Geometry
     >>> coins = ConvAC(Architecture(Geometry.sequence(3)), "one-hot")
@@ -70,7 +75,17 @@ def log_probability(
 @torch.inference_mode(False)
 @torch.no_grad()
 def posterior(model: Models, x: Tensor | ArrayLike, *, prior: Prior = None) -> Posterior:
-    """Return the distribution of every missing value, each given all the observed ones."""
+    """Return the distribution of every missing value, each given all the observed ones.
+
+    The result has each value's `mean` and `std` in the shape of `x`, and for categories their
+    `probabilities`, with one more axis.
+
+    Args:
+        model: A `ConvAC` that is a density, or a list of those to average.
+        x: Inputs, with NaN for a missing value.
+        prior: With several outputs: one output's number, or a weight for each. By default they
+            count equally.
+    """
     mixture = Mixture(model, prior)
     x = mixture.read(x)
     patches = mixture.patches.cut(x)
@@ -132,7 +147,14 @@ def sample(
     prior: Prior = None,
     generator: torch.Generator | None = None,
 ) -> Tensor:
-    """Draw `x` new inputs if it is a number; else, draw the missing values of `x` given the rest.
+    """Draw new inputs from a density, or draw the missing values of some inputs.
+
+    Args:
+        model: A `ConvAC` that is a density, or a list of those to average.
+        x: How many new inputs to draw; or inputs whose NaN are drawn, given their other values.
+        prior: With several outputs: one output's number, or a weight for each. By default they
+            count equally.
+        generator: The source of randomness; torch's own by default.
 
     >>> from convac import Architecture, ConvAC, Geometry
     >>> model = ConvAC(Architecture(Geometry.square((2, 3))), channels=3)

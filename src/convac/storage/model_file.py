@@ -24,7 +24,10 @@ _FAULTS = ValueError, TypeError, LookupError, ArithmeticError, AttributeError, R
 
 
 def save(model: "ConvAC | Estimator", path: StrPath) -> None:
-    """Write a `ConvAC` or a fitted estimator. An existing file is replaced whole, or not at all."""
+    """Write a `ConvAC` or a fitted estimator to a safetensors file, which `load` reads.
+
+    If saving is interrupted, an earlier file of that name stays as it was.
+    """
     if isinstance(model, ConvAC):
         modules, described, tensors = [model], dict[str, Any](kind="ConvAC"), Tensors()
     else:

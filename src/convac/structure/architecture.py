@@ -45,31 +45,37 @@ _LOG_ROUNDING = 1e-9
 @final
 @dataclass(frozen=True, init=False, repr=False)
 class Architecture(Options, Drawn):
-    """Everything about a network but its weights and its representation functions.
+    """The shape of a network: its geometry, sizes and connections, but not its weights.
+
+    A network describes each patch of its input by a few features. It then repeats two steps: a
+    convolution mixes each region's channels, and pooling combines a window of regions into one. The
+    patches are level 0, and each pooling goes up a level. `ConvAC` adds the weights.
 
     Args:
         geometry: Which patches are pooled together.
-        features: M, the number of representation functions of each patch.
-        widths: r_0 .. r_{L-1}, the channels of the convolutions: one number, or one per level.
-        outputs: The number of scores.
-        sharing: "none"; "full", one matrix per level, which makes the network blind to any
-            reordering inside a window; or "window", one matrix per place in the window. On a
-            chain, either gives all levels the same weights, as a hidden Markov model has.
-        growth: k. Each convolution also reads the k outputs before the last one.
-        skips: Further (source, target) pairs: convolution `target` also reads the output of
-            convolution `source`. Convolutions count from 0, `block_size` to a level; -1 is the
-            features, and the number after the last convolution is the output layer.
+        features: M, how many numbers describe each patch.
+        widths: The channels that go up from each level: one number for all, or a list. `widths[l]`,
+            or r_l, goes from level l to level l + 1.
+        outputs: The number of scores, such as one for each class.
+        sharing: "none" gives each region its own matrix. "full" has one for each level, so the
+            network cannot tell the order within a window. "window" has one for each place in the
+            window. On a chain, either gives all levels the same weights, as in a hidden Markov
+            model.
+        growth: k. Each convolution reads not only the layer before it, but the k before that too.
+        skips: Single connections, as (source, target) pairs: layer `target` also reads the result
+            of layer `source`. The features are layer -1, the convolutions count from 0,
+            `block_size` to a level, and the output layer comes last.
         block_size: How many convolutions come before each pooling.
         skip_pool: How skipped channels are pooled: "product", "average" or "max".
-        skip_merge: Whether they are concatenated ("concat") or weighted and added ("add").
-        activation: "linear", or "relu".
-        pool: "product", "max" or "average".
-        cores: "diagonal" multiplies a window's regions channel by channel. "full" gives each region
-            a tensor over all channels of its children, as a tree tensor network has. Then r_l is
-            the dimension of the bond above a region of level l, and min(M, r_0) above a leaf.
-        kernel: w. Each convolution reads the w, w x w or w x w x w regions around its own on the
-            level's grid, fewer at an edge. Above 1 the windows overlap, so the network is no
-            tensor decomposition, and takes no gaps.
+        skip_merge: Whether skipped channels are appended ("concat") or weighted and added ("add").
+        activation: "linear", as in a ConvAC, or "relu".
+        pool: "product", as in a ConvAC, or "max" or "average".
+        cores: "diagonal" multiplies a window's regions channel by channel. "full" has a weight for
+            every combination of their channels, as a tree tensor network does. Then `widths[l]` is
+            the bond above a region of level l; above a patch it is at most M.
+        kernel: The side of a convolution: 3 reads the 3, 3 x 3 or 3 x 3 x 3 regions around its own,
+            fewer at an edge. Above 1 the windows overlap, so the network has no coefficient tensor
+            and refuses missing values.
 
     >>> Architecture(Geometry.sequence(4), features=2, widths=1, growth=1).parameter_count
     16
@@ -126,7 +132,10 @@ class Architecture(Options, Drawn):
     def from_decay(
         cls, levels: int, width: int, decay: float | Fraction = 1, growth: int = 0, **options: Any
     ) -> "Architecture":
-        """Build the (L, r, lambda, k) network: windows of 2 over 2^L patches, widths r lambda^l.
+        """Build a sequence network whose width changes by a factor at each level.
+
+        It pools 2^levels patches in pairs, and `widths[l]` is `width * decay**l`. The paper on
+        dense connectivity calls it the (L, r, lambda, k) network. `options` go to `Architecture`.
 
         >>> Architecture.from_decay(3, 8, 0.5, 1, features=4)
         Architecture(Geometry(sequence, 8, 3 levels), features=4, widths=(8, 4, 2), growth=1)
@@ -215,7 +224,7 @@ class Architecture(Options, Drawn):
 
     @cached_property
     def connections(self) -> tuple[tuple[int, int], ...]:
-        """All skips, with `growth` written out."""
+        """All skips as (source, target) pairs, including those that `growth` stands for."""
         reach = min(self.growth, self.convolutions)
         grown = reach * self.convolutions - reach * (reach - 1) // 2
         integer("the number of skips", grown + len(self.skips), least=0, most=MAX_SKIPS)
@@ -228,7 +237,7 @@ class Architecture(Options, Drawn):
 
     @property
     def virtual_widths(self) -> tuple[int, ...]:
-        """r~_l: the channels that leave each level, skipped ones included."""
+        """The channels that go up from each level, with the skipped ones counted too."""
         return tuple(sum(level.channels) for level in self.plan.levels)
 
     @property
@@ -252,12 +261,15 @@ class Architecture(Options, Drawn):
 
     @cached_property
     def plan(self) -> Plan:
-        """The wiring, in the form that everything else reads."""
+        """The wiring as flat arrays, which the engines and the analyses read."""
         return make_plan(self)
 
     @property
     def parameter_count(self) -> int:
-        """The number of convolution and output weights, less those that are off a grid's edge."""
+        """The number of weights in the convolutions and the output layer.
+
+        It leaves out the features' own parameters, and a wide kernel's taps past the edge.
+        """
         unused = sum(step.weights.block.size - step.used_weights for step in self.plan.steps)
         return sum(block.size for block in self.plan.blocks if block.role != "merge") - unused
 

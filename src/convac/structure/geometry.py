@@ -23,9 +23,11 @@ MAX_BLEND_PARTS = 64
 @final
 @dataclass(frozen=True, eq=False, repr=False)
 class Geometry(Drawn):
-    """A tree of pooling windows over a grid of patches, or a blend of such trees.
+    """Which patches a network pools together, and in what order.
 
-    Build one with a class method. Patches are numbered row by row, from 0.
+    Patches that are pooled early can interact strongly, and those that meet only at the root
+    cannot. Build a geometry with a class method, such as `square`. Its `shape` is that of the grid
+    of patches: a length, or two or three sides. Patches are numbered row by row, from 0.
 
     >>> Geometry.square((28, 28))
     Geometry(square, 28 x 28, 5 levels)
@@ -47,7 +49,7 @@ class Geometry(Drawn):
 
     @classmethod
     def mirror(cls, shape: Shape) -> "Geometry":
-        """Pool each position with its reflections in the grid's middle lines."""
+        """Pool each position with its mirror images, left-right and top-bottom."""
         return cls._preset("mirror", shape, StepRule("mirror"))
 
     @classmethod
@@ -57,7 +59,7 @@ class Geometry(Drawn):
 
     @classmethod
     def shallow(cls, shape: Shape) -> "Geometry":
-        """Pool all patches at once: the CP decomposition."""
+        """Pool all patches in a single window. Such a network is a CP decomposition."""
         return cls._preset("shallow", shape, StepRule("consecutive", max(grid_shape(shape))))
 
     @classmethod
@@ -89,7 +91,11 @@ class Geometry(Drawn):
 
     @classmethod
     def from_tree(cls, tree: Sequence[Any], shape: Shape | None = None) -> "Geometry":
-        """Pool as nested lists of patch numbers say. `shape` lays the patches out on a grid."""
+        """Pool as nested lists of patch numbers say: each list is a window.
+
+        `[[0, 3], [1, 2]]` pools patches 0 and 3, patches 1 and 2, and then the two results. `shape`
+        lays the patches out on a grid; without it they lie in a row.
+        """
         windows = flatten(tree)
         count = sum(map(len, windows)) - len(windows) + 1
         if shape is not None and math.prod(grid_shape(shape)) != count:
@@ -100,15 +106,19 @@ class Geometry(Drawn):
     def from_windows(
         cls, windows: Sequence[Sequence[int]], shape: Shape, name: str = "tree"
     ) -> "Geometry":
-        """Pool as a flat list says: with N patches, window `i` makes region `N + i`."""
+        """Pool as a flat list of windows says, each a list of region numbers.
+
+        With N patches, regions 0 to N - 1 are the patches, and window `i` makes region `N + i`.
+        """
         sides = grid_shape(shape)
         return cls(name, sides, tree_regions(math.prod(sides), windows))
 
     @classmethod
     def blend(cls, *geometries: "Geometry") -> "Geometry":
-        """Sum several geometries in one network. A blend of presets holds all their hybrids.
+        """Hold several geometries in one network, which learns a weighted sum of their windows.
 
-        A geometry over a plain row of patches, such as `from_tree` gives, takes the others' grid.
+        A blend of presets such as `square` and `mirror` may also switch between them from level to
+        level. A geometry whose patches lie in a plain row takes the grid of the others.
         """
         if len(geometries) < 2 or not all(isinstance(each, cls) for each in geometries):
             raise ValueError("a blend takes two or more geometries, as separate arguments")
@@ -144,17 +154,17 @@ class Geometry(Drawn):
 
     @property
     def patch_count(self) -> int:
-        """N, the number of leaves."""
+        """N, the number of patches."""
         return self.regions.leaves
 
     @property
     def depth(self) -> int:
-        """L, the number of levels of pooling."""
+        """L, the number of poolings. The patches are level 0, and the root is level L."""
         return self.regions.depth
 
     @property
     def is_tree(self) -> bool:
-        """Whether every region has one split."""
+        """Whether every region is made in just one way, as it is in all but blends."""
         return len(self.regions.edge_start) - 1 == len(self.regions) - self.patch_count
 
     @property

@@ -22,7 +22,7 @@ NAMES = ("interleaved", "checkerboard", "left-right", "top-bottom", "centre", "s
 
 
 def partition(grid: Architecture | Geometry | Shape, part: Part, seed: int = 0) -> Mask:
-    """Return a mask in the shape of the grid that is True on side I.
+    """Split the patches into two sides, I and J. Return a mask of the grid that is True on I.
 
     Args:
         grid: An architecture, a geometry or a shape.

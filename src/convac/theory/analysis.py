@@ -166,12 +166,15 @@ def analyze(
     effort: float = 1.0,
     seed: int = 0,
 ) -> Analysis:
-    """Count an architecture's costs, bound its separation ranks, and list its invariances.
+    """Summarise an architecture: its size, its separation ranks, and what it cannot see.
+
+    Print the result for a table. It has `.ranks` by partition, `.parameters`, `.multiply_adds`, and
+    `.invariances`: the flips and reorderings of an input that cannot change the scores.
 
     Args:
         subject: An architecture, a `ConvAC` or a fitted estimator.
-        partitions: One, a list, or a mapping from labels. By default, the named ones that
-            differ on this grid.
+        partitions: One, a list, or a dict by name. By default the named partitions, such as
+            "left-right", leaving out any that repeat another on this grid.
         effort: As for `separation_rank`, for each partition.
         seed: Likewise.
     """

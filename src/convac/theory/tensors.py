@@ -88,10 +88,11 @@ def matricize(tensor: ArrayLike, part: Part) -> Array:
 
 
 def coefficient_tensor(model: Model, output: int = 0) -> Array:
-    """Return the tensor A of shape (M,) * N, with h(x) = sum_d A[d] f_d1(x_1) ... f_dN(x_N).
+    """Multiply a small model's weights out into one tensor, with an axis for each patch.
 
-    For a shallow network it is a CP decomposition multiplied out, and for a deep one a
-    hierarchical decomposition.
+    The result A has shape (M,) * N, and h(x) = sum_d A[d] f_d1(x_1) ... f_dN(x_N), where the f are
+    the features. With one-hot features, A simply lists h for every input. `output` chooses among
+    the model's outputs.
     """
     architecture, plan = outline_of(model)
     require_products(architecture, "a coefficient tensor")

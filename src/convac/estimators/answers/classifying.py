@@ -37,9 +37,10 @@ class Classifying(Explaining, Filling):
     def sample(
         self, n_samples: int = 1, random_state: Any = None, *, return_X_y: bool = False
     ) -> Samples | tuple[Samples, NDArray[Any]]:
-        """Draw new rows of a table, with any gaps that tell their class.
+        """Draw new rows of a table. Columns whose gaps tell the class get such gaps too.
 
-        A table with named columns gets one more, for the labels. `return_X_y` gives them apart.
+        A table with named columns gets one more column, for the labels. With `return_X_y`, the rows
+        and the labels are returned separately.
         """
         drawn, numbers = new_rows(self._joint, n_samples, self._random(random_state))
         rows = self.schema_.decode(drawn.values)

@@ -17,34 +17,41 @@ class Describing(Filling):
     def probability(
         self, event: Mapping[Any, Any], given: Mapping[Any, Any] | None = None
     ) -> float:
-        """Return the exact probability of an event in a table's row, under some conditions.
+        """Return the exact probability that a row meets `event`, if it is known to meet `given`.
 
-        Both map columns to a value, to a set or list of values, or to a `pandas.Interval`.
+        Both are dicts from columns to a value, a set or list of values, or a `pandas.Interval`. For
+        example, `probability({"died": True}, given={"age": pd.Interval(70, np.inf)})`.
         """
         return events.probability(self._joint, event, given or {})
 
     def distribution(self, X: Any, column: Any, edges: Any = None) -> pd.DataFrame:
-        """Return a column's exact distribution given the rest of each row, as rows that sum to 1.
+        """Return what one column could be in each row, given the rest of that row.
 
-        There is a column for each category, for each of a few numbers, or for each interval:
-        between the `edges`, or by default those of the model's own bins.
+        Each row of the result holds exact probabilities that sum to 1. It has a column for each
+        category, or for each number if there are few. Otherwise it has one for each interval
+        between the `edges`, which by default are those of the model's own bins.
         """
         return events.distribution(self._joint, X, column, edges)
 
     def anomaly_score(self, X: Any) -> Floats:
-        """Return how odd each sample is, in standard deviations among those with its gaps."""
+        """Return how odd each sample is, as (n,). Higher is odder.
+
+        The unit is standard deviations among ordinary samples with the same gaps, so rows with
+        different gaps can be compared.
+        """
         return anomalies.anomaly_scores(self._joint, X)
 
     def surprise(self, X: Any) -> Samples:
-        """Return how unlikely each present cell is given the rest of its row, like `X`, in nats.
+        """Return how unlikely each cell is given the rest of its row, in the shape of `X`.
 
-        A category's is minus its log-probability. A number's density is measured against its
-        spread, so that z standard deviations give about z^2 / 2 in any unit. A gap gets 0.
+        The unit is nats. For a category it is minus the log-probability. A number that is z
+        standard deviations from what was expected gets about z^2 / 2, whatever its unit. A gap gets
+        0.
         """
         return self.schema_.laid_out(X, anomalies.surprises(self._joint, X)[0])
 
     def odd_cells(self, X: Any, least: float = anomalies.ODD) -> pd.DataFrame:
-        """List the cells of a table whose `surprise` is at least so much, the oddest first.
+        """List the cells of a table whose `surprise` is `least` nats or more, the oddest first.
 
         The columns are "row" (its position), "column", "value", "expected" and "surprise".
         """

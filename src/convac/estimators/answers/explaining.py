@@ -18,16 +18,18 @@ class Explaining(Fitted):
     """Says why it predicts what it does, and what to measure next."""
 
     def explain(self, X: Any, subsets: int = SUBSETS) -> Samples:
-        """Return each cell's Shapley share of its row's prediction, like `X`.
+        """Return how much each cell adds to its row's prediction, in the shape of `X`.
 
-        A cell that is left out is integrated out, so no background data is needed. The shares sum
-        to the log-odds of the predicted class, or to the predicted mean, less that of the prior.
-        An image's are those of its regions, spread over their pixels. A gap gets 0, unless the
-        model found its column's gaps informative.
+        These are Shapley values: how far revealing the cell moves the prediction, averaged over all
+        orders of revealing the cells. A row's shares add up to the whole move from knowing nothing:
+        in the log-odds of the predicted class, or in the predicted mean. Hidden cells are
+        integrated out, so no background data is needed. An image's shares are those of its regions,
+        spread over their pixels. A gap gets 0, unless its column's gaps tell the class.
 
-        They are exact for up to ten columns, or if `subsets` allows every subset of the columns.
-        Otherwise about so many subsets are sampled, and four times as many halve the error. That is
-        largest where many columns say the same: with 30 such, a fifth to a half of a typical share.
+        Shares are exact for up to ten columns, or if `subsets` covers every subset of the columns.
+        Otherwise about `subsets` of them are sampled, and four times as many halve the error. The
+        error is largest where many columns say the same thing: among 30 such columns, it is a fifth
+        to a half of a typical share.
         """
         joint = self._joint
         readings = joint.encoding.read(X, None, joint.not_known)
@@ -35,11 +37,15 @@ class Explaining(Fitted):
         return joint.encoding.laid_out(X, shares)
 
     def next_measurement(self, X: Any, costs: Mapping[Any, float] | None = None) -> Samples:
-        """Return each gap's expected information about the target in nats, like `X`; 0 elsewhere.
+        """Return how much filling each gap is expected to tell about the target, in nats.
 
-        That is the mutual information of the prediction with the gap's categories, its few numbers,
-        or its quantiles. A regressor's target counts by which of 12 equally likely ranges it is in.
-        `costs` divides that of some columns by what they cost to measure; the others cost 1.
+        The result has the shape of `X`, with 0 for a cell that is present. Measure the highest
+        next. `costs` maps columns to their prices, by which their figures are divided; other
+        columns cost 1.
+
+        The figure is the mutual information between the target and the gap. For that, a column of
+        many numbers is cut at its quantiles, and a regressor's target into 12 equally likely
+        ranges.
         """
         joint = self._joint
         if not isinstance(table := joint.encoding, TableEncoding):

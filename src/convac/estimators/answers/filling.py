@@ -16,15 +16,23 @@ class Filling(Fitted):
     def impute(self, X: Any, method: str | None = None, random_state: Any = None) -> Samples:
         """Return a copy of `X` with its gaps filled. Observed cells and column types are kept.
 
-        `method` is "mean", "median", "most-probable" or "sample". It and `random_state` are the
-        estimator's own by default. A column that the model reads and `X` lacks is added.
+        Args:
+            X: The samples. A column that the model reads and `X` lacks is added.
+            method: "mean" or "median" for that of a number, and the likeliest category;
+                "most-probable" for the likeliest values of a row's gaps together; or "sample" for a
+                random draw. By default the estimator's own.
+            random_state: The seed of the draws. By default the estimator's own.
         """
         return impute(
             self._joint, X, self.method if method is None else method, self._random(random_state)
         )
 
     def draws(self, X: Any, count: int = 5, random_state: Any = None) -> list[Samples]:
-        """Return `count` copies of `X`, each row's gaps drawn together: multiple imputation."""
+        """Return `count` copies of `X`, each with its gaps filled by a new random draw.
+
+        A row's gaps are drawn together, so they fit each other. Analysing every copy and comparing
+        the results shows how much the gaps matter, which is called multiple imputation.
+        """
         random = self._random(random_state)
         return [impute(self._joint, X, "sample", random) for _ in range(integer("count", count))]
 

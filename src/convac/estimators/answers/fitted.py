@@ -18,7 +18,7 @@ class Fitted:
 
     @property
     def schema_(self) -> Encoding:
-        """The encoding: the kind of each column, or the shape and scale of the images."""
+        """How the data is read: the kind of each column, or the shape and scale of the images."""
         return self._joint.encoding
 
     @property

@@ -22,7 +22,10 @@ class Forecasting(Explaining):
         return (found[:, 0], found[:, 1]) if return_std else found[:, 0]
 
     def predict_quantiles(self, X: Any, quantiles: ArrayLike) -> Floats:
-        """Return (rows, quantiles) values. `[0.05, 0.95]` gives the ends of a 90% interval."""
+        """Return the values below which each target lies with the given probabilities.
+
+        The result is (rows, quantiles). `[0.05, 0.95]` gives the ends of a 90% interval.
+        """
         shares = np.atleast_1d(np.asarray(quantiles, np.float64))
         if shares.ndim != 1 or not ((shares >= 0) & (shares <= 1)).all():
             raise ValueError(

@@ -94,10 +94,14 @@ class RegionEntanglement(Drawn):
 
 
 def entanglement(model: Model, part: Part, output: int = 0) -> Entanglement:
-    """Measure how strongly one output of a model, with its own weights, ties I to J.
+    """Measure how strongly a model, with its own weights, ties two sides of its input together.
 
-    The Renyi-2 entropy is exact for any partition of a tree. The spectrum and D come with it if
-    the model is small, or if one side is made of children of one window, as a region is.
+    Where `separation_rank` counts the singular values that could be nonzero, this looks at how
+    evenly they are spread. The result's `renyi2` is their Renyi-2 entropy: 0 if the sides do not
+    interact, and at most the logarithm of the rank. It is exact for any partition of a tree.
+
+    If the model is small, or one side is made of children of one window, the result also has the
+    `spectrum` itself, and the `distance` from the nearest function without interaction.
 
     Args:
         model: A `ConvAC` or a fitted estimator.
@@ -133,7 +137,11 @@ def entanglement(model: Model, part: Part, output: int = 0) -> Entanglement:
 
 
 def region_entanglement(model: Model, output: int = 0) -> RegionEntanglement:
-    """Measure every region of a tree against the rest, in one pass up and one down."""
+    """Measure the `entanglement` of every region of a tree with the rest of the input.
+
+    The result's `renyi2`, `distance` and `spectra` have an entry for each region, the patches
+    first. It takes only one pass up the tree and one down.
+    """
     architecture, plan = outline_of(model)
     require_products(architecture, "entanglement")
     if not (geometry := architecture.geometry).is_tree:

@@ -98,16 +98,19 @@ def advise(
     cores: str = "diagonal",
     geometries: str | Geometry | Iterable[str | Geometry] | None = None,
 ) -> Advice:
-    """Rank geometries, widths and growth rates by the separation ranks that a budget buys.
+    """Find the architecture with the highest separation ranks for a budget of weights.
 
-    Each candidate is scored on each partition by the log of its certified rank, as a share of the
-    best one's. The highest worst share wins, then the highest mean, then the fewest parameters.
-    Widths come from a local search, so better ones may exist.
+    It tries several geometries, with and without skips, and searches for their widths. The result
+    has the `.best` architecture, all `.candidates`, and a `.sentence` of advice.
+
+    On each partition, a candidate scores the logarithm of its proved rank, as a share of the best
+    candidate's. The one whose worst score is highest wins. Ties go to the higher mean score, then
+    to fewer parameters. The search is local, so better widths may exist.
 
     Args:
         shape: The grid of patches.
         budget: The most weights that the network may have, apart from its representation's.
-        partitions: Those whose sides must interact: one, a list, or a mapping from labels.
+        partitions: The partitions whose two sides must interact: one, a list, or a dict by name.
         features: M, as in `Architecture`; likewise `outputs`, `sharing` and `cores`.
         geometries: The names or geometries to try. By default, the presets that suit the cores.
 

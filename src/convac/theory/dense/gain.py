@@ -175,9 +175,11 @@ def parameter_ratio(architecture: Architecture, gain: Fraction | int) -> Fractio
 
 
 def dense_gain(subject: Architecture | Model, *, effort: float = 1.0, seed: int = 0) -> Gain:
-    """Bound the gain of a network's skips. `effort` and `seed` are `separation_rank`'s.
+    """Bound how many times wider a network would have to be to do without its skips.
 
-    Averaged skips are matched by a standard network that has the constant as one more feature.
+    That factor is the gain. The result has bounds on it, and what proves them; print it for a
+    summary. `effort` and `seed` are as for `separation_rank`. If skips are pooled by average, the
+    network without them is allowed the constant 1 as a further feature.
 
     >>> dense_gain(Architecture.from_decay(2, 2, growth=1))
     Gain(2, first width 4 without skips)

@@ -26,10 +26,10 @@ class IndexedTensor(NamedTuple):
 
 
 def to_einsum(model: Model, output: int = 0) -> tuple[Any, ...]:
-    """Return an equation and its operands, whose contraction is the coefficient tensor.
+    """Return the arguments of an `einsum` call that computes the coefficient tensor.
 
-    The equation's result has an index for each patch, in order. Its first 52 symbols are letters,
-    so `numpy.einsum` takes a small network, and `opt_einsum.contract` takes any.
+    They are an equation and its operands, and the equation's result has an index for each patch, in
+    order. `numpy.einsum` takes networks of up to 52 indices, and `opt_einsum.contract` takes any.
 
     Args:
         model: A `ConvAC` over a tree, or a fitted estimator, which stands for its `model_`.

@@ -26,12 +26,15 @@ _BUDGET = 3e7
 
 
 def cp_rank(subject: Architecture | Model, *, effort: float = 1.0, seed: int = 0) -> Rank:
-    """Return certified bounds on the CP rank of an output, for almost all weights.
+    """Bound the width that a shallow network needs to compute what this one does.
+
+    That width is the CP rank of the coefficient tensor: the fewest outer products that sum to it.
+    The bounds are proved for almost all weights, and for one output. `effort` and `seed` are as for
+    `separation_rank`.
 
     The lower bound is the highest separation rank found, or a count of dimensions. The upper one
-    counts the terms of an explicit decomposition, or is known for all tensors of this shape. The
-    rank is over the reals, where two values may both have positive probability. `effort` and
-    `seed` are `separation_rank`'s.
+    counts the terms of an explicit decomposition, or is known for all tensors of this shape. Over
+    the real numbers, random weights can give either of two ranks, so the bounds cannot always meet.
 
     >>> cp_rank(Architecture.from_decay(2, 2, features=4))
     Rank(4, exact)

@@ -17,7 +17,7 @@ class Cut:
     regions: tuple[int, ...] = ()
     """Their numbers in the geometry; `geometry.regions.patches(region)` says what one covers."""
     levels: tuple[int, ...] = ()
-    """The level of each. With diagonal cores, 0 is a patch's features, and l + 1 has width r_l."""
+    """The level of each, from 0 for a patch. `width_numbers` says which width limits it."""
     channels: tuple[int, ...] = ()
     """How many channels each has."""
     widths: tuple[int, ...] | None = None

@@ -39,19 +39,22 @@ MAX_EFFORT = 1000
 def separation_rank(
     subject: Architecture | Model, part: Part, *, effort: float = 1.0, seed: int = 0
 ) -> Rank:
-    """Return certified bounds on sep(h; I, J), the rank that almost all weights give.
+    """Bound how strongly a network can make two sides of its input interact.
 
-    It is the fewest terms g(x_I) g'(x_J) that sum to one output h of the network. With a kernel
-    wider than 1, h is taken on M templates per patch: on more inputs, its rank may be higher.
+    The separation rank is the fewest terms g(x_I) g'(x_J) that sum to one output h. At 1 the sides
+    do not interact. The result's `lower` and `upper` are proved bounds on the rank that almost all
+    weights give, `exact` says whether they meet, and `cut` what to widen.
 
-    A rectifier network's rank depends on its weights. Its bounds are on the largest rank that any
-    weights reach, on M templates per patch, and the result's `witness` holds weights for `lower`.
+    With a kernel wider than 1, the rank is that of h when each patch holds one of M fixed values,
+    the templates. On other inputs it may be higher. A rectifier network is measured on templates
+    too, but its rank depends on its weights. Its bounds are on the largest rank that any weights
+    reach, and the result's `witness` holds weights that reach `lower`.
 
     Args:
-        subject: An architecture, or a model. A model's features may span fewer than M dimensions,
-            which is taken into account. Its weights may give less than the bounds: the result's
-            `own` is a lower bound from those.
-        part: Side I, in any form that `partition` takes.
+        subject: An architecture, a `ConvAC` or a fitted estimator. Only a model's linearly
+            independent features count. Its weights may give less than the bounds, so the result
+            also has `own`, a lower bound from those weights.
+        part: Side I, as patch numbers, a mask or a name such as "left-right": see `partition`.
         effort: How hard to try to close a gap between the bounds. At 1 that takes up to about a
             second for 1,024 patches; 0 keeps to the bounds that take linear time.
         seed: For the random tests, and the "random" partition.
