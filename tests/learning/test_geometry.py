@@ -7,7 +7,7 @@ from scipy.sparse.csgraph import minimum_spanning_tree
 from sklearn.metrics import mutual_info_score
 
 from convac import Geometry, learn_geometry
-from convac.learning.dependence import mutual_information, to_bins
+from convac.learning.dependence import pairwise_information, to_bins
 from convac.learning.trees import chow_liu_windows
 
 
@@ -20,7 +20,7 @@ def test_mutual_information_matches_scikit_learn_on_the_rows_that_hold_both():
     random = np.random.default_rng(0)
     bins = (random.integers(2, size=(400, 1)) + random.integers(2, size=(400, 400))).astype(np.int8)
     bins[random.random(bins.shape) < 0.2] = -1
-    measured = mutual_information(bins)
+    measured = pairwise_information(bins)
     for first, second in [(0, 1), (5, 399), (398, 350)]:
         pair = bins[:, [first, second]]
         pair = pair[(pair >= 0).all(1)]

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from convac.learning.latent_trees import Decoder
-from convac.learning.tree_structure import Rows, exclusive_groups
+from convac.learning.tree_structure import WeightedRows, exclusive_groups
 from convac.model.column_groups import ColumnGroups
 from convac.model.latent_trees import LatentTrees, NodeTree
 
@@ -100,7 +100,7 @@ def test_draws_follow_the_conditional(case, given):
 
 def test_training_follows_the_gradient_of_the_exact_likelihood(case):
     model, _, _ = case
-    rows = Rows(EVERY[::5], torch.ones(len(EVERY[::5])))
+    rows = WeightedRows(EVERY[::5], torch.ones(len(EVERY[::5])))
     decoder = Decoder(model.groups, rows, 0)
     decoder.tree, decoder.loadings.data = model.tree, model.loadings.clone()
     decoder.couplings.data, decoder._points = model.tables.clone(), lambda _: points
@@ -122,7 +122,7 @@ def test_one_hot_codes_are_grouped_despite_gaps_and_a_stray():
     x[random.random(x.shape) < 0.2] = np.nan
     x[::2, 7] = x[1::2, 8] = np.nan  # these two are never seen together
     x[0, :2] = 1
-    rows = Rows(torch.tensor(x).float(), torch.ones(3000))
+    rows = WeightedRows(torch.tensor(x).float(), torch.ones(3000))
     groups = exclusive_groups(torch.full((11,), 2), rows)
     assert groups.owners.tolist() == [0, 0, 0, 0, 1, 1, 1, 2, 3, 4, 5]
     assert groups.strays[1] == pytest.approx(1 / ((x[:, 0] == 1) & (x[:, 1] >= 0)).sum(), rel=0.2)
@@ -133,7 +133,7 @@ def test_edges_join_what_the_latent_leaves_and_nothing_else():
     x = random.random((3000, 8)) < 0.4
     x[:, 5] = x[:, 2] ^ (random.random(3000) < 0.1)
     x[:, 0] = x[:, 5] ^ (random.random(3000) < 0.1)
-    rows = Rows(torch.tensor(x).float(), torch.ones(3000))
+    rows = WeightedRows(torch.tensor(x).float(), torch.ones(3000))
     decoder = Decoder(exclusive_groups(torch.full((8,), 2), rows), rows, 0)
     decoder.connect(rows)
     edges = enumerate(decoder.tree.parents.tolist())

@@ -1,1 +1,1 @@
-"""The scikit-learn classes and the model file."""
+"""The scikit-learn classes, their fit, and the fitted distribution that answers for them."""

@@ -20,7 +20,7 @@ from convac.estimators.task import Task
 from convac.learning.augmentation import Augmentation
 from convac.learning.blends import start_blend
 from convac.learning.calibration import Calibration, calibrate
-from convac.learning.distillation import DistillationLoss, Taught
+from convac.learning.distillation import DistillationLoss, StudentAndTeacher
 from convac.learning.hiding import hide
 from convac.learning.losses import HybridLoss
 from convac.learning.recipe import Recipe
@@ -96,8 +96,8 @@ class Classification(Objective):
             faster = _RATE_OF_FEATURES / max(recipe.highest_rate, 1e-9)
             multipliers = {each: faster * multipliers.get(each, 1) for each in features}
         if self.teacher:
-            taught = Taught(_Members(self.network), _Members(self.teacher))
-            return Adam(taught, DistillationLoss(loss), recipe, multipliers)
+            both = StudentAndTeacher(_Members(self.network), _Members(self.teacher))
+            return Adam(both, DistillationLoss(loss), recipe, multipliers)
         return Adam(_Members(self.network), loss, recipe, multipliers)
 
     def before_step(self, done: float) -> None:

@@ -17,8 +17,8 @@ from convac.estimators.shallow.scale import Scale
 from convac.estimators.special import ndtr, ndtri
 
 NODES, NODE_WEIGHTS = map(torch.from_numpy, np.polynomial.hermite_e.hermegauss(8))
-NODE_WEIGHTS /= NODE_WEIGHTS.sum()
 """Gauss and Hermite's rule for an expectation under a standard normal."""
+NODE_WEIGHTS /= NODE_WEIGHTS.sum()
 _HALVINGS, _ROUGH_HALVINGS = 32, 14
 """Of the range, in the search for a quantile; and for one that only stands for its neighbours."""
 _EXTENT, _IDLE = 6.0, 1e-9

@@ -11,7 +11,7 @@ from convac.aliases import Floats, Mask
 from convac.data.encodings.table import TableEncoding
 from convac.data.names import named_columns
 from convac.engine.cpu.threads import torch_on_one_thread
-from convac.estimators.sources import Networks, Source, joint_in, source_of
+from convac.estimators.sources import InformationSource, Networks, joint_in, source_of
 from convac.model.mixture import Prior
 from convac.model.region_information import RegionInformation, partners
 from convac.structure.checks import integer
@@ -141,11 +141,11 @@ def _usual_samples(cost: int) -> int:
     return max(least, min(_USUAL_WORK // cost // 2 * 2, most))
 
 
-def _can_list(source: Source) -> bool:
+def _can_list(source: InformationSource) -> bool:
     return source.states <= min(_MOST_STATES, _EXACT_WORK / source.cost)
 
 
-def _exact(source: Source, sides: list[Mask]) -> Floats:
+def _exact(source: InformationSource, sides: list[Mask]) -> Floats:
     assert isinstance(source, Networks)
     table, leaves = source.table()
     axes = (np.flatnonzero(side[leaves.cpu().numpy()]) for side in sides)
@@ -153,7 +153,7 @@ def _exact(source: Source, sides: list[Mask]) -> Floats:
 
 
 def _estimates(
-    source: Source, pointwise: Pointwise, partitions: int, samples: int, seed: int
+    source: InformationSource, pointwise: Pointwise, partitions: int, samples: int, seed: int
 ) -> tuple[Floats, Floats]:
     generator, estimator = (
         torch.Generator(source.device).manual_seed(seed),
@@ -166,7 +166,7 @@ def _estimates(
     return estimator.estimates()
 
 
-def _by_marginals(source: Source, sides: list[Mask]) -> Pointwise:
+def _by_marginals(source: InformationSource, sides: list[Mask]) -> Pointwise:
     def pointwise(rows: Tensor) -> tuple[Tensor, Tensor]:
         whole, others, own, swapped = source.log_probability(rows), partners(rows, 0), [], []
         for side in sides:

@@ -22,17 +22,17 @@ _MOST_SECONDS = 9e9
 """From 1970, or of a duration: what fits in 64 bits of nanoseconds."""
 
 
-def natural_limits(y: Floats, is_whole: bool, held: Floats, means: Floats) -> tuple[float, float]:
+def natural_limits(y: Floats, is_integer: bool, held: Floats, means: Floats) -> tuple[float, float]:
     """Return the least and the most that the target can be, either of which may be infinite.
 
     `means` are the predictions of some `held` targets, by members that did not see those.
     """
     ends = [np.sum(y == each) for each in (y.min(), y.max())]
-    if is_whole and y.min() == 1 and y.max() <= _HIGHEST_RATING and min(ends) >= _PILE_ROWS:
+    if is_integer and y.min() == 1 and y.max() <= _HIGHEST_RATING and min(ends) >= _PILE_ROWS:
         return 1.0, float(y.max())
     noise = float(np.hypot.reduce(held - means, initial=0)) / math.sqrt(len(held) or 1)
     low = -_ceiling(-y, [0], -means, noise)
-    if is_whole and y.min() >= 0:  # a count
+    if is_integer and y.min() >= 0:  # a count
         low = max(low, 0.0)
     return low + 0.0, _ceiling(y, [0, 1, 100] if y.min() >= 0 else [0, 1], means, noise)
 

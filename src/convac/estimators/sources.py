@@ -155,7 +155,7 @@ class WithShallow:
         return levels, values
 
 
-Source = Networks | WithShallow
+InformationSource = Networks | WithShallow
 
 
 def joint_in(model: Any) -> Joint | None:
@@ -165,7 +165,7 @@ def joint_in(model: Any) -> Joint | None:
     )
 
 
-def source_of(model: Any, prior: Prior) -> Source:
+def source_of(model: Any, prior: Prior) -> InformationSource:
     """Return the distribution of a density network, of a list of those, or of an estimator."""
     if (joint := joint_in(model)) is None:
         return Networks(model, prior)

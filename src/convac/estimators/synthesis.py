@@ -20,7 +20,7 @@ from convac.data.columns.numbers import Numbers
 from convac.data.encodings.encoding import Readings
 from convac.estimators.filling import completed_rows, new_rows
 from convac.estimators.joint import Joint
-from convac.estimators.shallow.clusters import Clusters, Relations
+from convac.estimators.shallow.clusters import Clusters, Relations, standardised
 from convac.estimators.shallow.search import Search
 from convac.estimators.special import ndtri
 from convac.structure.regions import Indices
@@ -51,7 +51,7 @@ this share of the rows, since moving it would thin that value out."""
 
 def with_clusters(joint: Joint, search: Search) -> Joint:
     """Return the density with the sharpest clusters whose samples are no copies, if they help."""
-    rows, random = search.rows_outside(np.zeros(0, int)), np.random.default_rng(search.task.seed)
+    rows, random = search.rows_outside(), np.random.default_rng(search.task.seed)
     if np.ptp(search.task.weights) or len(rows) < 4 * _LEAST_ROWS:
         return joint
     table = completed_rows(joint, search.readings.take(rows), random)
@@ -87,7 +87,7 @@ class _Yardstick:
         return float(drawn.mean() / real), float(error / real)
 
     def _points(self, rows: Readings) -> torch.Tensor:
-        numbers = rows.values[:, self.numbers] / self.unit - self.centre / self.unit
+        numbers = standardised(rows.values[:, self.numbers], self.centre, self.unit)
         marks = _marks(rows.inputs, self.columns)
         return torch.from_numpy(np.hstack([np.nan_to_num(numbers), marks])).float()
 
@@ -221,7 +221,7 @@ def _relations(values: Floats, numbers: dict[int, Numbers]) -> Relations | None:
     if not 1 < len(leaves) <= min(_MOST_RELATED, len(values)):
         return None
     centre, unit = _standardising(values[:, leaves])
-    variances, directions = np.linalg.eigh(np.cov((values[:, leaves] / unit - centre / unit).T))
+    variances, directions = np.linalg.eigh(np.cov(standardised(values[:, leaves], centre, unit).T))
     # With few rows, chance alone thins a direction by this factor (Marchenko and Pastur).
     chance = (1 - math.sqrt(len(leaves) / len(values))) ** 2
     thin = np.ascontiguousarray(directions.T[variances < _THIN * chance])

@@ -33,9 +33,13 @@ from convac.structure.plan import Block, Plan, Weights
 from convac.structure.regions import Indices
 
 _MOST_JUDGED = 2000
+"""The held-out samples on which the trees are compared."""
 _MOST_WEIGHED = 512
+"""The samples on which each split's share is measured."""
 _OTHER_SPLITS_SHARE = 1e-3
+"""What a losing split keeps: too little to harm the winner, and enough to get a gradient."""
 _LOWERINGS = 64
+"""The most tries at that. Each lowers a weight further than the last, so few are needed."""
 _logger = logging.getLogger(__name__)
 
 

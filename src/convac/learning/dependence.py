@@ -45,7 +45,7 @@ def to_bins(column: "pd.Series", count: int, is_category: bool) -> Bins:
     return np.where(codes >= 0, bins[codes], -1).astype(np.int8)
 
 
-def mutual_information(bins: Bins, labels: "pd.Series | None" = None) -> Strengths:
+def pairwise_information(bins: Bins, labels: "pd.Series | None" = None) -> Strengths:
     """Return the (columns, columns) mutual information of (rows, columns) bins, in nats.
 
     Each pair is measured on the rows that hold both, and counts for that share of the rows. With

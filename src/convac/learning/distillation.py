@@ -15,7 +15,7 @@ _LABELS_SHARE = 0.1
 
 
 @final
-class Taught(nn.Module):
+class StudentAndTeacher(nn.Module):
     """Returns a student's scores and its teacher's. Only the student's parameters are its own."""
 
     def __init__(self, student: nn.Module, teacher: nn.Module) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from convac.learning.dependence import affordable_rows, bin_count, mutual_information, to_bins
+from convac.learning.dependence import affordable_rows, bin_count, pairwise_information, to_bins
 from convac.learning.trees import balanced_windows, chow_liu_windows
 from convac.structure.checks import integer, one_of
 from convac.structure.geometry import Geometry
@@ -67,7 +67,7 @@ def learn_geometry(
     columns = zip(table.items(), np.broadcast_to(categorical, count), strict=True)
     most = bin_count(len(rows), count)
     bins = np.stack([to_bins(column, most, unordered) for (_, column), unordered in columns], 1)
-    strengths = mutual_information(bins, None if y is None else pd.Series(np.asarray(y)[rows]))
+    strengths = pairwise_information(bins, None if y is None else pd.Series(np.asarray(y)[rows]))
     if method == "chow-liu":
         return Geometry.from_windows(chow_liu_windows(strengths), shape, name="chow-liu")
     return Geometry.from_windows(balanced_windows(strengths, window, random), shape, name="learned")

@@ -15,7 +15,7 @@ from convac.engine.products import product, times
 from convac.learning.recipe import Recipe
 from convac.learning.rules import Adam
 from convac.learning.training import train
-from convac.learning.tree_structure import Rows, connected
+from convac.learning.tree_structure import WeightedRows, connected
 from convac.model.column_groups import ColumnGroups
 from convac.model.latent_trees import (
     LONGEST_LOADING,
@@ -50,7 +50,7 @@ class Decoder(nn.Module):
     the couplings are pulled toward zero. All rows must be complete.
     """
 
-    def __init__(self, groups: ColumnGroups, rows: Rows, seed: int) -> None:
+    def __init__(self, groups: ColumnGroups, rows: WeightedRows, seed: int) -> None:
         super().__init__()
         self.groups, self.generator = groups, torch.Generator().manual_seed(seed)
         self.sobol = torch.quasirandom.SobolEngine(_LATENT, True, seed)
@@ -82,7 +82,11 @@ class Decoder(nn.Module):
         return logs
 
     def fit(
-        self, rows: Rows, steps: int, time_budget: float | None = None, show_progress: bool = False
+        self,
+        rows: WeightedRows,
+        steps: int,
+        time_budget: float | None = None,
+        show_progress: bool = False,
     ) -> None:
         """Train on, with Adam."""
         marks, shares = self._read(rows)
@@ -113,7 +117,7 @@ class Decoder(nn.Module):
         bound(1.0)
 
     @torch.no_grad()
-    def connect(self, rows: Rows) -> None:
+    def connect(self, rows: WeightedRows) -> None:
         """Add the edges, once, for what the latent has left unexplained."""
         self.tree, couplings = connected(self.model(_STEP_POINTS), rows)
         self.biases.add_(self.couplings)
@@ -139,7 +143,7 @@ class Decoder(nn.Module):
         tables = self.couplings + self.biases.index_select(0, self.tree.pairs[1])
         return tables.clamp(-MOST_ENTRY, MOST_ENTRY)
 
-    def _read(self, rows: Rows) -> tuple[Tensor, Tensor]:
+    def _read(self, rows: WeightedRows) -> tuple[Tensor, Tensor]:
         """Return the rows' marks of the loaded slots, and the share of rows at each entry."""
         marks, counts = [], torch.zeros(int(self.tree.entries[-1]), dtype=torch.float64)
         for x, weights in rows.blocks():

@@ -13,7 +13,9 @@ from convac.model.weights import spread_over_taps
 
 _CLUSTERED_VALUES = 2**17
 _ROUNDS = 8
+"""Of k-means, which only has to spread the Gaussians over the patches."""
 _SCALE = 0.7
+"""Their first standard deviation, in the pixels' own: wide enough that neighbours overlap."""
 _OWN, _OWN_IN_A_DENSITY = 0.3, 0.9
 """The share of each channel that comes from its one sample."""
 _DIAGONAL = 0.95

@@ -26,7 +26,7 @@ _BLOCK = 512
 """The rows or slots that are handled at once."""
 
 
-class Rows(NamedTuple):
+class WeightedRows(NamedTuple):
     """(rows, columns) levels, and how many real rows each stands for."""
 
     x: Tensor
@@ -36,19 +36,19 @@ class Rows(NamedTuple):
     def total(self) -> float:
         return float(self.weights.sum())
 
-    def affordable(self, levels: int) -> "Rows":
+    def affordable(self, levels: int) -> "WeightedRows":
         """Return as many rows as the pairs of so many levels can be counted in."""
         step = math.ceil(len(self.x) / max(_FEWEST_ROWS, _PAIR_WORK / levels**2))
         return self.take(slice(None, None, step))
 
-    def take(self, chosen: Tensor | slice) -> "Rows":
-        return Rows(self.x[chosen], self.weights[chosen])
+    def take(self, chosen: Tensor | slice) -> "WeightedRows":
+        return WeightedRows(self.x[chosen], self.weights[chosen])
 
     def blocks(self) -> Iterable[tuple[Tensor, Tensor]]:
         return zip(self.x.split(_BLOCK), self.weights.split(_BLOCK), strict=True)
 
 
-def exclusive_groups(levels: Tensor, rows: Rows) -> ColumnGroups:
+def exclusive_groups(levels: Tensor, rows: WeightedRows) -> ColumnGroups:
     """Grow groups of yes-or-no columns that are hardly ever 1 together. The rows may have gaps."""
     x, weights = rows.affordable(len(levels))
     ones, present = ((x == 1) & (levels == 2)).float().T, (x >= 0).float().T
@@ -85,7 +85,7 @@ def _information(first: Tensor, second: Tensor) -> Tensor:
     return neither.xlogy(neither) - not_first.xlogy(not_first) - not_second.xlogy(not_second)
 
 
-def connected(model: LatentTrees, rows: Rows) -> tuple[NodeTree, Tensor]:
+def connected(model: LatentTrees, rows: WeightedRows) -> tuple[NodeTree, Tensor]:
     """Join a model's unconnected nodes by the tree that best mends its counts of their pairs.
 
     The rows are complete. Return the tree, and the log of observed over expected at each entry.

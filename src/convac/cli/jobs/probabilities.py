@@ -11,15 +11,15 @@ from convac.cli.jobs.conditions import parse_conditions, parse_value
 from convac.cli.jobs.inputs import input_for, place_of
 from convac.cli.jobs.results import Results, result_columns, write_results
 from convac.data.columns.numbers import Numbers
-from convac.data.encodings.table import TableEncoding
 from convac.data.files.model_inputs import Batch, Request
 from convac.estimators.answers.describing import Describing
+from convac.estimators.events.conditions import table_of
 from convac.report.outcomes import outcome_names
 
 
 def probability_of(model: Describing, event: Sequence[str], given: Sequence[str]) -> float:
     """Return the probability of some typed conditions, given others."""
-    table = _table(model)
+    table = table_of(model.joint_)
     asked, known = parse_conditions(table, event), parse_conditions(table, given)
     try:
         return model.probability(asked, known)
@@ -32,7 +32,7 @@ def distribution_file(
     model: Describing, request: Request, output: Path | None, name: str, edges: str | None
 ) -> None:
     """Write the chance of each of a column's outcomes in each row. The file may lack the column."""
-    table = _table(model)
+    table = table_of(model.joint_)
     if table.labels:
         request = dataclasses.replace(request, optional=[table.names[table.position(name)]])
     opened = input_for(model, request)
@@ -47,9 +47,3 @@ def distribution_file(
         return result_columns("p", outcome_names(chances.columns), chances.to_numpy())
 
     write_results(opened, request, output, "Computing", results)
-
-
-def _table(model: Describing) -> TableEncoding:
-    if not isinstance(model.schema_, TableEncoding):
-        raise ValueError("This question is about a table's columns, and the model is of images.")
-    return model.schema_

@@ -7,8 +7,10 @@ import pandas as pd
 
 from convac.aliases import Floats
 from convac.data.encodings.encoding import Samples
-from convac.estimators import anomalies, events
+from convac.estimators import anomalies
 from convac.estimators.answers.filling import Filling
+from convac.estimators.events.distribution import column_distribution
+from convac.estimators.events.probability import event_probability
 
 
 class Describing(Filling):
@@ -22,7 +24,7 @@ class Describing(Filling):
         Both are dicts from columns to a value, a set or list of values, or a `pandas.Interval`. For
         example, `probability({"died": True}, given={"age": pd.Interval(70, np.inf)})`.
         """
-        return events.probability(self._joint, event, given or {})
+        return event_probability(self._joint, event, given or {})
 
     def distribution(self, X: Any, column: Any, edges: Any = None) -> pd.DataFrame:
         """Return what one column could be in each row, given the rest of that row.
@@ -31,7 +33,7 @@ class Describing(Filling):
         category, or for each number if there are few. Otherwise it has one for each interval
         between the `edges`, which by default are those of the model's own bins.
         """
-        return events.distribution(self._joint, X, column, edges)
+        return column_distribution(self._joint, X, column, edges)
 
     def anomaly_score(self, X: Any) -> Floats:
         """Return how odd each sample is, as (n,). Higher is odder.

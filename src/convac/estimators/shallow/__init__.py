@@ -1,1 +1,1 @@
-"""The shallow members of a table's model: mixtures of Gaussians with covariance, and forests."""
+"""The shallow members that join a model's deep networks, and the searches that choose them."""

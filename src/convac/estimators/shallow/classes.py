@@ -87,7 +87,7 @@ def shallow_classifiers(
         folds: The rows to validate on.
         held_out: For each fold, its rows as they are, and then again with some cells hidden.
     """
-    task, everything = search.task, search.rows_outside(np.zeros(0, int))
+    task, everything = search.task, search.rows_outside()
     scores, gaussians, forests = [], [], []
     candidates = _best_and_unlike(_candidates(search, folds))
     candidates[:1] = [each.with_best_ridge() for each in candidates[:1]]

@@ -19,6 +19,11 @@ from convac.data.encodings.encoding import Readings
 from convac.structure.regions import Indices
 
 
+def standardised(values: Floats, centre: Floats, unit: Floats) -> Floats:
+    """Return (values - centre) / unit, in an order in which huge values do not overflow."""
+    return values / unit - centre / unit
+
+
 @final
 @dataclass(frozen=True, eq=False)
 class Relations:
@@ -36,8 +41,8 @@ class Relations:
 
     def distances(self, values: Floats) -> Floats:
         """Return how far (rows, leaves) values lie along each direction, as (rows, K)."""
-        unit = self.unit.numpy()
-        standard = values[:, self.leaves.numpy()] / unit - self.centre.numpy() / unit
+        own = values[:, self.leaves.numpy()]
+        standard = standardised(own, self.centre.numpy(), self.unit.numpy())
         return np.asarray(standard @ self.directions.numpy().T)
 
     def restore(self, values: Floats, columns: Sequence[Column]) -> None:

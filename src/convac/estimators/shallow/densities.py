@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from scipy.special import softmax
 
 from convac.aliases import Floats
 from convac.data.columns.numbers import Numbers
@@ -21,6 +20,7 @@ from convac.estimators.shallow.density_candidates import (
 )
 from convac.estimators.shallow.members import Shallow
 from convac.estimators.shallow.search import Search
+from convac.estimators.shallow.weighing import LEAST_WEIGHT, mixing_weights, stacking_weights
 from convac.model.convac import ConvAC
 from convac.structure.regions import Indices
 
@@ -34,10 +34,6 @@ _HIDDEN_SHARE, _HIDDEN_ROWS, _MOST_REPEATS = 0.2, 600, 8
 _WORST_ROW, _ESCAPE = 20, 1e-6
 """A row counts at most so many nats against a member: the deep networks, with this share, take over
 the draws for rows that it cannot explain. They also make that share of all other draws."""
-_COLUMN_CELLS = 100
-"""A column's own errors outweigh those of the whole table from so many hidden cells on."""
-LEAST_WEIGHT = 0.02
-"""A mixture that has no more than this share in any job is dropped."""
 
 
 def shallow_densities(
@@ -66,7 +62,7 @@ def shallow_densities(
 
     worth = np.max([weights, fills.mean(0), draws], 0)[1:]
     kept = [at for at in np.argsort(-worth)[:MOST_MEMBERS] if worth[at] > LEAST_WEIGHT]
-    everything, places = search.rows_outside(held[:0]), [0, *(at + 1 for at in kept)]
+    everything, places = search.rows_outside(), [0, *(at + 1 for at in kept)]
 
     def of_the_kept(shares: Floats) -> torch.Tensor:
         return torch.from_numpy(shares[..., places] / shares[..., places].sum(-1, keepdims=True))
@@ -129,29 +125,3 @@ def _errors(parts: list[Conditional], truth: Floats) -> Floats:
         return np.stack([each.estimate("mean") - truth for each in parts])[:, usable]
     marks = truth[:, None] == np.arange(column.levels)
     return np.stack([(each.chances - marks).ravel() for each in parts])
-
-
-def mixing_weights(logs: Floats, weights: Floats) -> Floats:
-    """Maximise the likelihood of (rows, members) log-densities by EM. The first keeps a share."""
-    shares, first = np.full(logs.shape[1], 1.0), np.eye(logs.shape[1])[0]
-    for _ in range(200):
-        shares = weights / weights.mean() @ softmax(logs + np.log(shares + 1e-300), 1) + 0.2 * first
-    return np.asarray(shares / shares.sum())
-
-
-def stacking_weights(errors: list[list[Floats]], kinds: int) -> Floats:
-    """Return (leaves, members) weights, not negative and of sum 1, with the least squared error."""
-    products, counts = np.zeros((len(errors), kinds, kinds)), np.zeros((len(errors), 1, 1))
-    for leaf, parts in enumerate(errors):
-        if parts and (own := np.concatenate(parts, 1)).any():
-            own /= np.abs(own).max()
-            products[leaf] = own @ own.T / np.median(np.square(own).sum(1) + 1e-12)
-            counts[leaf] = own.shape[1]
-    pooled = products.sum(0) / max((counts > 0).sum(), 1) + 1e-9 * np.eye(kinds)
-    products = (counts * products + _COLUMN_CELLS * pooled) / (counts + _COLUMN_CELLS)
-    logits = np.zeros((len(errors), kinds, 1))
-    for _ in range(300):  # exponentiated gradient, whose early stop leans to equal weights
-        weights = softmax(logits, 1)
-        slopes = products @ weights
-        logits -= (slopes / (weights * slopes).sum(1, keepdims=True)).clip(0, 3) * 0.5
-    return np.asarray(softmax(logits[..., 0], 1))

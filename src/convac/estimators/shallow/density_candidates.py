@@ -149,7 +149,7 @@ def linear_mixtures(search: Search) -> tuple[GaussianMember, ...]:
 
     A fitted density has heavy tails, which forgive an odd row. These have none.
     """
-    rows, knots = search.rows_outside(np.zeros(0, int)), {}
+    rows, knots = search.rows_outside(), {}
     for at, column in search.numbers.items():
         if column.levels > 1 and column.fillable.all():
             shares = search.counts(at)[None] + 1e-9

@@ -9,12 +9,12 @@ from typing import final
 import numpy as np
 import torch
 
-from convac.estimators.shallow.densities import mixing_weights
 from convac.estimators.shallow.members import Shallow
 from convac.estimators.shallow.search import Search
+from convac.estimators.shallow.weighing import mixing_weights
 from convac.learning.distributed import agreed
 from convac.learning.latent_trees import Decoder
-from convac.learning.tree_structure import Rows, exclusive_groups
+from convac.learning.tree_structure import WeightedRows, exclusive_groups
 from convac.model.convac import ConvAC
 from convac.model.queries import log_probability, sample
 from convac.structure.regions import Indices
@@ -51,7 +51,10 @@ class TreePilot:
         self.search, task = search, search.task
         order = search.order[: _MOST_VALUES // len(task.levels)]
         x, weights = torch.from_numpy(task.x[order]), torch.from_numpy(task.weights[order])
-        self.rows, self.has_gaps = Rows(x, (weights / weights.mean()).float()), x.isnan().any(1)
+        self.rows, self.has_gaps = (
+            WeightedRows(x, (weights / weights.mean()).float()),
+            x.isnan().any(1),
+        )
         rows = self.rows.take(torch.from_numpy(~np.isin(order, held)))
         self.groups = exclusive_groups(torch.tensor(task.levels), rows)
         if (has_gaps := rows.x.isnan().any(1)).any():
@@ -92,7 +95,7 @@ class TreePilot:
         weights = torch.from_numpy(np.r_[1 - weight, [weight / len(trees)] * len(trees)])
         return replace(others, trees=tuple(trees), tree_weights=weights)
 
-    def _started(self, rows: Rows, member: int, steps: float, share: float) -> Decoder:
+    def _started(self, rows: WeightedRows, member: int, steps: float, share: float) -> Decoder:
         decoder = Decoder(self.groups, rows, self.search.task.seed + member)
         before = _UNCONNECTED * min(steps, _MOST_PILOT_STEPS)
         self._train(decoder, rows, before, share * before / steps)
@@ -100,13 +103,13 @@ class TreePilot:
         self._train(decoder, rows, steps - before, share)
         return decoder
 
-    def _train(self, decoder: Decoder, rows: Rows, steps: float, share: float) -> None:
+    def _train(self, decoder: Decoder, rows: WeightedRows, steps: float, share: float) -> None:
         """Run so many steps, within a `share` of the time that is left."""
         left = max(self.search.deadline - time.monotonic(), 0)
         budget = agreed(share * left if math.isfinite(left) else None)
         decoder.fit(rows, max(round(steps), 1), budget, self.search.task.show_progress)
 
-    def _completed(self, member: int) -> Rows:
+    def _completed(self, member: int) -> WeightedRows:
         """Return all rows, with gaps drawn from the latest trees. Summing them out is too slow."""
         if not self.has_gaps.any():
             return self.rows
@@ -115,4 +118,4 @@ class TreePilot:
         generator = torch.Generator().manual_seed(self.search.task.seed + member)
         drawn = self.decoder.model(_FEWEST_POINTS).completed(holed.x, generator, copies)
         weights = holed.weights.repeat_interleave(copies) / copies
-        return Rows(torch.cat([complete.x, drawn]), torch.cat([complete.weights, weights]))
+        return WeightedRows(torch.cat([complete.x, drawn]), torch.cat([complete.weights, weights]))

@@ -16,7 +16,6 @@ from convac.data.encodings.encoding import Readings
 from convac.data.encodings.image import ImageEncoding, some_of
 from convac.data.masking import hidden_cells
 from convac.estimators.joint import Joint
-from convac.estimators.shallow.densities import LEAST_WEIGHT, stacking_weights
 from convac.estimators.shallow.members import Shallow, forest_scores
 from convac.estimators.shallow.picture_member import (
     SURROUNDINGS,
@@ -26,6 +25,7 @@ from convac.estimators.shallow.picture_member import (
 )
 from convac.estimators.shallow.scale import Scale
 from convac.estimators.shallow.search import best_ridge
+from convac.estimators.shallow.weighing import LEAST_WEIGHT, stacking_weights
 from convac.estimators.task import Task
 from convac.learning.cluster_tables import fit_cluster_tables
 from convac.learning.factor_analysis import (

@@ -17,6 +17,7 @@ _RANGE = 8
 """A linear scale's unit is the standard deviation, or the range over this if that is more. Else a
 column that is almost always the same would make its few other values outliers."""
 FARTHEST = 1e6
+"""No value maps farther out than this, so that its square stays finite in any sum."""
 _ROOT = 4
 
 Knots = tuple[Floats, Floats]
@@ -69,9 +70,8 @@ def _interpolated(points: Tensor, knots: Tensor, images: Tensor) -> tuple[Tensor
     """Return the images of (batch, D) points, or of any points under one column, and the slopes."""
     slopes = images.diff() / knots.diff()
     if knots.shape[-1] == 2:
-        return (points - knots[..., 0]) * slopes[..., 0] + images[..., 0], slopes[..., 0].expand_as(
-            points
-        )
+        slope = slopes[..., 0]
+        return (points - knots[..., 0]) * slope + images[..., 0], slope.expand_as(points)
     flat = points.T if knots.ndim > 1 else points.flatten()
     segment = torch.searchsorted(knots[..., 1:-1].contiguous(), flat.contiguous())
     slope = slopes.gather(-1, segment)

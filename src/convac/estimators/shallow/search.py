@@ -32,7 +32,9 @@ for one row, and for all the rows of a round of EM."""
 _ENOUGH_ROWS, _MOST_ROWS, _MOST_VALUES = 3000, 20_000, 2**21
 """More rows or values than these hardly improve a shallow member."""
 _CORRELATED_ROWS, _MOST_CORRELATED = 2000, 4096
+"""The rows that columns' correlations are measured on; and the most columns that afford that."""
 _MOST_TABLE_ENTRIES = 2**20
+_NO_ROWS = np.zeros(0, np.int64)
 _MOST_FOREST_CELLS = 2**15
 """Columns times levels. Past this, a forest could afford only stumps."""
 
@@ -58,7 +60,7 @@ class Search:
     def is_late(self) -> bool:
         return self.deadline < math.inf and agreed(time.monotonic() > self.deadline)
 
-    def rows_outside(self, fold: Indices) -> Indices:
+    def rows_outside(self, fold: Indices = _NO_ROWS) -> Indices:
         """Return the rows to learn from: at most as many as help, and some of every class."""
         rows = self.order[~np.isin(self.order, fold)]
         with_gaps = _FIT_WORK / (1 + self.share_with_gaps * len(self.numbers) ** 3)
@@ -68,10 +70,10 @@ class Search:
         )
 
     def counts(self, leaf: int) -> Floats:
+        """Return how many rows hold each of a column's levels."""
         levels = self.readings.inputs[:, leaf]
-        return np.bincount(levels[levels >= 0].astype(int), None, self.columns[leaf].levels).astype(
-            float
-        )
+        counts = np.bincount(levels[levels >= 0].astype(int), None, self.columns[leaf].levels)
+        return counts.astype(float)
 
     def view(self, knots: dict[int, Knots]) -> tuple[View, list[int]]:
         """Return the view that sees these leaves as numbers, and the size of each of its patches.
@@ -85,22 +87,13 @@ class Search:
         groups = np.array_split(np.arange(len(smooth)), math.ceil(len(smooth) / size))
         if size < len(smooth) <= _MOST_CORRELATED:
             some = torch.from_numpy(self.readings.values[self.order[:_CORRELATED_ROWS]][:, smooth])
-            strengths = (
-                Scale.of([*knots.values()])(some)
-                .nan_to_num()
-                .T.float()
-                .corrcoef()
-                .nan_to_num()
-                .abs()
-            )
-            groups = [
-                each[each >= 0] for each in greedy_groups(strengths.fill_diagonal_(0).numpy(), size)
-            ]
+            scores = Scale.of([*knots.values()])(some).nan_to_num().T.float()
+            strengths = scores.corrcoef().nan_to_num().abs().fill_diagonal_(0).numpy()
+            groups = [each[each >= 0] for each in greedy_groups(strengths, size)]
         smooth = smooth[np.concatenate(groups)]
         scale = Scale.of([knots[at] for at in smooth.tolist()])
-        return View(torch.from_numpy(smooth), scale, torch.tensor(binned, dtype=torch.int64)), [
-            *map(len, groups)
-        ]
+        view = View(torch.from_numpy(smooth), scale, torch.tensor(binned, dtype=torch.int64))
+        return view, [*map(len, groups)]
 
     def levels(self, view: View) -> torch.Tensor:
         return torch.tensor(

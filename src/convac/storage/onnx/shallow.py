@@ -24,8 +24,6 @@ from convac.storage.onnx.inputs import GraphInput
 from convac.storage.onnx.normals import log_densities
 from convac.storage.onnx.tables import count_below, in_blocks, look_up
 
-"""As in `forest_scores`, which keeps the logarithms of a class without rows finite."""
-
 
 class Components(NamedTuple):
     """What a mixture's M components say of each row."""

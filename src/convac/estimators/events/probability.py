@@ -10,28 +10,26 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 
 from convac.aliases import Floats, Mask
-from convac.data.columns.categories import Categories
-from convac.data.columns.column import NOT_KNOWN, Column
+from convac.data.columns.column import Column
 from convac.data.columns.numbers import Numbers
 from convac.data.encodings.table import TableEncoding
-from convac.data.names import listed
 from convac.engine.covariance import Normals
 from convac.estimators.conditional import training_range
+from convac.estimators.events.conditions import (
+    Conditions,
+    Span,
+    intersection,
+    read_conditions,
+    table_of,
+)
 from convac.estimators.joint import Joint
 from convac.estimators.shallow.members import GaussianMember, View
 from convac.estimators.special import logsumexp, ndtr
 from convac.model.mixture import Mixture
 
-Span = tuple[float, float]
-"""The least and the greatest value that a condition allows. They are equal for one value."""
-Conditions = dict[int, list[Span]]
-"""By a column's position, spans that do not overlap."""
-
-ANOTHER_VALUE = "(another value)"
 _EVERYTHING = (-math.inf, math.inf)
 _MOST_COMBINATIONS = 4096
 """Of the spans of different numbers. Each costs a pass through the model."""
@@ -39,159 +37,20 @@ _LEAST_SHARE = 1e-12
 """Components with less of the mass than this are not worth a multivariate integral."""
 
 
-def probability(joint: Joint, event: Mapping[Any, Any], given: Mapping[Any, Any]) -> float:
+def event_probability(joint: Joint, event: Mapping[Any, Any], given: Mapping[Any, Any]) -> float:
     """Return p(event | given); `ConvACDensity.probability` describes the arguments."""
-    table = _table(joint)
-    asked, known = _conditions(table, event), _conditions(table, given)
+    table = table_of(joint)
+    asked, known = read_conditions(table, event), read_conditions(table, given)
     for at, spans in asked.items():
         _require_mass(table.columns[at], spans)
     for at, spans in known.items():
         _require_possible(table.columns[at], spans)
     if (condition := _log_mass(joint, table, known)) == -math.inf:
         raise ValueError("the conditions are impossible: the model gives them no probability")
-    both = known | {at: _shared(own, known.get(at, [_EVERYTHING])) for at, own in asked.items()}
+    both = known | {
+        at: intersection(own, known.get(at, [_EVERYTHING])) for at, own in asked.items()
+    }
     return min(math.exp(_log_mass(joint, table, both) - condition), 1.0)
-
-
-def distribution(joint: Joint, X: Any, label: Any, edges: Any) -> pd.DataFrame:
-    """Return what `ConvACDensity.distribution` describes."""
-    table = _table(joint)
-    at, samples = table.position(label), table.accept(X)
-    column = _modelled(table, at)
-    cuts = None if edges is None else _cuts(column, edges)
-    names = pd.Index(_outcome_names(column, cuts), name=column.name)
-    chances = np.zeros((len(samples), len(names)))
-    if isinstance(column, Numbers) and cuts is not None and column.unit:
-        cuts = (np.ceil(cuts / column.unit) - 0.5) * column.unit  # half way between two values
-    if at in table.leaf_of:
-        readings = table.read(X, np.arange(len(table.columns))[None] == at)
-        wanted = np.broadcast_to(np.equal(table.leaves, at), readings.values.shape)
-        for _, rows, found in joint.exact_conditionals(readings, wanted):
-            chances[rows] = found.over_levels() if cuts is None else found.between(cuts[None])
-    else:  # it never varied
-        only = column.values_in(np.zeros(1, int), None)
-        chances[:, 0 if cuts is None else np.searchsorted(cuts, only, "right")] = 1
-    return pd.DataFrame(chances, getattr(samples, "index", None), names)
-
-
-def _cuts(column: Column, edges: Any) -> Floats:
-    """Return the values of the edges that are finite."""
-    if not isinstance(column, Numbers):
-        raise ValueError(f"edges are for numbers and dates, and {column.name!r} holds categories")
-    if not pd.api.types.is_list_like(edges):
-        raise ValueError(f"edges needs a list of values of {column.name!r}, not {edges!r:.80}")
-    cuts = np.array([_value(column, each) for each in edges], float)
-    if (cuts[1:] <= cuts[:-1]).any():
-        raise ValueError(f"edges must rise: {list(edges)!r:.80}")
-    return np.asarray(cuts[np.isfinite(cuts)])
-
-
-def _outcome_names(column: Numbers | Categories, cuts: Floats | None) -> Any:
-    """Return the categories, the few numbers, or the intervals that the cuts or the levels make."""
-    if isinstance(column, Categories):
-        return [*column.categories, ANOTHER_VALUE][: column.levels]
-    if cuts is None and column.lows == column.highs:
-        return column.decode(np.array(column.means))
-    cuts = column.boundaries if cuts is None else cuts
-    if column.kind == "number":
-        return pd.IntervalIndex.from_breaks(np.r_[-np.inf, cuts, np.inf], closed="left")
-    known = np.r_[cuts, training_range(column)]
-    margin = np.ptp(known) + 1  # dates have no infinity
-    seconds = np.r_[known.min() - margin, cuts, known.max() + margin]
-    dates = np.round(seconds * 1e6).astype("datetime64[us]")
-    return pd.IntervalIndex.from_breaks(dates, closed="left")
-
-
-def _table(joint: Joint) -> TableEncoding:
-    if not isinstance(joint.encoding, TableEncoding):
-        raise ValueError("this question is about a table's columns, and the model is of images")
-    return joint.encoding
-
-
-def _modelled(table: TableEncoding, at: int) -> Numbers | Categories:
-    if not isinstance(column := table.columns[at], Numbers | Categories):
-        raise ValueError(f"column {column.name!r} is not modelled: its kind is {column.kind!r}")
-    return column
-
-
-def _conditions(table: TableEncoding, conditions: Mapping[Any, Any]) -> Conditions:
-    """Read the user's values, sets and intervals."""
-    if not isinstance(conditions, Mapping):
-        raise ValueError(
-            f"expected a dict such as {{'age': pd.Interval(70, 80)}}, not {conditions!r:.80}"
-        )
-    found: Conditions = {}
-    for label, wanted in conditions.items():
-        at = table.position(label)
-        column = _modelled(table, at)
-        options = list(wanted) if pd.api.types.is_list_like(wanted) else [wanted]
-        if not options:
-            raise ValueError(f"the set of values for {column.name!r} is empty")
-        found[at] = _merged([_span(column, each) for each in options])
-    return found
-
-
-def _merged(spans: list[Span]) -> list[Span]:
-    """Return the union of some spans, as spans that do not overlap."""
-    merged: list[Span] = []
-    for low, high in sorted(spans):
-        if merged and low <= merged[-1][1]:
-            merged[-1] = merged[-1][0], max(high, merged[-1][1])
-        else:
-            merged.append((low, high))
-    return merged
-
-
-def _shared(spans: list[Span], others: list[Span]) -> list[Span]:
-    """Return the intersection of two unions of spans."""
-    overlaps = ((max(a[0], b[0]), min(a[1], b[1])) for a in spans for b in others)
-    return [(low, high) for low, high in overlaps if low <= high]
-
-
-def _value(column: Column, cell: Any) -> float:
-    """Return the value of a cell that the user names. A number may be infinite."""
-    if isinstance(cell, np.generic) and cell.dtype.kind in "biuf":
-        cell = cell.item()
-    if isinstance(column, Numbers) and isinstance(cell, float) and math.isinf(cell):
-        return cell
-    is_no_cell = pd.api.types.is_list_like(cell) or pd.isna(cell)
-    value = math.nan if is_no_cell else column.value(cell)
-    if isinstance(column, Categories) and value in (NOT_KNOWN, len(column.categories)):
-        raise ValueError(
-            f"{cell!r:.60} is not a value of {column.name!r} that the model knows: "
-            + listed(column.categories)
-        )
-    if math.isnan(value):
-        raise ValueError(
-            f"{cell!r:.60} is no value for {column.name!r}. Leave a column out if it is not known"
-        )
-    return value
-
-
-def _span(column: Column, option: Any) -> Span:
-    """Return the least and the greatest value that one value or one interval allows."""
-    if not isinstance(column, Numbers):
-        level = _value(column, option)
-        return level, level
-    if isinstance(option, pd.Interval):
-        low = _first_allowed(_value(column, option.left), option.open_left, column.unit)
-        high = -_first_allowed(-_value(column, option.right), option.open_right, column.unit)
-    else:
-        value = _value(column, option)
-        low = _first_allowed(value, False, column.unit)
-        high = -_first_allowed(-value, False, column.unit)
-    if low > high or (low == high and math.isinf(low)):
-        raise ValueError(f"{option!r:.60} is empty: {column.name!r} can have no such value")
-    return low, high
-
-
-def _first_allowed(end: float, is_open: bool, unit: float) -> float:
-    """Return the least value from an interval's lower end on: a multiple of `unit`, if any."""
-    if math.isinf(end):
-        return end
-    if unit:
-        return unit * (math.floor(end / unit) + 1 if is_open else math.ceil(end / unit))
-    return math.nextafter(end, math.inf) if is_open else end
 
 
 def _has_mass(column: Column, span: Span) -> bool:

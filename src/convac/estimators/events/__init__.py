@@ -1,0 +1,1 @@
+"""Questions about a table's density: the probability of an event, and a column's distribution."""
