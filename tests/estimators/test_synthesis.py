@@ -55,6 +55,17 @@ def test_samples_keep_each_columns_distribution_and_a_total(fitted):
     assert shares.abs().max() < 0.025
 
 
+def test_a_date_stays_in_the_season_that_its_row_names():
+    table, rng = spirals(400, 0), np.random.default_rng(1)
+    years = rng.integers(3, size=len(table))
+    days = pd.to_timedelta(365 * years + rng.integers(20, size=len(table)), "D")
+    table = table.assign(study=np.array(list("ABC"))[years], day=pd.Timestamp("2020-06-01") + days)
+    density = convac.ConvACDensity(preset="quick", random_state=0).fit(table)
+    assert density.joint_.shallow.clusters
+    samples = density.sample(2000)
+    assert (samples.study.map(ord) - ord("A") == samples.day.dt.year - 2020).mean() > 0.98
+
+
 def test_no_cluster_has_few_rows(fitted):
     table, density, _ = fitted
     assert (density.joint_.shallow.clusters[0].shares * len(table)).round().min() >= 15

@@ -29,6 +29,9 @@ _LEAST_ROWS = 15
 """Of a cluster. Fewer would give single rows away."""
 _BLURS = 0.0, 0.15, 0.25, 0.35, 0.5, 0.7, 1.0
 """The noise to try adding to the normal scores, until the samples are no copies."""
+_LARGE_GROUP, _STRETCH = 0.1, 6.0
+"""Normal scores close an empty stretch, such as that between two seasons. One with this share of
+the rows on either side stays so many deviations wide, so that no cluster or noise crosses it."""
 _AXES = 3
 """Well under a cluster's rows, so that it is a summary of them. More gained nothing."""
 _MOST_ENTRIES = 2**21
@@ -124,6 +127,7 @@ def _candidates(search: Search, table: Readings, random: np.random.Generator) ->
     columns, numbers, rows = search.columns, [*search.numbers], len(table.inputs)
     scores = ndtri((rankdata(table.values[:, numbers], axis=0) - 0.5) / rows)
     scores = (scores - scores.mean(0)) / (scores.std(0) + 1e-9)
+    scores += _STRETCH * _large_groups(table, search.numbers)
     others = len(columns) - len(numbers)
     weight = _CATEGORY_WEIGHT + _CATEGORIES_WEIGHT * len(numbers) / max(others, 1)
     points = np.hstack([scores, math.sqrt(weight) * _marks(table.inputs, columns)])
@@ -135,6 +139,17 @@ def _candidates(search: Search, table: Readings, random: np.random.Generator) ->
     for blur in _BLURS if len(groups) > 1 else ():
         blurred = replace(sharp, noise=sharp.noise.hypot(torch.tensor(blur)))
         yield _calibrated(blurred, table, columns, random)
+
+
+def _large_groups(table: Readings, numbers: dict[int, Numbers]) -> Indices:
+    """Return each number's group, (rows, D), counting only gaps with many rows on either side."""
+    found = []
+    for leaf, column in numbers.items():
+        groups = column.groups[table.inputs[:, leaf].astype(int)]
+        below = np.bincount(groups).cumsum()[:-1] / len(groups)
+        divides = np.minimum(below, 1 - below) >= _LARGE_GROUP
+        found.append(np.r_[0, divides.cumsum()][groups])
+    return np.stack(found, 1)
 
 
 def _bisected(points: Floats, least: int, random: np.random.Generator) -> Iterator[Indices]:
