@@ -36,7 +36,7 @@ CASES = [
     ("ReLU-max", "square", 64, 0, 3, 64),
 ]
 """Network, geometry, width, growth, kernel and batch size."""
-RUNS = 3
+RUNS = 5
 MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(2**32), "MALLOC_TRIM_THRESHOLD_": str(2**32)}
 
 
@@ -116,7 +116,7 @@ def step_seconds(model, x, labels):
         nn.functional.cross_entropy(model(x), labels).backward()
         optimizer.step()
 
-    return seconds(step, budget=0.25)
+    return seconds(step, budget=0.2)
 
 
 def compare(network, geometry, width, growth, kernel, images, labels):
