@@ -2,6 +2,7 @@
 
 A picture that follows a Python block is the figure which that block makes, so a page's code and its
 pictures cannot drift apart. The others are in `sketches.py`, and the screenshots in `explore.py`.
+The sheets of digits need MNIST, and come from `benchmarks/picture_filling.py`.
 """
 
 import contextlib

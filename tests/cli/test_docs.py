@@ -118,7 +118,7 @@ def test_each_picture_is_shown_and_has_code_that_draws_it():
     files = {path.stem for path in (ROOT / "docs" / "images").glob("*.png")}
     assert set(re.findall(r"images/([\w-]+)\.png", text)) == files
     drawn = {name for _, name in draw.BLOCK.findall(text) if name} | set(sketches.SKETCHES)
-    assert {name for name in files if not name.startswith("explore-")} == drawn
+    assert {name for name in files if not name.startswith(("explore-", "sheet-"))} == drawn
 
 
 def test_the_api_page_names_everything_public():
