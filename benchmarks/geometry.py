@@ -14,17 +14,12 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from images import read
 
 import convac
 from convac import Geometry
-from convac.data.files.arrays import open_array
 
 SETTINGS = {"members": 1, "widths": 32, "bins": 8, "generative": 0.003}
-
-
-def load_images(folder, part):
-    names = f"{part}-images-idx3-ubyte.gz", f"{part}-labels-idx1-ubyte.gz"
-    return [open_array(folder / name).read() for name in names]
 
 
 def bisect(weights):
@@ -83,7 +78,7 @@ def main():
     options = parser.parse_args()
     if not options.validation:
         many_features()
-    (X, y), (X_test, y_test) = (load_images(options.folder, part) for part in ("train", "t10k"))
+    (X, y), (X_test, y_test) = (read(options.folder, part) for part in ("train", "t10k"))
     if options.validation:
         X, y, X_test, y_test = X[:-10_000], y[:-10_000], X[-10_000:], y[-10_000:]
     shuffled = np.random.default_rng(0).permutation(784)

@@ -214,8 +214,8 @@ def test_statistics_packages(tmp_path, impute, seed, package):
     for name in (*options, "original_variable_types"):
         assert getattr(new, name) == getattr(old, name)
     if package == "dta":
-        as_text = impute(path, output=tmp_path / "t.csv")
-        assert set(convac.read_table(as_text)["flag"]) == {"no", "yes"}
+        as_strings = impute(path, output=tmp_path / "t.csv")
+        assert set(convac.read_table(as_strings)["flag"]) == {"no", "yes"}
 
 
 @pytest.mark.parametrize("suffix", ["csv", "xlsx", "parquet", "jsonl", "arff", "dta"])

@@ -17,7 +17,9 @@ from convac.data.columns.column import NOT_KNOWN
 from convac.structure.regions import Indices
 
 _SIGNIFICANCE = 0.01
+"""The chance that a table whose gaps fall at random gets any informative column."""
 _MOST_PATTERNS = 64
+"""Rarer patterns of gaps than these count as independent gaps."""
 _OWN = 0.98
 """How closely a row follows the pattern of gaps that it belongs to."""
 _RATES = torch.arange(0.05, 1, 0.1, dtype=torch.float64)

@@ -9,6 +9,9 @@ from scipy.optimize import minimize
 from convac.aliases import Floats
 from convac.structure.regions import Indices
 
+_BOUNDS = (-15, 3), (-2, 2)
+"""Of a and b: from a kind that counts for nothing to one whose scores count twenty times."""
+
 
 class Calibration(NamedTuple):
     coefficients: Floats
@@ -47,7 +50,7 @@ def calibrate(
 
     start = plain.copy()
     start[::2] -= np.log1p(-scores.mean((1, 2)) / 10)
-    bounds = [(-15, 3), (-2, 2)] * len(scores)
+    bounds = _BOUNDS * len(scores)
     best = minimize(objective, start, jac=True, method="SLSQP", bounds=bounds, tol=1e-6).x
     logs = log_probabilities(best)[0]
     accuracy = float(shares @ (logs.argmax(0) == labels))

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from convac.data.columns.bins import cut
+from convac.data.columns.bins import cut_into_levels
 from convac.data.columns.column import FEW_ROWS
 from convac.learning.factor_analysis import clusters, principal_scores
 from convac.model.forest import Forest
@@ -66,7 +66,7 @@ def _levels(x: Tensor) -> tuple[Tensor, Tensor]:
     distinct, counts = np.unique(some[some == some], return_counts=True)
     if len(distinct) < 2:
         return x.new_zeros(1), torch.eye(2).float()
-    found = cut(distinct, counts, _LEVELS, None)
+    found = cut_into_levels(distinct, counts, _LEVELS, None)
     lows, highs = torch.from_numpy(found["lows"]), torch.from_numpy(found["highs"])
     # A level of one value, such as the background, is no accident of where the cuts fell.
     links = _NEXT_LEVEL * ((lows < highs)[1:] & (lows < highs)[:-1])

@@ -8,8 +8,10 @@ Strengths = NDArray[np.float32]
 Bins = NDArray[np.int8]
 """Each cell's bin, or -1 for a gap."""
 
-_MOST_BINS = 16
+_MOST_BINS, _ALL_BINS = 16, 3200
+"""Of one column, and about the most of all together: the joint counts grow with their square."""
 _MOST_CLASSES = 12
+"""Each class has joint counts of its own, so the rarer ones are pooled."""
 _FEWEST_ROWS, _MOST_ROWS = 2_000, 50_000
 _MULTIPLY_ADDS = 1e11
 """What the joint counts may cost, unless that would leave too few rows or bins."""
@@ -26,7 +28,7 @@ def affordable_rows(rows: int, columns: int, random: np.random.Generator) -> NDA
 
 def bin_count(rows: int, columns: int) -> int:
     """Return as many bins as the rows can fill in pairs, and fewer for a wide table."""
-    return max(3, min(_MOST_BINS, round(rows ** (1 / 3)), 3200 // columns))
+    return max(3, min(_MOST_BINS, round(rows ** (1 / 3)), _ALL_BINS // columns))
 
 
 def to_bins(column: "pd.Series", count: int, is_category: bool) -> Bins:

@@ -111,7 +111,7 @@ def share(batch: int) -> slice:
     return slice(batch * _rank // _count, batch * (_rank + 1) // _count)
 
 
-def average(means: Sequence[Tensor], batch: int) -> list[Tensor]:
+def batch_means(means: Sequence[Tensor], batch: int) -> list[Tensor]:
     """Turn means over this process's `share` into means over the whole batch."""
     if _count == 1:
         return list(means)

@@ -30,6 +30,8 @@ from convac.progress import progress
 Augment = Callable[[NDArray[Any], np.random.Generator], NDArray[Any]]
 Validate = Callable[[], tuple[float, float | None]]
 SECONDS_BETWEEN_CHECKPOINTS = 10.0
+_LEAST_SHUFFLED_BATCHES = 16
+"""A small table is shuffled several times at once, so that an order lasts so many steps."""
 _logger = logging.getLogger(__name__)
 
 
@@ -196,7 +198,7 @@ class Trainer:
     def _rows(self) -> NDArray[np.int64]:
         """Return the next rows of a shuffled order that depends only on the seed and the step."""
         count, size = len(self.data.x), self.recipe.batch_size
-        passes = -(-16 * size // count)  # a small table is shuffled several times at once
+        passes = math.ceil(_LEAST_SHUFFLED_BATCHES * size / count)
         lap, at = divmod(self.step, passes * count // size)
         if lap != self.order[0]:
             orders = np.tile(np.arange(count), (passes, 1))
@@ -211,7 +213,7 @@ class Trainer:
         own = distributed.share(len(batch.x))
         x, labels, weights = (torch.from_numpy(part[own]).to(self.device) for part in batch)
         loss, measured = self.rule.measure(x, labels, weights)
-        loss, *measured = distributed.average([loss, *measured], len(batch.x))
+        loss, *measured = distributed.batch_means([loss, *measured], len(batch.x))
         return loss, measured
 
     def _check(self) -> None:

@@ -10,7 +10,7 @@ from convac.data.columns.column import Column
 from convac.data.columns.numbers import Numbers
 from convac.engine.covariance import Normals
 from convac.estimators.shallow.clusters import Clusters
-from convac.estimators.shallow.members import GaussianMember, View
+from convac.estimators.shallow.members import GaussianMember, MixtureView
 from convac.estimators.shallow.picture_member import SURROUNDINGS, PictureMember
 from convac.estimators.shallow.scale import Scale
 from convac.model.column_groups import LEAST_STRAY, MOST_GROUPED
@@ -31,7 +31,7 @@ def check_scale(scale: Scale, columns: tuple[int, ...], is_invertible: bool) -> 
     require(not is_invertible or (scale.images.diff() >= 0).all(), "a scale's images must rise")
 
 
-def check_view(view: View, columns: Sequence[Column], is_density: bool) -> None:
+def check_view(view: MixtureView, columns: Sequence[Column], is_density: bool) -> None:
     """A regressor's view is no density: it also sees a category by its mean of the target."""
     name, last = "a mixture's columns", len(columns) - 1
     check_tensor(name, view.smooth, (None,), torch.int64, last, 0)

@@ -11,7 +11,7 @@ from convac.data.columns.column import Cells, Column
 from convac.data.columns.notation import NumberNotation
 from convac.data.columns.number_text import ArrowColumn
 from convac.data.columns.numbers import Numbers
-from convac.data.files.table_output import as_text
+from convac.data.files.table_output import as_strings
 from convac.data.files.tables.cell_parser import computable, is_text
 
 _EXAMPLES = 1000
@@ -48,7 +48,7 @@ def with_fills(
         stored = stored.cast(kind := new_cells(cells).type)
     if is_text(stored := computable(stored, "a column")):
         like = pc.unique(stored[:_EXAMPLES]).to_pandas()
-        fills = as_text(new_cells(cells, column, like, decimal))
+        fills = as_strings(new_cells(cells, column, like, decimal))
     else:
         is_fraction = cells.dtype.kind == "f" and pa.types.is_integer(kind)
         fills = new_cells(cells.round() if is_fraction else cells)

@@ -15,7 +15,7 @@ from convac.cli.jobs.results import as_table, identified
 from convac.cli.jobs.tracking import tracked
 from convac.data.encodings.table import TableEncoding
 from convac.data.files.model_inputs import Batch, OpenedSamples, Request
-from convac.data.files.table_output import as_text, write_table
+from convac.data.files.table_output import as_strings, write_table
 from convac.data.repeated_warnings import already_warned
 from convac.estimators.anomalies import ODD
 from convac.estimators.answers.describing import Describing
@@ -90,6 +90,6 @@ def _odd_cells(model: Describing, opened: OpenedSamples, batch: Batch, least: fl
             both = typed.take(rows), mended.take(rows)
         else:
             both = new_cells(value), new_cells(expected)
-        columns = [rows, [name] * len(rows), *map(as_text, both), odd["surprise"].to_numpy("f4")]
+        columns = [rows, [name] * len(rows), *map(as_strings, both), odd["surprise"].to_numpy("f4")]
         parts.append(pa.table(columns, schema=_CELLS))
     return pa.concat_tables(parts)

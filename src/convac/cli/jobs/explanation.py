@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from convac.aliases import Floats
 from convac.cli.jobs.inputs import input_for, place_of, shown_names
-from convac.cli.jobs.prediction import predictions
+from convac.cli.jobs.prediction import prediction_columns
 from convac.cli.jobs.results import Results, in_pieces, result_columns, write_results
 from convac.cli.jobs.tracking import tracked
 from convac.data.encodings.encoding import Samples
@@ -63,7 +63,7 @@ def explain_file(
         return figures.reshape(len(figures), -1)[:, places]
 
     def results(batch: Batch) -> Results:
-        found = predictions(model, batch.X)
+        found = prediction_columns(model, batch.X)
         with already_warned():
             found += result_columns("share", names, as_columns(model.explain(batch.X)))
             if advises:

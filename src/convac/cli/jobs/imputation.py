@@ -23,7 +23,7 @@ from convac.data.encodings.table import TableEncoding
 from convac.data.files.array_output import black_and_white, check_array_output, write_arrays
 from convac.data.files.model_inputs import Batch, OpenedSamples, Request
 from convac.data.files.opening import PICTURE_ENDINGS, ending, kind_of
-from convac.data.files.table_output import as_text, write_table
+from convac.data.files.table_output import as_strings, write_table
 from convac.data.files.tables.table import Chunk, TableFile
 from convac.data.names import category_key, listed
 from convac.estimators.answers.filling import Filling
@@ -132,7 +132,7 @@ def _completed(
                 if keeps_codes:
                     cells = _as_codes(cells, table.value_labels[found], name)
                 else:
-                    columns[at] = as_text(table.values(batch.chunk, found, False))
+                    columns[at] = as_strings(table.values(batch.chunk, found, False))
             if places.any():
                 columns[at] = with_fills(columns[at], places, cells, column, decimal)
                 changed[at], done = places, done + places.sum()
@@ -141,7 +141,7 @@ def _completed(
         for _, spread in as_frame(model.uncertainty(batch.X)).items() if uncertainty else ():
             sizes = pa.array(spread.to_numpy(np.float32), from_pandas=True)
             if table.separator and decimal == ",":
-                sizes = pc.replace_substring(as_text(sizes), ".", ",")
+                sizes = pc.replace_substring(as_strings(sizes), ".", ",")
             changed[len(columns)] = np.ones(len(after), bool)
             columns.append(sizes)
         yield Chunk(columns, batch.chunk.rows, changed)

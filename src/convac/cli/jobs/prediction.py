@@ -19,17 +19,17 @@ from convac.estimators.evaluation.regressors import COVERAGE
 def predict_file(
     model: Fitted, request: Request, output: Path | None, coverage: float | None = None
 ) -> None:
-    """Write each sample's `predictions`. `coverage` is that of a regressor's interval."""
+    """Write each sample's `prediction_columns`. `coverage` is that of a regressor's interval."""
     if coverage is not None and not model.joint_.target:
         raise ValueError(f"--interval is for a regressor, and this is a {kind_name(model)}.")
     opened = input_for(model, request, every_column=isinstance(model, Describing))
     share = COVERAGE if coverage is None else coverage
     write_results(
-        opened, request, output, "Predicting", lambda each: predictions(model, each.X, share)
+        opened, request, output, "Predicting", lambda each: prediction_columns(model, each.X, share)
     )
 
 
-def predictions(model: Fitted, X: Samples, coverage: float = COVERAGE) -> Results:
+def prediction_columns(model: Fitted, X: Samples, coverage: float = COVERAGE) -> Results:
     """Return classes and probabilities; means, deviations and intervals; or log-likelihoods."""
     if isinstance(model, Forecasting):
         found = model._with_interval(X, coverage)

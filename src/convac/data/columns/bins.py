@@ -16,7 +16,7 @@ _LEAST_RUN = 8
 """Fewer neighbouring values than this can lie close together by chance."""
 
 
-def cut(
+def cut_into_levels(
     distinct: Floats, counts: Indices, bins: int, step: float | None
 ) -> dict[str, Floats | Mask]:
     """Return each level's "lows", "highs", "means" and "spreads", and whether it is "outlying".

@@ -9,14 +9,14 @@ import math
 from bisect import bisect_right
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, final
+from typing import Any, ClassVar, NamedTuple, final
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from convac.aliases import Floats, Mask
-from convac.data.columns.bins import FAR, cut
+from convac.data.columns.bins import FAR, cut_into_levels
 from convac.data.columns.column import NOT_KNOWN, Cells, Column
 from convac.data.columns.dtypes import dense, type_name
 from convac.data.columns.notation import Notation, NumberNotation
@@ -38,6 +38,19 @@ _FENCE = 1.5
 _OTHER_UNIT, _CROWDED = 3, 0.25
 """A value so many times smaller than all in training may be in another unit. And a column whose
 median is within this share of its range from zero does not change sign."""
+
+
+class Tails(NamedTuple):
+    """Each level's Cauchy tail, whose distribution function is arctan((x - centre) / scale)."""
+
+    centres: Floats
+    scales: Floats
+    first: Floats
+    """That angle where the level's interval starts."""
+    angles: Floats
+    """How much it grows over the interval."""
+    share: Floats
+    """The part of the level's probability that is in the tail."""
 
 
 @final
@@ -79,7 +92,7 @@ class Numbers(Column):
         _refuse_infinity(name, values)
         distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
         step = notation.step(distinct)
-        found = cut(distinct, counts, bins, step if private else None)
+        found = cut_into_levels(distinct, counts, bins, step if private else None)
         levels = {field: tuple(each.tolist()) for field, each in found.items()}
         return cls(name, dtype, notation, **levels, unit=step if step >= 1 else 0.0)  # type: ignore[arg-type]
 
@@ -192,7 +205,8 @@ class Numbers(Column):
         gaps = np.isnan(values)
         values = np.where(gaps, self.lows[0], values.astype(np.float64))
         level = np.searchsorted(self.cuts, values, "right")
-        (starts, ends), (centres, scales, _, mass, share) = self.even_part, self.tails
+        (starts, ends), (centres, scales, *_) = self.even_part, self.tails
+        log_even, log_tail = self.log_heights
         distance = (values - centres[level]) / scales[level]
         if self.unit:
             step, near = self.unit / scales[level], distance.clip(-INVERSE_SQUARE, INVERSE_SQUARE)
@@ -200,18 +214,17 @@ class Numbers(Column):
             tail -= 2 * np.log(np.maximum(np.abs(distance) / INVERSE_SQUARE, 1))
         else:
             tail = -2 * np.log(np.hypot(1, distance)) - np.log(scales[level])
-        tail += np.log(share / mass)[level]
-        even = np.log((1 - share) / np.where(ends > starts, scales / (self.unit or 1), 1))[level]
+        even, tail = log_even[level], tail + log_tail[level]
         even = np.where((ends > starts)[level], np.logaddexp(even, tail), even)
         inside = (starts[level] <= values) & (values <= ends[level])
         return np.where(gaps, np.nan, level), np.where(gaps, 0.0, np.where(inside, even, tail))
 
     def below(self, points: Floats) -> Floats:
         """Return the share of each level that lies below each point, as (*points.shape, levels)."""
-        (starts, ends), (centres, scales, first, mass, share) = self.even_part, self.tails
+        (starts, ends), (centres, scales, first, angles, share) = self.even_part, self.tails
         points = points[..., None]
         even = np.where(ends > starts, (points - starts) / scales, points > starts).clip(0, 1)
-        tail = ((np.arctan((points - centres) / scales) - first) / mass).clip(0, 1)
+        tail = ((np.arctan((points - centres) / scales) - first) / angles).clip(0, 1)
         return np.asarray(even + share * (tail - even))
 
     @cached_property
@@ -298,8 +311,7 @@ class Numbers(Column):
         return starts, np.minimum(highs + reach, np.r_[self.boundaries, highs[-1] + unit / 2])
 
     @cached_property
-    def tails(self) -> tuple[Floats, ...]:
-        """Each tail's centre and scale, the angle where it starts, its mass, and its share."""
+    def tails(self) -> Tails:
         starts, ends = self.even_part
         typical = np.median(np.diff(self.means)) if self.levels > 1 else 1.0
         centres = starts / 2 + ends / 2
@@ -307,7 +319,14 @@ class Numbers(Column):
         bounds = np.r_[-np.inf, self.boundaries, np.inf]
         first, last = (np.arctan((each - centres) / scales) for each in (bounds[:-1], bounds[1:]))
         share = np.where(np.equal(self.lows, self.highs), _TAIL_OF_ONE_VALUE, _TAIL)
-        return centres, scales, first, last - first, share
+        return Tails(centres, scales, first, last - first, share)
+
+    @cached_property
+    def log_heights(self) -> tuple[Floats, Floats]:
+        """Each level's log-density in its even part, and the log of what scales its tail."""
+        (starts, ends), (_, scales, _, angles, share) = self.even_part, self.tails
+        widths = np.where(ends > starts, scales / (self.unit or 1), 1)
+        return np.log((1 - share) / widths), np.log(share / angles)
 
     def nearest_possible(self, values: Floats) -> Floats:
         """Return the nearest values that a sample can have."""

@@ -71,10 +71,10 @@ def text_output(path: Path, encoding: str = "utf-8") -> IO[str]:
     return path.open("w", encoding=encoding, newline="")
 
 
-def as_text(column: ArrowColumn) -> ArrowColumn:
+def as_strings(column: ArrowColumn) -> ArrowColumn:
     """Spell any column. Nulls stay null."""
     if pa.types.is_dictionary(kind := column.type):
-        return as_text(column.cast(kind.value_type))
+        return as_strings(column.cast(kind.value_type))
     with suppress(pa.ArrowException):
         text = column.cast(pa.large_string())
         if pa.types.is_boolean(kind):
@@ -108,7 +108,7 @@ def visible(text: str) -> str:
 def _write_text(file: IO[str], chunks: Iterable[pa.Table], header: bool, separator: str) -> None:
     # Not csv.writer, which is slower and leaves a carriage return unquoted.
     for number, chunk in enumerate(chunks):
-        cells = [_csv_cells(as_text(column), separator) for column in chunk.columns]
+        cells = [_csv_cells(as_strings(column), separator) for column in chunk.columns]
         between = pa.scalar(separator, pa.large_string())
         lines = pc.binary_join_element_wise(*cells, between, null_handling="replace").to_pylist()
         if header and not number:
@@ -158,7 +158,7 @@ def _sheet_rows(chunks: Iterable[pa.Table], header: bool, typed: bool) -> Iterat
         if header and not number:
             yield ((name, typed) for name in chunk.column_names)
         stay = [typed and is_text(column) for column in chunk.columns]
-        columns = (c if pa.types.is_boolean(c.type) else as_text(c) for c in chunk.columns)
+        columns = (c if pa.types.is_boolean(c.type) else as_strings(c) for c in chunk.columns)
         for row in zip(*(column.to_pylist() for column in columns), strict=True):
             yield zip(row, stay, strict=True)
 

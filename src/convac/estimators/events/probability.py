@@ -26,7 +26,7 @@ from convac.estimators.events.conditions import (
     table_of,
 )
 from convac.estimators.joint import Joint
-from convac.estimators.shallow.members import GaussianMember, View
+from convac.estimators.shallow.members import GaussianMember, MixtureView
 from convac.estimators.special import logsumexp, ndtr
 from convac.model.mixture import Mixture
 
@@ -155,7 +155,7 @@ def _gaussian_log_mass(
 
 
 def _on_scale(
-    view: View, table: TableEncoding, spans: dict[int, Span]
+    view: MixtureView, table: TableEncoding, spans: dict[int, Span]
 ) -> tuple[Floats, Floats, Floats, float]:
     """Map the spans to the scales of a mixture's D numbers.
 

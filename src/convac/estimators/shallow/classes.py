@@ -11,7 +11,13 @@ import torch
 from torch import Tensor
 
 from convac.data.encodings.encoding import Readings
-from convac.estimators.shallow.members import GaussianMember, Shallow, View, forest_scores, softened
+from convac.estimators.shallow.members import (
+    GaussianMember,
+    MixtureView,
+    Shallow,
+    forest_scores,
+    softened,
+)
 from convac.estimators.shallow.scale import linear_knots, normal_knots
 from convac.estimators.shallow.search import RIDGES, Search, best_ridge
 from convac.learning.forests import TREES
@@ -47,7 +53,7 @@ _WORSE = 1.05
 class _Clustering:
     """The components of one size on one view, counted without each fold."""
 
-    view: View
+    view: MixtureView
     levels: Tensor
     counts: list[MixtureCounts]
     held_out: list[tuple[Tensor, Tensor]]
@@ -143,7 +149,7 @@ def _candidates(search: Search, folds: Sequence[Indices]) -> Iterator[_Candidate
 
 
 def _of_each_size(
-    search: Search, folds: Sequence[Indices], view: View, sizes: list[int], by_class: Indices
+    search: Search, folds: Sequence[Indices], view: MixtureView, sizes: list[int], by_class: Indices
 ) -> Iterator[_Candidate]:
     """Try more and more components, with a shared covariance and with one for each."""
     most = min(_MOST_COMPONENTS, search.most_components(view, sizes, _MOST_ENTRIES)) // len(

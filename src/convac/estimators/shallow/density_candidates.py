@@ -16,7 +16,7 @@ from convac.data.columns.numbers import Numbers
 from convac.data.encodings.encoding import Readings
 from convac.engine.covariance import Normals
 from convac.engine.cpu.doubles import DOUBLES
-from convac.estimators.shallow.members import GaussianMember, View
+from convac.estimators.shallow.members import GaussianMember, MixtureView
 from convac.estimators.shallow.scale import Knots, linear_knots, normal_knots
 from convac.estimators.shallow.search import Search, best_ridge
 from convac.learning.mixtures import (
@@ -165,12 +165,12 @@ def linear_mixtures(search: Search) -> tuple[GaussianMember, ...]:
     return tuple(GaussianMember(view, counts.mixture(each, levels)) for each in _SHARP_AND_BLURRED)
 
 
-def _most_components(search: Search, view: View, sizes: list[int], rows: int) -> float:
+def _most_components(search: Search, view: MixtureView, sizes: list[int], rows: int) -> float:
     individuals = rows * search.share_of_individuals(view.smooth.tolist())
     return min(individuals / _LEAST_ROWS, search.most_components(view, sizes, _MOST_ENTRIES))
 
 
-def _views(search: Search) -> Iterator[tuple[View, list[int], bool]]:
+def _views(search: Search) -> Iterator[tuple[MixtureView, list[int], bool]]:
     """Yield views on both scales, and whether a mixture on each is a density of the table.
 
     For that, a column with point masses must be seen by its levels. To fill gaps, it need not be.
@@ -217,7 +217,7 @@ class _Trial:
 
     @classmethod
     def of(
-        cls, search: Search, view: View, is_density: bool, rows: Indices, checks: Checks
+        cls, search: Search, view: MixtureView, is_density: bool, rows: Indices, checks: Checks
     ) -> "_Trial":
         held, truth = search.inputs(view, checks.rows), view.inputs(checks.truth)[0]
         z, codes = view.inputs(checks.truth.without(checks.hidden))

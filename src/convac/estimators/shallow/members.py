@@ -30,7 +30,7 @@ LEAST_CHANCE, LEAST_LOG_PRIOR = 1e-30, -60
 
 @final
 @dataclass(frozen=True, eq=False)
-class View:
+class MixtureView:
     """Which leaves a mixture sees as numbers, and on what scale; and which by their levels."""
 
     smooth: Tensor
@@ -61,7 +61,7 @@ class View:
 @final
 @dataclass(frozen=True, eq=False)
 class GaussianMember:
-    view: View
+    view: MixtureView
     mixture: GaussianMixture
     """A regressor's has one number more than its view, the last: the target."""
 

@@ -13,7 +13,7 @@ from convac.aliases import Floats
 from convac.data.columns.column import FEW_ROWS
 from convac.data.columns.numbers import Numbers
 from convac.data.encodings.encoding import Readings
-from convac.estimators.shallow.members import View
+from convac.estimators.shallow.members import MixtureView
 from convac.estimators.shallow.scale import Knots, Scale
 from convac.estimators.task import Task
 from convac.learning.distributed import agreed
@@ -75,7 +75,7 @@ class Search:
         counts = np.bincount(levels[levels >= 0].astype(int), None, self.columns[leaf].levels)
         return counts.astype(float)
 
-    def view(self, knots: dict[int, Knots]) -> tuple[View, list[int]]:
+    def view(self, knots: dict[int, Knots]) -> tuple[MixtureView, list[int]]:
         """Return the view that sees these leaves as numbers, and the size of each of its patches.
 
         Too many for one patch are grouped by their correlation.
@@ -92,15 +92,15 @@ class Search:
             groups = [each[each >= 0] for each in greedy_groups(strengths, size)]
         smooth = smooth[np.concatenate(groups)]
         scale = Scale.of([knots[at] for at in smooth.tolist()])
-        view = View(torch.from_numpy(smooth), scale, torch.tensor(binned, dtype=torch.int64))
+        view = MixtureView(torch.from_numpy(smooth), scale, torch.tensor(binned, dtype=torch.int64))
         return view, [*map(len, groups)]
 
-    def levels(self, view: View) -> torch.Tensor:
+    def levels(self, view: MixtureView) -> torch.Tensor:
         return torch.tensor(
             [self.columns[at].levels for at in view.binned.tolist()], dtype=torch.int64
         )
 
-    def most_components(self, view: View, sizes: Sequence[int], entries: int) -> int:
+    def most_components(self, view: MixtureView, sizes: Sequence[int], entries: int) -> int:
         """Return how many components have about so many numbers in their covariances."""
         tables = len(view.binned) * max(self.levels(view).tolist(), default=0)
         return max(
@@ -117,7 +117,7 @@ class Search:
         counts = pd.util.hash_pandas_object(pd.DataFrame(points), index=False).value_counts()
         return float(counts.where(counts > FEW_ROWS, 1).sum() / len(points))
 
-    def inputs(self, view: View, rows: Indices) -> MixtureRows:
+    def inputs(self, view: MixtureView, rows: Indices) -> MixtureRows:
         weights = self.task.weights[rows]
         labels, relative = map(torch.from_numpy, (self.task.labels[rows], weights / weights.mean()))
         return MixtureRows(*view.inputs(self.readings.take(rows)), labels, relative)

@@ -10,7 +10,7 @@ import torch
 
 from convac.aliases import Floats
 from convac.data.columns.numbers import Numbers
-from convac.estimators.shallow.members import GaussianMember, View
+from convac.estimators.shallow.members import GaussianMember, MixtureView
 from convac.estimators.shallow.scale import Knots, Scale, linear_knots, normal_knots, root_knots
 from convac.estimators.shallow.search import Search, best_ridge
 from convac.estimators.target import Target, log_seen
@@ -47,7 +47,7 @@ _LOSS = operator.itemgetter(0)
 class Start(NamedTuple):
     """A kind of joint mixture: how it sees the columns and the target, and its size."""
 
-    view: View
+    view: MixtureView
     scale: Scale
     components: int
     emphasis: float = 1.0
@@ -125,7 +125,7 @@ def _starts(
             yield tried(best[1]._replace(components=size), best[2])
 
 
-def _view(search: Search, knots_of: Callable[[Numbers, Floats], Knots], z: Floats) -> View:
+def _view(search: Search, knots_of: Callable[[Numbers, Floats], Knots], z: Floats) -> MixtureView:
     """See numbers on a scale, and a category both by its level and by its mean of the target."""
     knots, z = {}, z - z.mean()
     for at, column in enumerate(search.columns):
@@ -146,4 +146,4 @@ def _view(search: Search, knots_of: Callable[[Numbers, Floats], Knots], z: Float
     chosen = np.sort(np.argsort(-np.abs(z[some] @ seen), kind="stable")[:_MOST_COLUMNS])
     binned = [at for at in chosen.tolist() if at not in search.numbers][:_MOST_TABLES]
     scale = Scale.of([knots[at] for at in chosen.tolist()])
-    return View(torch.from_numpy(chosen), scale, torch.tensor(binned, dtype=torch.int64))
+    return MixtureView(torch.from_numpy(chosen), scale, torch.tensor(binned, dtype=torch.int64))

@@ -126,7 +126,7 @@ class LogAlgebra:
 
 
 @final
-class FloatAlgebra:
+class PlainValueAlgebra:
     """For networks that pool by max or average."""
 
     def __init__(self, graph: Graph, plan: Plan, parameters: Parameters) -> None:

@@ -89,9 +89,7 @@ def _logs_of_numbers(columns: Sequence[Numbers | None], x: Symbol, levels: Symbo
 
 def _figures(column: Numbers) -> Floats:
     """Return each level's even part and tail: their places, and the logs of their weights."""
-    (starts, ends), (centres, scales, _, mass, share) = column.even_part, column.tails
-    even = (1 - share) / np.where(ends > starts, scales / (column.unit or 1), 1)
-    return np.stack([starts, ends, centres, scales, np.log(even), np.log(share / mass)])
+    return np.stack([*column.even_part, *column.tails[:2], *column.log_heights])
 
 
 def _log_arc_tangent(x: Symbol) -> Symbol:

@@ -10,7 +10,7 @@ from convac.data.columns.column import NOT_KNOWN
 from convac.estimators.bayes import BayesRule
 from convac.estimators.gaps import FULL_LOSS, NO_LOSS, Gaps
 from convac.model.convac import LOGIT_LENGTH, ConvAC
-from convac.storage.onnx.algebras import FloatAlgebra, LogAlgebra, Logs
+from convac.storage.onnx.algebras import LogAlgebra, Logs, PlainValueAlgebra
 from convac.storage.onnx.features import log_features
 from convac.storage.onnx.graph import Symbol, concatenate
 from convac.structure.walk import walk
@@ -40,7 +40,7 @@ def network_scores(
     if plan.multiplies:
         root = walk(plan, LogAlgebra(graph, plan, parameters), Logs(features))
     else:
-        root = Logs(walk(plan, FloatAlgebra(graph, plan, parameters), features.op("Exp")))
+        root = Logs(walk(plan, PlainValueAlgebra(graph, plan, parameters), features.op("Exp")))
     return root.map(lambda part: part.reshape(-1, len(views), model.architecture.outputs))
 
 

@@ -15,7 +15,7 @@ import pyarrow.csv
 
 from convac.data.columns.number_text import Spelling, interpretations
 from convac.data.files.opening import Clues, ReadingOptions, not_text, open_text
-from convac.data.files.table_output import as_text, csv_cell, is_formula, text_output
+from convac.data.files.table_output import as_strings, csv_cell, is_formula, text_output
 from convac.data.files.tables.cell_parser import ESCAPED_FORMULA, CellParser
 from convac.data.files.tables.editing import Changes, with_changes
 from convac.data.files.tables.layout import TableLayout, find_layout, usual_width
@@ -140,7 +140,7 @@ class _Text:
         if layout.header and added:
             start = len(layout.sample[layout.start - 1]) if layout.header[-1] else layout.width
             first = [(layout.start, dict(enumerate(added.names, start)))]
-        texts = (Chunk([*map(as_text, c.columns)], c.rows, c.changed) for c in chunks)
+        texts = (Chunk([*map(as_strings, c.columns)], c.rows, c.changed) for c in chunks)
         with text_output(path, self.reading.encoding) as output:
             for record, changes in with_changes(enumerate(self._verbatim(), 1), texts, *first):
                 if changes or risky.search('"' + record):
