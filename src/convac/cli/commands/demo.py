@@ -13,7 +13,7 @@ def demo(
 ) -> None:
     """Classify digits as their pixels go missing, compare two geometries, and write a report.
 
-    It needs no download, and takes under a minute.
+    It needs no download, and takes under a minute once the kernels are compiled.
 
     \b
     convac demo --out demo
