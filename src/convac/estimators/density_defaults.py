@@ -25,9 +25,11 @@ _MOST_ONE_HOT = 4
 """With so few levels, a leaf's convolution is all the table that it needs."""
 _WORK, _WEIGHTS = 3e11, 2**23
 """About the most multiply-adds of the forward passes, and the most weights of a member."""
-_TREES = {"quick": (0, 0, 0), "default": (9e6, 32, 250_000), "accurate": (4e7, 8, 0)}
-"""The work of a table's latent trees, in steps times entries; and the fewest columns and cells that
-repay it."""
+_WITH_TREES = {"quick": (0, 0, 0), "default": (1, 32, 250_000), "accurate": (2, 8, 0)}
+"""The effort for a table that tries latent trees, which gain little from more; and the fewest
+columns and cells that repay it."""
+_TREE_WORK = 9e6
+"""The usual steps of the trees, times the entries of their tables."""
 _STEP_ENTRIES = 3000
 """The network that makes the trees' points costs as much as so many entries of their tables."""
 _TREE_LEVELS, _FEWEST_TREE_ROWS, _MOST_TREE_LOADINGS = 6, 1000, 4096
@@ -44,16 +46,16 @@ def for_density(task: Task, given: Mapping[str, Any], preset: str) -> list[Setti
 
 
 def _for_table(task: Task, given: Mapping[str, Any], preset: str) -> Settings:
-    usual, steps = _within(_EFFORT[preset] * _WORK, task, given), _tree_steps(task, preset)
-    if not (steps and usual.shallow_members):
-        return usual
+    if not (adds_shallow(given) and (steps := _tree_steps(task, preset))):
+        return _within(_EFFORT[preset] * _WORK, task, given)
+    usual = _within(_WITH_TREES[preset][0] * _WORK, task, given)
     has_pilot = not given.keys() & {"members", "steps", "widths"}
     return replace(usual, tree_steps=given.get("steps", steps), has_pilot=has_pilot)
 
 
 def _tree_steps(task: Task, preset: str) -> int:
     """Latent trees suit many columns of few levels. Return their steps, or 0 for another table."""
-    levels, (work, fewest_columns, fewest_cells) = np.array(task.levels), _TREES[preset]
+    levels, (effort, fewest_columns, fewest_cells) = np.array(task.levels), _WITH_TREES[preset]
     entries = int(np.square(levels).sum())
     is_suited = (
         len(levels) >= fewest_columns
@@ -61,7 +63,7 @@ def _tree_steps(task: Task, preset: str) -> int:
         and entries <= _TREE_LEVELS**2 * len(levels)
         and (levels - 1).sum() <= _MOST_TREE_LOADINGS
     )
-    return int(is_suited * work / (_STEP_ENTRIES + entries))
+    return int(is_suited * effort * _TREE_WORK / (_STEP_ENTRIES + entries))
 
 
 def _within(work: float, task: Task, given: Mapping[str, Any]) -> Settings:
