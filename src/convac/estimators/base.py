@@ -18,7 +18,7 @@ from convac.data.encodings.encoding import Samples
 from convac.data.encodings.infer import infer_encoding
 from convac.data.encodings.table import TableEncoding
 from convac.estimators.answers.fitted import Fitted, checked_device
-from convac.estimators.defaults import default_bins
+from convac.estimators.defaults import default_bins, default_pixel_bins
 from convac.estimators.gaps import Gaps, informative_gaps
 from convac.estimators.joint import Joint
 from convac.estimators.task import Task
@@ -99,7 +99,13 @@ class Estimator(BaseEstimator, Fitted, ABC):  # type: ignore[misc]
         return self
 
     def _task(
-        self, X: Samples, targets: Floats, weights: Floats, classes: int, **options: Any
+        self,
+        X: Samples,
+        targets: Floats,
+        weights: Floats,
+        classes: int,
+        is_density: bool = False,
+        **options: Any,
     ) -> Task:
         """Encode the samples. `options` are those of `infer_encoding`."""
         if self.checkpoint is not None:
@@ -108,9 +114,10 @@ class Estimator(BaseEstimator, Fitted, ABC):  # type: ignore[misc]
             in_range("time_budget", self.time_budget)
         if not weights.all():
             X, targets, weights = X[weights > 0], targets[weights > 0], weights[weights > 0]
-        bins = default_bins(len(X), max(X.shape[1], 1), not options.get("bin_pixels"))
-        bins = bins if self.bins is None else integer("bins", self.bins, least=2, most=4096)
-        encoding = infer_encoding(X, bins, self.types, **options)
+        given = None if self.bins is None else integer("bins", self.bins, least=2, most=4096)
+        bins = given or default_bins(len(X), max(X.shape[1], 1), not is_density)
+        pixel_bins = (given or default_pixel_bins(X.size)) if is_density else None
+        encoding = infer_encoding(X, bins, self.types, pixel_bins=pixel_bins, **options)
         (x, values), gaps = encoding.read(X), None
         if isinstance(encoding, TableEncoding):
             labels = targets.astype(int) if classes > 1 else np.zeros(len(x), int)

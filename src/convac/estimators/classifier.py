@@ -73,8 +73,6 @@ class ConvACClassifier(ClassifierMixin, Classifying, DeepEstimator):  # type: ig
     ['hen', 'dog']
     """
 
-    objective = Classification
-
     preset: str = "default"
     sharing: str | None = None
     skip_pool: str = "product"
@@ -112,6 +110,9 @@ class ConvACClassifier(ClassifierMixin, Classifying, DeepEstimator):  # type: ig
         """The deep members as one PyTorch module, from `schema_.encode(X)` to log-probabilities."""
         assert self._joint.network
         return self._joint.network
+
+    def _objective(self, task: Task) -> type[Classification]:
+        return Classification
 
     def _candidates(self, task: Task, given: dict[str, Any]) -> list[Settings]:
         return for_classifier(task, given, self.preset)

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, fields
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,7 +25,6 @@ from convac.structure.regions import Indices
 class DeepEstimator(Filling, Estimator):
     """An estimator with deep networks, whose architecture the user may describe."""
 
-    objective: ClassVar[type[Objective]]
     geometry: str | Geometry = "auto"
     _: KW_ONLY
     features: int | None = None
@@ -36,6 +35,10 @@ class DeepEstimator(Filling, Estimator):
     skip_merge: str = "concat"
     cores: str = "diagonal"
     shallow_members: bool | None = None
+
+    @abstractmethod
+    def _objective(self, task: Task) -> type[Objective]:
+        """Return how the members are to be started, trained and validated."""
 
     @abstractmethod
     def _candidates(self, task: Task, given: dict[str, Any]) -> list[Settings]:
@@ -62,11 +65,18 @@ class DeepEstimator(Filling, Estimator):
             1 if classes is None else len(classes),
             in_order=self.geometry not in ("auto", "random", "shallow", *LEARNED),
             as_images=given.get("patch", 1) != 1 or any(map(given.get, ("shift", "flip"))) or None,
-            bin_pixels=classes is None,
+            is_density=classes is None,
         )
         candidates = self._candidates(task, given)
-        found = fit(task, self.objective, candidates, self.time_budget, self.checkpoint)
-        joint = Joint(task.encoding, found.models, found.network, classes, found.shallow)
+        found = fit(task, self._objective(task), candidates, self.time_budget, self.checkpoint)
+        joint = Joint(
+            task.encoding,
+            found.models,
+            found.network,
+            classes,
+            found.shallow,
+            specialists=found.specialists,
+        )
         self.joint_ = self._completed(joint, task)
         self.history_, self.race_, self.source_ = found.history, found.losses, {}
         return self

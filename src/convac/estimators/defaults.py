@@ -44,6 +44,11 @@ def default_bins(rows: int, columns: int, classifies: bool) -> int:
     return between(min(math.sqrt(rows) / 2, 2048 / columns), between(rows / 25, 4, 8), 64)
 
 
+def default_pixel_bins(values: int) -> int:
+    """Return the levels of a density's pixels. All pixels share their features, so all count."""
+    return between(math.sqrt(values) / 4, 16, 256)
+
+
 def for_classifier(task: Task, given: Mapping[str, Any], preset: str) -> list[Settings]:
     """Return the settings worth comparing, the usual choice first. All keep what the user gave."""
     preset = "accurate" if preset == "sparse" else preset  # its other name in release 0.1

@@ -9,6 +9,7 @@ from sklearn.base import DensityMixin
 
 from convac.aliases import Floats
 from convac.data.encodings.encoding import as_samples
+from convac.data.encodings.image import ImageEncoding
 from convac.estimators import anomalies
 from convac.estimators.answers.describing import Describing
 from convac.estimators.base import checked_weights
@@ -17,7 +18,8 @@ from convac.estimators.density_defaults import for_density
 from convac.estimators.fill_trends import fill_ranges
 from convac.estimators.filling import METHODS
 from convac.estimators.joint import Joint
-from convac.estimators.likelihood import Likelihood
+from convac.estimators.likelihood import Likelihood, TableLikelihood
+from convac.estimators.picture_likelihood import PictureLikelihood
 from convac.estimators.settings import Settings
 from convac.estimators.shallow.density_candidates import linear_mixtures
 from convac.estimators.shallow.search import Search
@@ -30,8 +32,6 @@ from convac.structure.checks import one_of
 class DensityEstimator(Describing, DeepEstimator):
     """The options and the fit that `ConvACDensity` and `ConvACImputer` share."""
 
-    objective = Likelihood
-
     preset: str = "default"
     pseudocount: float | None = None
     method: str = "mean"
@@ -42,8 +42,11 @@ class DensityEstimator(Describing, DeepEstimator):
         count = len(samples := as_samples(X, least=1))
         return self._fit(samples, checked_weights(sample_weight, count), np.zeros(count, int), None)
 
+    def _objective(self, task: Task) -> type[Likelihood]:
+        return PictureLikelihood if isinstance(task.encoding, ImageEncoding) else TableLikelihood
+
     def _candidates(self, task: Task, given: dict[str, Any]) -> list[Settings]:
-        return for_density(task, given, self.preset)
+        return for_density(task, given, self.preset, self.time_budget)
 
     def _completed(self, joint: Joint, task: Task) -> Joint:
         if not (task.values.size and task.has_measurements):
@@ -67,7 +70,8 @@ class ConvACDensity(DensityMixin, DensityEstimator):  # type: ignore[misc]
             columns or pixels.
         preset: "quick", "default" or "accurate": how large a model, and how long a fit.
         features, widths, growth, skips, block_size, skip_merge, cores: As in `Architecture`.
-        members: How many deep networks are averaged.
+        members: How many deep networks are averaged. Given enough pictures, each learns its own
+            group of them.
         shallow_members: Whether to add mixtures of Gaussians with covariance, and latent trees for
             many columns of few levels. The mixture of images fills and samples, and has no part in
             the scores. By default yes, unless an architecture is given.

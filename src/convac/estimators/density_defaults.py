@@ -15,6 +15,7 @@ from convac.estimators.defaults import (
     for_full_cores,
     has_full_cores,
 )
+from convac.estimators.picture_defaults import for_pictures
 from convac.estimators.settings import Settings
 from convac.estimators.task import Task
 from convac.structure.checks import one_of
@@ -37,11 +38,15 @@ _TREE_LEVELS, _FEWEST_TREE_ROWS, _MOST_TREE_LOADINGS = 6, 1000, 4096
 which all pairs of levels are counted."""
 
 
-def for_density(task: Task, given: Mapping[str, Any], preset: str) -> list[Settings]:
+def for_density(
+    task: Task, given: Mapping[str, Any], preset: str, time_budget: float | None = None
+) -> list[Settings]:
     """Return the settings worth comparing, the usual choice first. All keep what the user gave."""
     one_of("preset", preset, tuple(_EFFORT))
-    choose = _for_images if isinstance(task.encoding, ImageEncoding) else _for_table
-    usual = choose(task, given, preset)
+    if isinstance(task.encoding, ImageEncoding):
+        usual = _for_images(task, given, preset, time_budget)
+    else:
+        usual = _for_table(task, given, preset)
     return [replace(for_full_cores(usual, task) if has_full_cores(given) else usual, **given)]
 
 
@@ -104,5 +109,12 @@ def _of_width(width: int, task: Task, given: Mapping[str, Any], **training: Any)
     )
 
 
-def _for_images(task: Task, given: Mapping[str, Any], preset: str) -> Settings:
-    return _within(_EFFORT[preset] * _WORK, task, given)
+def _for_images(
+    task: Task, given: Mapping[str, Any], preset: str, time_budget: float | None
+) -> Settings:
+    chosen = for_pictures(task, given, preset, time_budget)
+    features = chosen.pop("features")
+    usual = _of_width(chosen.pop("width"), task, given, **chosen)
+    if usual.representation == "one-hot":
+        return replace(usual, learning_rate=1.0)  # these start from chance
+    return usual if given.get("skip_merge") == "add" else replace(usual, features=features)

@@ -184,7 +184,7 @@ def _perturbed(joint: Joint, random: np.random.Generator) -> Joint:
         else each
         for each, weight in zip(shallow.gaussians, shallow.draw_weights[1:], strict=True)
     )
-    models = [joint.models[random.integers(len(joint.models))]]
+    models = joint.alternatives[random.integers(len(joint.alternatives))]
     return dataclasses.replace(
         joint,
         models=models,
@@ -199,7 +199,7 @@ def _draw(
 
     Return the levels; and the numbers that Gaussians drew, if any did, which override those.
     """
-    x, count, weights = readings.inputs, len(joint.models), joint.shallow.weights.numpy()
+    x, count, weights = readings.inputs, len(joint.alternatives), joint.shallow.weights.numpy()
     levels, numbers, kinds = x.copy(), None, np.zeros(len(x), int)
     if weights[1:].any():
         chances = softmax(joint.log_members(readings), 1) if labels is None else weights
@@ -229,7 +229,7 @@ def _draw(
     for source in np.unique(sources[sources >= 0]).tolist():
         rows, (label, member_number) = np.flatnonzero(sources == source), divmod(source, count)
         given, prior = (x[rows], np.exp(joint.log_prior)) if labels is None else (len(rows), label)
-        found = sample(joint.models[member_number], given, prior=prior, generator=generator)
+        found = sample(joint.alternatives[member_number], given, prior=prior, generator=generator)
         levels[rows] = found.flatten(1).cpu().numpy()
     return levels, numbers
 

@@ -62,6 +62,8 @@ class Objective(ABC):
     """Enough held-out rows to choose and weigh the shallow members."""
     geometry_rows: ClassVar[int]
     """The most rows that a member's geometry is learned from."""
+    shares_features: ClassVar[bool] = False
+    """Whether all leaves have the same features, even if they are tables over levels."""
     network: BayesRule | None = None
     """For a classifier, the members with all that turns their scores into probabilities."""
 
@@ -74,7 +76,7 @@ class Objective(ABC):
     ) -> None:
         self.task, self.settings, self.shallow = task, settings, Shallow()
         self.folds = folds or self.folds_for(task, settings)
-        self.weights = np.repeat(task.weights[:, None], settings.members, axis=1)
+        self.weights = self.row_weights(models)
         self.owners = [at * settings.members // len(self.folds) for at in range(len(self.folds))]
         """The member that leaves out each fold. A pilot's may leave out two."""
         for fold, owner in zip(self.folds, self.owners, strict=True):
@@ -87,7 +89,8 @@ class Objective(ABC):
             architecture = settings.architecture(geometry, task.classes)
             generator = torch.Generator()
             levels = task.levels or None
-            tables = len(task.levels) * max(task.levels, default=0) * settings.features
+            is_shared = self.shares_features or levels is None
+            tables = (is_shared or len(task.levels)) * max(levels or [0]) * settings.features
             size = settings.members * (architecture.plan.weight_count + tables)
             integer(
                 "the number of weights in all members (see widths)", size, most=MOST_TRAINED_WEIGHTS
@@ -99,7 +102,7 @@ class Objective(ABC):
                 patch=settings.patch,
                 channels=math.prod(task.x.shape[3:]),
                 levels=levels,
-                share_representation=levels is None,
+                share_representation=is_shared,
                 generator=generator.manual_seed(seed),
             ).float()
             self.start(model, rows, seed, generator)
@@ -138,6 +141,10 @@ class Objective(ABC):
         """
         entropy = -np.exp(self.task.log_prior) @ self.task.log_prior
         return float(loss < rival or rival > _NEAR_PRIOR * entropy)
+
+    def row_weights(self, trained: Sequence[ConvAC]) -> Floats:
+        """Return how much each row counts for each member, folds aside, as (rows, members)."""
+        return np.repeat(self.task.weights[:, None], self.settings.members, axis=1)
 
     @abstractmethod
     def start(self, model: ConvAC, rows: Indices, seed: int, generator: torch.Generator) -> None:
@@ -183,6 +190,7 @@ class Fit(NamedTuple):
     history: History
     losses: dict[str, float]
     """The held-out loss of each candidate, if there was a choice."""
+    specialists: bool
 
 
 def fit(
@@ -221,7 +229,7 @@ def fit(
     if adds_shallow:
         chosen.add_shallow(first, rest)
     warn_if_nothing_learned(chosen.held_out_gains())
-    return Fit(chosen.models, chosen.network, chosen.shallow, history, losses)
+    return Fit(chosen.models, chosen.network, chosen.shallow, history, losses, usual.specialists)
 
 
 def warn_if_nothing_learned(gains: Floats) -> None:
@@ -272,14 +280,14 @@ def train_members(
     task, settings, has_folds = objective.task, objective.settings, all(map(len, objective.folds))
     recipe = Recipe(
         settings.steps,
-        settings.batch_size,
+        settings.batch_size * settings.groups,
         objective.learning_rate,
         weight_decay=settings.weight_decay,
         checks=checks,
         patience=4,
         time_budget=time_budget,
     )
-    changes = "missing", "complete", "shift", "flip", "mostly_missing", "occluded"
+    changes = "missing", "complete", "shift", "flip", "mostly_missing", "occluded", "shifted"
     history = train(
         nn.ModuleList(objective.models),
         task.x,

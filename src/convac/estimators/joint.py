@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional
 
 from convac.aliases import Floats, Inputs, Mask
 from convac.data.columns.column import NOT_KNOWN, Column
@@ -30,6 +31,8 @@ from convac.model.queries import log_probability
 from convac.structure.regions import Indices
 
 _CHUNK_VALUES, _CHUNK_CHANCES = 2**20, 2**23
+_LEAST_SHARE = 1e-6
+"""A specialist that is less likely than this to have made a row has no say in its gaps."""
 
 
 @final
@@ -42,7 +45,8 @@ class Joint:
     - probabilities come from a mixture of their densities, and draws of gaps from the best;
     - new samples come from that mixture too, or from a table's `Clusters`;
     - a gap's mean and spread come from a weighted mean of their conditionals, since weighing
-      members by how well they explain a row would leave just one in a wide table;
+      members by how well they explain a row would leave just one in a wide table (but see
+      `specialists`);
     - a class's score is a weighted sum of their logarithms, which `network` holds the weights of.
 
     The shallow member of a density of pictures only fills and draws.
@@ -59,6 +63,14 @@ class Joint:
     """What a density of a table measures anomalies against."""
     fill_ranges: FillRanges | None = None
     """What a density of a table extrapolates by. Without it, fills keep to the training range."""
+    specialists: bool = False
+    """Whether each deep network learned only its own group of the samples. One alone then says
+    little of a row, and every question weighs them by how well they explain it."""
+
+    @property
+    def alternatives(self) -> list[list[ConvAC]]:
+        """The deep networks, in sets that are each a density of all the samples."""
+        return [self.models] if self.specialists else [[each] for each in self.models]
 
     @property
     def not_known(self) -> float:
@@ -189,6 +201,7 @@ class Joint:
         """Yield a column's place, some rows, and what each kind of member says of their gaps."""
         columns, prior = self.columns, np.exp(self.log_prior)
         deep, gaussians = [Mixture(model, prior) for model in self.models], self.shallow.gaussians
+        marginals = _specialists_marginals if self.specialists else _mean_marginals
         asked = np.flatnonzero(wanted.any(1))
         # Each chunk costs several calls for every column, so the deep networks cut it further.
         step = 1 + _CHUNK_CHANCES // (wanted.shape[1] * max(self.encoding.levels))
@@ -199,7 +212,7 @@ class Joint:
             chunk = readings.take(rows)
             if deep:
                 smaller = torch.from_numpy(chunk.inputs).split(min(each.chunk for each in deep))
-                chances = np.concatenate([_mean_marginals(deep, x) for x in smaller])
+                chances = np.concatenate([marginals(deep, x) for x in smaller])
                 chances = _with_trees(chances, self.shallow, chunk.inputs)
             else:
                 chances = np.zeros((len(rows), wanted.shape[1], max(self.encoding.levels)))
@@ -292,6 +305,19 @@ def _mean_marginals(networks: list[Mixture], x: Tensor) -> NDArray[Any]:
     """Return the (rows, values, levels) chances of the gaps, averaged over the networks."""
     found = (each.marginals(each.patches.cut(each.read(x))) for each in networks)
     return reduce(Tensor.add_, found).div_(len(networks)).flatten(1, 2).cpu().numpy()
+
+
+def _specialists_marginals(networks: list[Mixture], x: Tensor) -> NDArray[Any]:
+    """Return the same for their mixture. Most rows have one network that matters, or two."""
+    patches = networks[0].patches.cut(networks[0].read(x))
+    shares = torch.stack([each.log_probability(patches) for each in networks]).softmax(0)
+    shares = functional.normalize(shares * (shares > _LEAST_SHARE), 1, 0)
+    found = networks[0].zero_marginals(len(x))
+    for network, share in zip(networks, shares, strict=True):
+        if len(rows := share.nonzero()[:, 0]):
+            own = network.marginals(patches[rows]).mul_(share[rows, None, None, None])
+            found.index_add_(0, rows, own)
+    return found.flatten(1, 2).cpu().numpy()
 
 
 def _with_trees(chances: NDArray[Any], shallow: Shallow, x: Inputs) -> NDArray[Any]:

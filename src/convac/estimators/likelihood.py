@@ -13,7 +13,6 @@ from convac.estimators.settings import Settings
 from convac.estimators.shallow.densities import shallow_densities
 from convac.estimators.shallow.latent_trees import TreePilot, work_for
 from convac.estimators.shallow.members import Shallow
-from convac.estimators.shallow.pictures import picture_densities
 from convac.estimators.shallow.search import Search
 from convac.estimators.task import Task
 from convac.learning.em import EM
@@ -31,15 +30,42 @@ _BANDWIDTH = 0.3
 """The blur over a number's levels, in quantiles. As for a kernel estimate, more rows need less."""
 
 
-@final
 class Likelihood(Objective):
+    """What the densities of tables and of pictures share."""
+
     checks, least_folds, most_held_out, compared_rows, geometry_rows = 5, 10, 1000, 1000, 10_000
+
+    @cached_property
+    def blur(self) -> Tensor | None:
+        """(leaves or 1, levels, levels) matrices that spread each count over its neighbours."""
+        return None
+
+    def rule(self, recipe: Recipe) -> Rule:
+        in_range("pseudocount", self.settings.pseudocount, least=1e-9)
+        if recipe.highest_rate > 1:
+            raise ValueError(f"learning_rate is a share, at most 1, not {recipe.rate!r}")
+        smoothing = self.settings.pseudocount * self.settings.groups / len(self.task.x)
+        return EM(self.models, smoothing, self.blur, self.settings.specialists)
+
+    @classmethod
+    def _compared(cls, task: Task, folds: list[Indices]) -> list[Indices]:
+        return first_folds(folds, min(len(task.x) // _HELD_OUT_PART, cls.compared_rows))
+
+    def validate(self) -> tuple[float, None]:
+        pairs = zip(self.models, self.folds, strict=True)
+        scores = torch.cat([model(self.task.x[fold])[:, 0].cpu() for model, fold in pairs])
+        return -float(
+            np.average(scores, weights=self.task.weights[np.concatenate(self.folds)])
+        ), None
+
+
+@final
+class TableLikelihood(Likelihood):
     tree_pilot: TreePilot | None = None
     """What this objective was measured against, if it is a pilot itself."""
 
     @cached_property
     def blur(self) -> Tensor | None:
-        """(leaves or 1, levels, levels) matrices that spread each count over its neighbours."""
         if self.settings.representation == "one-hot":
             return None
         x, most = self.task.x.reshape(len(self.task.x), -1), max(self.task.levels)
@@ -56,12 +82,6 @@ class Likelihood(Objective):
             chosen = np.resize(rows, 4 * self.settings.features)
             start_from_samples(model, torch.from_numpy(self.task.x[chosen]), self.blur)
 
-    def rule(self, recipe: Recipe) -> Rule:
-        in_range("pseudocount", self.settings.pseudocount, least=1e-9)
-        if recipe.highest_rate > 1:
-            raise ValueError(f"learning_rate is a share, at most 1, not {recipe.rate!r}")
-        return EM(self.models, self.settings.pseudocount / len(self.task.x), self.blur)
-
     @classmethod
     def pilot(cls, task: Task, usual: Settings, folds: list[Indices]) -> Self:
         """Return one narrow member, which leaves out all the compared folds."""
@@ -73,11 +93,8 @@ class Likelihood(Objective):
         self.tree_pilot = self._tree_pilot(Search(self.task, None))
         return work_for(float(self.tree_pilot.weighed(self.folds, self.models).tree_weights[0]))
 
-    def add_shallow(self, first: "Likelihood", time_budget: float | None) -> None:
+    def add_shallow(self, first: "TableLikelihood", time_budget: float | None) -> None:
         folds = self._compared(self.task, self.folds)
-        if self.task.x.ndim > 2:
-            self.shallow = picture_densities(self.task, folds, self.models, time_budget)
-            return
         search = Search(self.task, time_budget)
         pilot = first.tree_pilot or (self._tree_pilot(search) if self.settings.tree_steps else None)
         trees = pilot.weighed(folds, self.models) if pilot else Shallow()
@@ -88,14 +105,3 @@ class Likelihood(Objective):
     def _tree_pilot(self, search: Search) -> TreePilot:
         held = np.concatenate(self._compared(self.task, self.folds))
         return TreePilot(search, self.settings.tree_steps, held, self.models)
-
-    @classmethod
-    def _compared(cls, task: Task, folds: list[Indices]) -> list[Indices]:
-        return first_folds(folds, min(len(task.x) // _HELD_OUT_PART, cls.compared_rows))
-
-    def validate(self) -> tuple[float, None]:
-        pairs = zip(self.models, self.folds, strict=True)
-        scores = torch.cat([model(self.task.x[fold])[:, 0].cpu() for model, fold in pairs])
-        return -float(
-            np.average(scores, weights=self.task.weights[np.concatenate(self.folds)])
-        ), None

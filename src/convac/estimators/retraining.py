@@ -87,13 +87,14 @@ class Rows:
             usual,
             representation=str(models[0].representation_name),
             members=len(models),
+            specialists=self.joint.specialists,
             steps=steps
             or max(math.ceil(_STEPS_SHARE * usual.steps), min(usual.steps, _LEAST_STEPS)),
             learning_rate=usual.learning_rate and _RATE_SHARE * usual.learning_rate,
             weight_decay=_DECAY_SHARE * usual.weight_decay,
         )
         no_folds = [np.zeros(0, np.int64)] * len(models)
-        objective = self.estimator.objective(self.task, settings, no_folds, models)
+        objective = self.estimator._objective(self.task)(self.task, settings, no_folds, models)
         if isinstance(objective, Classification):
             objective.teacher = self.joint.network
         return train_members(objective, objective.checks, None)[0]

@@ -51,7 +51,11 @@ class Settings:
     weights: str = "normalized"
     patch: int = 1
     shift: int = 0
+    shifted: float = 1.0
+    """The share of training images that may be shifted."""
     flip: bool = False
+    specialists: bool = False
+    """Whether each member learns from its own group of the rows, `batch_size` of them a step."""
     shallow_members: bool = False
     tree_steps: int = 0
     """The most steps of a density's latent trees, all members together; 0 if none are tried."""
@@ -69,6 +73,11 @@ class Settings:
         in_range("missing", self.missing, below=1)
         if not isinstance(self.geometry, Geometry) and "+" not in str(self.geometry):
             one_of("geometry", self.geometry, ("auto", *LEARNED, *GEOMETRY_NAMES))
+
+    @property
+    def groups(self) -> int:
+        """How many groups the rows are shared out in."""
+        return self.members if self.specialists else 1
 
     @property
     def label(self) -> str:

@@ -14,6 +14,7 @@ from convac.data.encodings.encoding import Encoding
 from convac.estimators.gaps import Gaps
 from convac.estimators.settings import LEARNED, Settings
 from convac.learning.geometry import learn_geometry
+from convac.learning.picture_groups import picture_groups
 from convac.structure.geometry import Geometry
 from convac.structure.regions import Indices
 
@@ -40,6 +41,8 @@ class Task:
     show_progress: bool
     learned: dict[tuple[str, int, int], Geometry] = field(default_factory=dict)
     """Geometries by name, patch and member, so that a fit reuses those of the model selection."""
+    grouped: dict[int, Indices] = field(default_factory=dict)
+    """What `groups` has found, by their number."""
 
     @cached_property
     def labels(self) -> Indices:
@@ -75,6 +78,15 @@ class Task:
         order = order[np.bincount(self.labels)[self.labels[order]] >= _LEAST_TO_HOLD_OUT]
         count = max(members, least, math.ceil(len(order) / most_rows))
         return [order[member::count] for member in range(members)]
+
+    def groups(self, count: int) -> Indices:
+        """Return each picture's group, of so many that weigh the same."""
+        if count not in self.grouped:
+            random = np.random.default_rng(self.seed)
+            self.grouped[count] = picture_groups(
+                self.x, self.levels[0], self.weights, count, random
+            )
+        return self.grouped[count]
 
     def inputs(self, rows: Indices, patch: int) -> Inputs:
         """Return some samples as a model takes them: images are padded to whole patches."""

@@ -1,5 +1,6 @@
 """Random changes to training batches, which teach a classifier what not to depend on."""
 
+import math
 from dataclasses import dataclass
 from typing import final
 
@@ -30,12 +31,17 @@ class Augmentation:
     flip: bool = False
     mostly_missing: bool = False
     occluded: float = 0.0
+    shifted: float = 1.0
+    """The share of each batch that may be shifted."""
 
     def __call__(self, x: Inputs, random: np.random.Generator) -> Inputs:
         if self.flip:
             x = x.copy()
             x[::2] = x[::2, :, ::-1]  # the batch is in a random order
         moved = _shifted(x, self.shift, random) if self.shift else x
+        if self.shift:
+            first_kept = math.ceil(self.shifted * len(x))
+            moved[first_kept:] = x[first_kept:]
         shares = (random.random(len(x)) - self.complete).clip(min=0) / (1 - self.complete)
         shares = self.missing * (np.sqrt(shares) if self.mostly_missing else shares)
         if not self.missing:

@@ -72,10 +72,19 @@ def train_em(
 
 @final
 class EM:
-    """The update rule. All counts, `smoothing` among them, are shares of one sample."""
+    """The update rule. All counts, `smoothing` among them, are shares of one sample.
 
-    def __init__(self, models: Sequence[ConvAC], smoothing: float, blur: Tensor | None) -> None:
-        self.smoothing = smoothing
+    With `skips_rows`, a member reads only the rows of a batch that have a weight for it.
+    """
+
+    def __init__(
+        self,
+        models: Sequence[ConvAC],
+        smoothing: float,
+        blur: Tensor | None,
+        skips_rows: bool = False,
+    ) -> None:
+        self.smoothing, self.skips_rows = smoothing, skips_rows
         self.members = [_Member(model, smoothing, blur) for model in models]
         self.state = [counts for member in self.members for counts in member.state]
 
@@ -83,10 +92,16 @@ class EM:
         """The E-step. Averaging its results over processes gives those of their joint batch."""
         columns = weights.view(len(x), -1).expand(-1, len(self.members)).T
         pairs = zip(self.members, columns, strict=True)
-        losses, counts = zip(
-            *(each.expect(x, labels, column) for each, column in pairs), strict=True
-        )
+        batches = ((each, self._batch(x, labels, column)) for each, column in pairs)
+        losses, counts = zip(*(each.expect(*batch) for each, batch in batches), strict=True)
         return torch.stack(losses).mean(), [part for parts in counts for part in parts]
+
+    def _batch(self, x: Tensor, labels: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return one member's part of a batch, weighted so that its mean is that of the whole."""
+        if not self.skips_rows:
+            return x, labels, weights
+        rows = weights.nonzero()[:, 0] if weights.any() else labels.new_zeros(1)
+        return x[rows], labels[rows], weights[rows] * (len(rows) / len(x))
 
     def update(self, measured: list[Tensor], rate: float) -> None:
         """The M-step."""

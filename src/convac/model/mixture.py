@@ -89,17 +89,21 @@ class Mixture:
     @cached_property
     def chunk(self) -> int:
         """How many inputs a query may work on at once, in bounded memory."""
-        elements = 0
-        for architecture in (model.architecture for model in self.models):
-            convolutions = len(architecture.geometry.regions.child) * architecture.block_size
-            elements += convolutions * max(architecture.virtual_widths)
-            elements += sum(
-                cores.size for level in architecture.plan.levels for cores in level.cores
-            )
-            elements += math.prod(self.patches.shape) * max(architecture.features, self.most_levels)
-        # A large network may take eight times as much, to fill one tile of the fused kernels.
-        count = max(1, _CHUNK_ELEMENTS // elements, min(_TILE, 8 * _CHUNK_ELEMENTS // elements))
-        return count - count % _TILE if count > _TILE else count
+        values = math.prod(self.patches.shape)
+        return _fitting(sum(map(self._elements, self.models)) + values * self.most_levels)
+
+    def _elements(self, model: ConvAC) -> int:
+        """Return about how many numbers a pass through one network makes of one input."""
+        built = model.architecture
+        convolutions = len(built.geometry.regions.child) * built.block_size
+        cores = sum(each.size for level in built.plan.levels for each in level.cores)
+        features = math.prod(self.patches.shape) * built.features
+        return convolutions * max(built.virtual_widths) + cores + features
+
+    @cached_property
+    def _scoring_chunk(self) -> int:
+        """The same for scores. Fused networks take turns, and keep nothing of their passes."""
+        return _fitting(max(map(self._elements, self.models))) if self.is_fused else self.chunk
 
     @cached_property
     def fused_chunk(self) -> int:
@@ -140,8 +144,8 @@ class Mixture:
         return self._log_joint(self.leaves(patches))
 
     def log_probability(self, patches: Tensor) -> Tensor:
-        parts = [self.log_joint(part).logsumexp(1) for part in patches.split(self.chunk)]
-        return torch.cat(parts)
+        parts = patches.split(self._scoring_chunk)
+        return torch.cat([self.log_joint(part).logsumexp(1) for part in parts])
 
     def responsibilities(self, patches: Tensor) -> list[Tensor]:
         """Return, for each network, the probability that it and each feature made each patch.
@@ -273,6 +277,13 @@ class Mixture:
     def _log_joint(self, leaves: Sequence[Leaves]) -> Tensor:
         networks = zip(self.models, self.parameters, leaves, strict=True)
         return torch.cat([m.engine(p, each)[1] + self.log_prior for m, p, each in networks], 1)
+
+
+def _fitting(elements: int) -> int:
+    """Return how many inputs of so many elements fit in a chunk."""
+    # A large network may take eight times as much, to fill one tile of the fused kernels.
+    count = max(1, _CHUNK_ELEMENTS // elements, min(_TILE, 8 * _CHUNK_ELEMENTS // elements))
+    return count - count % _TILE if count > _TILE else count
 
 
 def average(shares: Sequence[Tensor], tables: Sequence[Tensor]) -> Tensor:

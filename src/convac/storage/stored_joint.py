@@ -38,7 +38,7 @@ _KINDS: dict[str, type[Fitted]] = {
 
 def describe_joint(joint: Joint) -> tuple[dict[str, Any], Tensors]:
     """Return the description and the tensors of all but its encoding and its deep networks."""
-    state: dict[str, Any] = {}
+    state: dict[str, Any] = {"specialists": True} if joint.specialists else {}
     tensors = tensors_of(joint.shallow, "shallow.")
     if joint.usual_losses:
         tensors |= tensors_of(joint.usual_losses, "usual_losses.")
@@ -96,7 +96,10 @@ def rebuild_fitted(
     usual = assembled(UsualLosses, own) if (own := under("usual_losses.", tensors)) else None
     ranges = assembled(FillRanges, own) if (own := under("fill_ranges.", tensors)) else None
     encoding = rebuild(Encoding, described["schema"])
-    fitted.joint_ = Joint(encoding, models, network, classes, shallow, target, usual, ranges)
+    specialists = bool(models) and state.get("specialists") is True
+    fitted.joint_ = Joint(
+        encoding, models, network, classes, shallow, target, usual, ranges, specialists
+    )
     fitted.source_ = dict(described.get("source", {}))
     if not _is_consistent(fitted.joint_):
         raise ValueError("it is inconsistent: its networks do not fit its inputs or its classes")

@@ -116,7 +116,8 @@ class ImageEncoding(Encoding):
             np.subtract(pixels, self.offset, out=inputs, dtype=np.result_type(pixels, np.float32))
             return Readings(np.divide(inputs, self.scale, out=inputs), np.empty((len(inputs), 0)))
         for rows in _chunks(pixels):
-            inputs[rows] = np.searchsorted(self.pixel.cuts, pixels[rows], "right")
+            distinct, at = _distinct(pixels[rows])
+            inputs[rows] = np.searchsorted(self.pixel.cuts, distinct, "right")[at]
         inputs[np.isnan(pixels)] = np.nan
         return Readings(inputs, np.empty((len(inputs), 0)))
 
@@ -125,8 +126,9 @@ class ImageEncoding(Encoding):
         pixels = _without(self.accept(X), hidden)
         levels, within = np.empty(pixels.shape, np.float32), np.empty(len(pixels))
         for rows in _chunks(pixels):
-            levels[rows], logs = self.pixel.score(pixels[rows])
-            within[rows] = logs.sum((1, 2, 3))
+            distinct, at = _distinct(pixels[rows])
+            found, logs = self.pixel.score(distinct)
+            levels[rows], within[rows] = found[at], logs[at].sum((1, 2, 3))
         return Readings(levels, np.empty((len(levels), 0))), within
 
     def cells(self, X: Any) -> tuple[Readings, Floats]:
@@ -194,6 +196,11 @@ def _without(pixels: NDArray[Any], hidden: Mask | None) -> NDArray[Any]:
     if hidden is None:
         return pixels
     return np.where(hidden[..., None] if hidden.ndim == 3 else hidden, np.float32("nan"), pixels)
+
+
+def _distinct(pixels: NDArray[Any]) -> tuple[NDArray[Any], Any]:
+    """Return values, and the index that turns them into the pixels. Bytes have only 256."""
+    return (np.arange(256), pixels) if pixels.dtype == np.uint8 else (pixels, slice(None))
 
 
 def _chunks(pixels: NDArray[Any]) -> Iterator[slice]:

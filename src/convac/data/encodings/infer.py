@@ -23,7 +23,7 @@ def infer_encoding(
     *,
     in_order: bool = False,
     as_images: bool | None = None,
-    bin_pixels: bool = False,
+    pixel_bins: int | None = None,
 ) -> Encoding:
     """Return the encoding of a table, or of (n, h, w) or (n, h, w, channels) images.
 
@@ -34,7 +34,7 @@ def infer_encoding(
         in_order: Make the leaves follow the columns. By default they are sorted by name, so that a
             fit does not depend on the order of the columns.
         as_images: Whether an array of more than two axes holds images; None to go by its values.
-        bin_pixels: Cut pixels into levels too, rather than standardise them.
+        pixel_bins: The same for pixels. Without it they are standardised, and have no levels.
 
     >>> import pandas as pd
     >>> table = pd.DataFrame({"size": [1.5, 9.0, None], "colour": ["Red", "blue", " Red"]})
@@ -51,7 +51,7 @@ def infer_encoding(
         return TableEncoding.of(X, bins, types or {}, in_order)
     if types:
         raise ValueError(f"types= is for the columns of a table, not for images: {types!r:.80}")
-    return ImageEncoding.of(np.asarray(X), bins if bin_pixels else None)
+    return ImageEncoding.of(np.asarray(X), pixel_bins)
 
 
 def _has_own_scales(X: NDArray[Any]) -> bool:
