@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from convac.model.column_groups import IMPOSSIBLE, ColumnGroups
 from convac.model.latent_trees import LatentTrees
@@ -20,8 +21,8 @@ def trees_log_probability(trees: LatentTrees, x: Symbol) -> Symbol:
     elements = len(trees.points) + len(trees.tables) + len(trees.groups.pairs.slots)
     (complete,) = in_blocks(filled, columns, elements, lambda x: [_complete(trees, x)])
     some = is_gap.choose(-1.0, x).op("Compress", has_gaps, axis=0)
-    elements, tilts = len(trees.points) * int(trees.tree.levels.max()) ** 2, _tilts(trees, x)
-    (summed,) = in_blocks(some, columns, 16 * elements, lambda x: [_summed(trees, tilts, x)])
+    elements, tilts = len(trees.points) * int(trees.tree.starts[-1]), _tilts(trees, x)
+    (summed,) = in_blocks(some, columns, elements, lambda x: [_summed(trees, tilts, x)])
     places = has_gaps.cast(np.int64).op("CumSum", 0)
     summed = summed.op("Pad", [1, 0, 0, 0]).op("Gather", places)
     return has_gaps.unsqueeze(1).choose(summed, complete)
@@ -49,23 +50,43 @@ def _complete(trees: LatentTrees, x: Symbol) -> Symbol:
 
 
 def _tilts(trees: LatentTrees, x: Symbol) -> Symbol:
-    """Return the (slots, K) logs of the tilts."""
+    """Return the (slots, K) logs of the tilts, with the top's."""
     loadings = x.graph.weights(trees.loadings).op("Pad", [0, 0, 1, 0])
-    return loadings.op("Gather", trees.tree.sources) @ x.graph.weights(trees.points.T)
+    by_slot = loadings.op("Gather", trees.tree.sources).op("Pad", [0, 0, 1, 0])
+    return by_slot @ x.graph.weights(trees.points.T)
 
 
 def _summed(trees: LatentTrees, tilts: Symbol, x: Symbol) -> Symbol:
-    """Pass (rows, levels, K) messages up the tree, in logarithms."""
-    tree, graph, evidence = trees.tree, x.graph, _evidence(trees.groups, x).unsqueeze(2)
-    starts, entries, parents = (e.tolist() for e in (tree.starts, tree.entries, tree.parents))
-    received: dict[int, Symbol] = {}
-    for node in tree.order[::-1].tolist():
-        start, end, parent = starts[node], starts[node + 1], parents[node]
-        logs = evidence.slice(1, start, end) + tilts.slice(0, start, end)
-        if node in received:
-            logs += received.pop(node)
-        beliefs, top = Logs(logs).aligned(1)
-        table = trees.tables[entries[node] : entries[node + 1]].view(-1, end - start)
-        message = (graph.symbol(table.double().exp()) @ beliefs).op("Log") + top
-        received[parent] = received[parent] + message if parent in received else message
-    return Logs(received[len(parents)] + trees.log_offsets).sum(2).size
+    """Pass messages up the tree in logarithms, from the deepest nodes on.
+
+    Nodes of one depth and one shape of table go together: a runtime would take minutes to load a
+    graph with operators for each.
+    """
+    tree, graph, evidence = trees.tree, x.graph, _evidence(trees.groups, x).transpose(1, 0)
+    sizes, depths = tree.starts.diff(), torch.zeros(len(tree.starts) - 1, dtype=torch.int64)
+    for node in tree.order.tolist():
+        depths[node] = depths[tree.parents[node]] + 1
+    slot_depths = depths.repeat_interleave(sizes)
+
+    def layer(depth: int) -> tuple[Tensor, Symbol]:
+        """Return the slots at a depth, and their own (slots, rows * K) logs."""
+        slots = (slot_depths == depth).nonzero()[:, 0]
+        logs = evidence.op("Gather", slots).unsqueeze(2) + tilts.op("Gather", slots).unsqueeze(1)
+        return slots, logs.reshape(len(slots), -1)
+
+    def places(slots: Tensor, nodes: Tensor, levels: int) -> Tensor:
+        return torch.searchsorted(slots, tree.starts[nodes, None] + torch.arange(levels))
+
+    slots, logs = layer(deepest := int(depths.max()))
+    shapes = torch.stack([depths[:-1], sizes[tree.parents], tree.levels], 1)
+    for depth in range(deepest, 0, -1):
+        above, received = layer(depth - 1)
+        for shape in shapes[depths[:-1] == depth].unique(dim=0):
+            nodes, (_, outer, inner) = (shapes == shape).all(1).nonzero()[:, 0], shape.tolist()
+            beliefs, top = Logs(logs.op("Gather", places(slots, nodes, inner))).aligned(1)
+            tables = trees.tables[tree.entries[nodes, None] + torch.arange(outer * inner)]
+            sums = graph.symbol(tables.double().exp().view(-1, outer, inner)) @ beliefs
+            targets = places(above, tree.parents[nodes], outer)[..., None]
+            received = received.op("ScatterND", targets, sums.op("Log") + top, reduction="add")
+        slots, logs = above, received
+    return Logs(logs.reshape(-1, len(trees.points)) + trees.log_offsets).sum(1).size.unsqueeze(1)
