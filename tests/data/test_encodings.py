@@ -146,6 +146,21 @@ def test_skew_and_sentinels_keep_their_resolution():
     assert (level(ages, -99999), level(ages, 18), level(ages, 1e300)) == (0, 1, ages.levels - 1)
 
 
+@pytest.mark.parametrize("code", [-99999, 99999])
+def test_a_code_does_not_widen_the_range_of_what_is_drawn(code):
+    doses = column([*range(50)] * 10 + [code] * 40, bins=5)
+    levels = np.flatnonzero(doses.fillable).repeat(200)
+    assert set(doses.values_in(levels, np.random.default_rng(0))) == set(range(50))
+    assert doses.bounds == (0, 49)
+
+
+def test_an_identifier_is_decoded_as_empty_text():
+    names = pd.DataFrame({"name": [f"person {at}" for at in range(50)]})
+    drawn = infer_encoding(names).decode(np.zeros((3, 1)))
+    assert drawn["name"].dtype == names["name"].dtype
+    assert drawn["name"].isna().all()
+
+
 def test_rare_categories_share_a_level():
     towns = column([f"town {number}" for number in range(40)] * 11 + [f"{n}th" for n in range(99)])
     assert (towns.levels, level(towns, "98th"), level(towns, "town 0")) == (41, 40, 0)

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from convac.aliases import Floats, Mask
-from convac.data.columns.dtypes import dense
+from convac.data.columns.dtypes import cast, dense, is_textual
 from convac.structure.regions import Indices
 
 Cells: TypeAlias = "pd.Series[Any]"
@@ -140,4 +140,7 @@ class Unread(Column):
         return super().gaps(cells) if self.reason == "identifier" else cells.isna().to_numpy()
 
     def decode(self, values: Floats, like: "Cells | None" = None) -> Cells:
-        return pd.Series(np.full(len(values), np.nan))
+        gaps = pd.Series(np.full(len(values), np.nan))
+        return (
+            cast(gaps, self.dtype) if self.kind == "identifier" and is_textual(self.dtype) else gaps
+        )

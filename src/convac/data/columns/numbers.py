@@ -302,13 +302,15 @@ class Numbers(Column):
         """Where each level's even part starts and ends.
 
         Between levels of several values it reaches the cut, unless the gap is wider than the level.
+        It never reaches toward a code, which would take it past the column's real values.
         """
         lows, highs, unit = np.array(self.lows), np.array(self.highs), self.unit
         if unit:
             lows, highs = np.ceil(lows / unit) * unit, np.floor(highs / unit) * unit
-        reach = highs - lows + unit / 2
-        starts = np.maximum(lows - reach, np.r_[lows[0] - unit / 2, self.boundaries])
-        return starts, np.minimum(highs + reach, np.r_[self.boundaries, highs[-1] + unit / 2])
+        down = np.where(np.r_[False, self.fillable[:-1]], highs - lows, 0) + unit / 2
+        up = np.where(np.r_[self.fillable[1:], False], highs - lows, 0) + unit / 2
+        starts = np.maximum(lows - down, np.r_[-np.inf, self.boundaries])
+        return starts, np.minimum(highs + up, np.r_[self.boundaries, np.inf])
 
     @cached_property
     def tails(self) -> Tails:
