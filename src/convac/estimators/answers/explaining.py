@@ -28,8 +28,7 @@ class Explaining(Fitted):
 
         Shares are exact for up to ten columns, or if `subsets` covers every subset of the columns.
         Otherwise about `subsets` of them are sampled, and four times as many halve the error. The
-        error is largest where many columns say the same thing: among 30 such columns, it is a fifth
-        to a half of a typical share.
+        error is largest where many columns say the same thing.
         """
         joint = self._joint
         readings = joint.encoding.read(X, None, joint.not_known)
