@@ -1,4 +1,4 @@
-"""With a kernel wider than 1, each part of the theory is right, or refuses."""
+"""With a kernel wider than 1, or outside its scope, the theory is right or refuses."""
 
 import json
 from fractions import Fraction
@@ -63,6 +63,22 @@ def test_what_needs_a_decomposable_network_refuses(name):
     reason = "not a probability density" if "mutual_information" in name else "kernel=1"
     with pytest.raises(ValueError, match=reason):
         (OF_MODELS | OF_ARCHITECTURES)[name](subject)
+
+
+@pytest.mark.parametrize("name", sorted(OF_ARCHITECTURES.keys() - {"standard_architecture"}))
+@pytest.mark.parametrize("pool", ["max", "average"])
+def test_what_needs_products_refuses_a_rectifier_network(name, pool):
+    network = Architecture.from_decay(2, 2, growth=1, activation="relu", pool=pool)
+    with pytest.raises(ValueError, match="activation='relu'"):
+        OF_ARCHITECTURES[name](network)
+
+
+@pytest.mark.parametrize(
+    "name", ["widened", "parameter_ratio", "printed_values", "widths_with_constant"]
+)
+def test_what_concerns_skips_refuses_full_cores(name):
+    with pytest.raises(ValueError, match="cores='full'"):
+        OF_ARCHITECTURES[name](Architecture.from_decay(2, 2, cores="full"))
 
 
 def test_a_measured_rank_on_templates_is_the_separation_rank():

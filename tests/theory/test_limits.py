@@ -11,8 +11,11 @@ from convac import (
     ConvACClassifier,
     Geometry,
     coefficient_tensor,
+    cp_rank,
+    dense_gain,
     entanglement,
     region_entanglement,
+    separation_rank,
 )
 from convac.estimators.joint import Joint
 from convac.theory.dense.decomposition import dense_decomposition
@@ -50,3 +53,11 @@ def test_a_wide_model_is_refused_before_any_copy(analysis, features, width, monk
 def test_the_outline_knows_the_dimensions_of_the_features():
     model = ConvAC(Architecture(Geometry.sequence(2), 4), "categorical", levels=[2, 3])
     assert outline_of(model)[1].leaf_dimensions.tolist() == [2, 3]
+
+
+@pytest.mark.parametrize("bound", [separation_rank, cp_rank, dense_gain])
+@pytest.mark.parametrize("effort", [-1, float("nan"), 1e9])
+def test_an_effort_out_of_range_is_refused_even_where_no_search_is_needed(bound, effort):
+    part = [[0]] * (bound is separation_rank)
+    with pytest.raises(ValueError, match="effort must lie"):
+        bound(Architecture(Geometry.sequence(2), widths=1), *part, effort=effort)

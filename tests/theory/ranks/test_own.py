@@ -42,6 +42,11 @@ def test_own_rank_is_that_of_the_models_tensor(seed):
     assert rank_of(model, side).own == truth
 
 
+def test_a_partition_may_be_an_iterator():
+    model = ConvAC(Architecture(Geometry.sequence(4)), "one-hot")
+    assert rank_of(model, iter([0, 2])).own == rank_of(model, [0, 2]).own == 4
+
+
 def test_dependent_features_get_a_bound_from_the_purity():
     architecture = Architecture(Geometry.sequence(8), features=4, widths=4)
     model = ConvAC(architecture, "categorical", "signed", levels=2)

@@ -17,7 +17,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from convac.structure.architecture import Architecture
-from convac.theory.network import require_decomposable, sizes_after
+from convac.theory.network import require_diagonal, require_products, sizes_after
 
 
 class AveragedWindow(NamedTuple):
@@ -69,7 +69,8 @@ def averaged_windows(architecture: Architecture) -> list[AveragedWindow]:
 
 def widths_with_constant(architecture: Architecture) -> list[int]:
     """Return widths at which that standard network holds every function of this one."""
-    require_decomposable(architecture, "the gain of averaged skips")
+    require_products(architecture, "the gain of averaged skips", average_skips=True)
+    require_diagonal(architecture, "the gain of averaged skips")
     plan, widths = architecture.plan, []
     is_ragged = any(len(level.windows) > 1 for level in plan.levels)
     if not architecture.geometry.is_tree or (is_ragged and architecture.sharing != "none"):

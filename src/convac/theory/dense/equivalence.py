@@ -51,7 +51,7 @@ def useful_widths(architecture: Architecture, widths: Sequence[int]) -> tuple[in
     The products of the children's channels span all that a window can make. At the root, one
     child can take each output's combination instead.
     """
-    require_decomposable(architecture, "counting useful channels")
+    require_products(architecture, "counting useful channels", average_skips=True)
     if not architecture.geometry.is_layered:
         return tuple(widths)
     useful = [architecture.features]

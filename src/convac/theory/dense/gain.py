@@ -20,11 +20,11 @@ from convac.theory.dense.printed import Printed, printed_values
 from convac.theory.network import (
     Model,
     network_of,
-    require_decomposable,
     require_diagonal,
     require_products,
     snapshot_of,
 )
+from convac.theory.ranks.budgets import budget_of
 from convac.theory.ranks.separation import generic_rank, upper_bound
 from convac.theory.ranks.witnesses import candidate_partitions
 from convac.theory.snapshot import Snapshot
@@ -152,7 +152,8 @@ def _interval(low: Fraction | int, high: Fraction | int) -> str:
 
 def widened(architecture: Architecture, gain: Fraction | int) -> Architecture:
     """Return the network without skips or blocks whose widths are ceil(gain r_l)."""
-    require_decomposable(architecture, "the dense gain")
+    require_products(architecture, "the dense gain", average_skips=True)
+    require_diagonal(architecture, "the dense gain")
     return Architecture(
         architecture.geometry,
         architecture.features,
@@ -184,6 +185,7 @@ def dense_gain(subject: Architecture | Model, *, effort: float = 1.0, seed: int 
     >>> dense_gain(Architecture.from_decay(2, 2, growth=1))
     Gain(2, first width 4 without skips)
     """
+    budget = budget_of(effort)
     subject = subject if isinstance(subject, Architecture) else snapshot_of(subject)
     architecture = subject if isinstance(subject, Architecture) else subject.architecture
     require_products(architecture, "the dense gain", average_skips=True)
@@ -192,9 +194,9 @@ def dense_gain(subject: Architecture | Model, *, effort: float = 1.0, seed: int 
     masks = candidate_partitions(architecture.geometry)
     for mask in masks:
         search.try_partition(mask, 0)
-    if effort and _is_averaged(architecture):
+    if budget and _is_averaged(architecture):
         search.substitute()
-    if effort and search.is_open:
+    if budget and search.is_open:
         hopes = [search.demanded(mask, upper_bound(subject, mask)) for mask in masks]
         for number in np.argsort(np.negative(hopes), kind="stable")[:_GRIDS]:
             if hopes[number] > search.best.width_lower:

@@ -11,7 +11,7 @@ from typing import final
 
 from convac.structure.architecture import Architecture
 from convac.structure.geometry import Geometry
-from convac.theory.network import require_decomposable
+from convac.theory.network import require_diagonal, require_products
 from convac.theory.text import readable_ratio
 
 _MOST_GROWTH = 1024
@@ -47,7 +47,8 @@ def printed_values(architecture: Architecture, gain: Fraction) -> dict[str, Prin
     >>> printed_values(Architecture.from_decay(2, 1, growth=1), Fraction(2))["Proposition 3"]
     Printed(ratio of added parameters at least 17/3 (conditions met))
     """
-    require_decomposable(architecture, "each of the paper's formulas")
+    require_products(architecture, "each of the paper's formulas", average_skips=True)
+    require_diagonal(architecture, "each of the paper's formulas")
     features, widths, growth = architecture.features, architecture.widths, architecture.growth
     levels, width = len(widths), widths[0]
     decay = Fraction(widths[min(1, levels - 1)], width)

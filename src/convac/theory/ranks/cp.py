@@ -14,6 +14,7 @@ import numpy as np
 from convac.structure.architecture import Architecture
 from convac.structure.plan import Addition, Link
 from convac.theory.network import Model, Network, network_of, require_products
+from convac.theory.ranks.budgets import budget_of
 from convac.theory.ranks.dimension import MOST_DIMENSIONS, family_dimension
 from convac.theory.ranks.formats import Products, maximal_rank, typical_rank
 from convac.theory.ranks.lowering import lowered
@@ -21,8 +22,6 @@ from convac.theory.ranks.rank import Rank
 from convac.theory.ranks.separation import generic_rank, upper_bound
 from convac.theory.ranks.subtrees import find_subtrees
 from convac.theory.ranks.witnesses import candidate_partitions
-
-_BUDGET = 3e7
 
 
 def cp_rank(subject: Architecture | Model, *, effort: float = 1.0, seed: int = 0) -> Rank:
@@ -42,7 +41,7 @@ def cp_rank(subject: Architecture | Model, *, effort: float = 1.0, seed: int = 0
     >>> cp_rank(Architecture(Geometry.shallow(3), features=2, widths=4))
     Rank(2 to 3)
     """
-    network = network_of(subject)
+    network, budget = network_of(subject), budget_of(effort)
     require_products(network.architecture, "the CP rank")
     diagonal = lowered(network)
     shape = network.plan.leaf_dimensions.tolist()
@@ -60,8 +59,8 @@ def cp_rank(subject: Architecture | Model, *, effort: float = 1.0, seed: int = 0
         lower, method = (found, "separation rank") if found > lower else (lower, method)
     parameters = 1 + sum(shape) - len(shape)  # of one term
     may_count = min(lower * parameters, math.prod(shape[:MOST_DIMENSIONS])) <= MOST_DIMENSIONS
-    if lower < upper and effort and network.knows_features and may_count:
-        dimension = family_dimension(network, effort * _BUDGET, np.random.default_rng(seed))
+    if lower < upper and budget and network.knows_features and may_count:
+        dimension = family_dimension(network, budget, np.random.default_rng(seed))
         found = -(-dimension // parameters)
         if dimension == math.prod(shape):  # its tensors are as good as generic
             found = max(found, _generic_rank(shape, upper))

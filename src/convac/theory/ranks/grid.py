@@ -10,14 +10,14 @@ from convac.structure.plan import Plan
 from convac.structure.walk import walk
 from convac.theory.algebras import PRIME, Array, ModularAlgebra, modular_rank
 from convac.theory.network import MIXED, Network
+from convac.theory.ranks.budgets import ENTRIES_AT_ONCE, MULTIPLY_ADDS_PER_UNIT
 from convac.theory.ranks.subtrees import Subtrees
 
 ACCEPTED_ERROR_CHANCE = 1e-6
 MOST_TRIALS = 3
 MOST_SIZE = 4096
 _ROW_COST = 2500
-"""The fixed cost of one convolution, in the unit of budgets: one channel at one grid point."""
-_ENTRIES_AT_ONCE = 2**24
+"""The fixed cost of one convolution, in the unit of `budgets`."""
 
 
 class Measured(NamedTuple):
@@ -67,7 +67,7 @@ def affordable_size(network: Network, subtrees: Subtrees, budget: float) -> int:
     pure += plan.leaves * plan.features
 
     def cost(size: int) -> int:
-        return fixed + pure * size + (mixed + 8) * size**2 + size**3 // 64
+        return fixed + pure * size + (mixed + 8) * size**2 + size**3 // MULTIPLY_ADDS_PER_UNIT
 
     return bisect.bisect(range(1, MOST_SIZE + 1), budget, key=cost)
 
@@ -80,7 +80,7 @@ def _channels(subtrees: Subtrees) -> tuple[int, int]:
         for child, times in (member for window in node.splits for member in window):
             channels = count * times * sum(subtrees.channels(node))
             steps = subtrees.link(node, child).steps
-            passes = sum(1 + step.weights.block.columns // 64 for step in steps)
+            passes = sum(1 + step.weights.block.columns // MULTIPLY_ADDS_PER_UNIT for step in steps)
             totals[subtrees.nodes[child].side != MIXED] += channels * passes
             totals[node.side != MIXED] += channels // 4
     return totals[0] + 1, totals[1]
@@ -106,7 +106,7 @@ def evaluate_grid(
 ) -> Array:
     """Return the first output on so many random inputs for I, crossed with as many for J."""
     plan, (mixed, pure) = network.plan, _channels(subtrees)
-    at_once = max(1, _ENTRIES_AT_ONCE // (mixed * size + pure + plan.leaves * plan.features))
+    at_once = max(1, ENTRIES_AT_ONCE // (mixed * size + pure + plan.leaves * plan.features))
     features = []
     for dimension in plan.leaf_dimensions.tolist():
         inputs = algebra.draw(dimension, size)

@@ -10,6 +10,7 @@ import numpy as np
 from convac.structure.walk import add_skips, run_block
 from convac.theory.algebras import Array, ModularAlgebra, RegionRows, modular_pivots, modular_rank
 from convac.theory.network import SIDES, Network, addition_at, link_at
+from convac.theory.ranks.budgets import MULTIPLY_ADDS_PER_UNIT
 from convac.theory.ranks.cuts import Ceiling
 from convac.theory.ranks.splitting import star_rank
 from convac.theory.ranks.stars import Star, Stars, oriented, worth
@@ -90,7 +91,9 @@ class _Probes:
         for child, count in node.splits[0] if node.level else ():
             for step in self.subtrees.link(node, child).steps:
                 block = step.weights.block
-                convolution = block.rows * block.columns * (1 + rows * columns // 64)
+                convolution = (
+                    block.rows * block.columns * (1 + rows * columns // MULTIPLY_ADDS_PER_UNIT)
+                )
                 work += count * (convolution + 2 * entries + _EDGE_COST * (1 + len(step.keeps)))
         return work
 

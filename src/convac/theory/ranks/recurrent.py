@@ -16,6 +16,7 @@ from convac.structure.partition import Mask
 from convac.theory.algebras import Array, ModularAlgebra, modular_rank
 from convac.theory.chains import Site, chain_sites
 from convac.theory.network import SIDES, Network
+from convac.theory.ranks.budgets import MULTIPLY_ADDS_PER_UNIT
 from convac.theory.ranks.grid import grid_rank
 from convac.theory.ranks.rank import Rank
 from convac.theory.ranks.subtrees import Subtrees
@@ -117,7 +118,8 @@ def _stretches_are_injective(
             return False
         tests.append((columns, list(_shortened(algebra, cores, cut, columns))))
         entries = sum(each.shape[2] for each, _ in tests[-1][1]) * width // len(cores[-1])
-        if (budget := budget - (entries + 8) * columns**2 - columns**3 // 64) < 0:
+        budget -= (entries + 8) * columns**2 + columns**3 // MULTIPLY_ADDS_PER_UNIT
+        if budget < 0:
             return False
     return all(_is_injective(algebra, *test) for test in sorted(tests, key=lambda test: test[0]))
 

@@ -8,6 +8,7 @@ import numpy as np
 from convac.structure.architecture import Architecture
 from convac.structure.partition import Mask, Part, partition
 from convac.theory.network import Model, Network, network_of, snapshot_of
+from convac.theory.ranks.budgets import budget_of
 from convac.theory.ranks.covering import covering_cost, least_cover
 from convac.theory.ranks.cuts import limiting_cut, min_cut
 from convac.theory.ranks.flows import max_flow
@@ -31,9 +32,8 @@ from convac.theory.ranks.subtrees import find_subtrees
 from convac.theory.ranks.tied import tied_cost, tied_rank
 from convac.theory.snapshot import HasSnapshot, Snapshot
 
-_BUDGET = 3e7
-"""The work that each refinement may do at effort 1. It is counted, not timed, so results repeat."""
-MAX_EFFORT = 1000
+_SIDE_SHARE = 1 / 4
+"""Of the budget, for a model's own rank, and for the network without its overlaps."""
 
 
 def separation_rank(
@@ -67,11 +67,13 @@ def separation_rank(
     if not isinstance(subject, Snapshot | HasSnapshot):
         return generic_rank(subject, part, effort=effort, seed=seed)
     model = snapshot_of(subject)
-    rank, mask = generic_rank(model, part, effort=effort, seed=seed), _checked(model, part, seed)[1]
+    mask = partition(model.architecture, part, seed)
+    rank = generic_rank(model, mask, effort=effort, seed=seed)
+    budget = _SIDE_SHARE * budget_of(effort)
     if rank.is_largest:
-        return with_own_rank(rank, model, mask, effort * _BUDGET / 4, seed)
+        return with_own_rank(rank, model, mask, budget, seed)
     measure = own_rank if model.plan.is_decomposable else overlaps.own_overlapping_rank
-    own = measure(model, mask, rank.upper, effort * _BUDGET / 4, seed) if effort else 0
+    own = measure(model, mask, rank.upper, budget, seed) if budget else 0
     return dataclasses.replace(rank, own=own)
 
 
@@ -79,20 +81,19 @@ def generic_rank(
     subject: Architecture | Model, part: Part, *, effort: float = 1.0, seed: int = 0
 ) -> Rank:
     """Return `separation_rank`, with no regard to a model's own weights."""
-    if not 0 <= effort <= MAX_EFFORT:
-        raise ValueError(f"effort must lie between 0 and {MAX_EFFORT}, not {effort!r}")
+    budget = budget_of(effort)
     network, mask = _checked(subject, part, seed)
     if has_largest_rank(network.architecture):
-        return largest_rank(network, mask, effort * _BUDGET, seed)
+        return largest_rank(network, mask, budget, seed)
     if mask.all() or not mask.any():
         return Rank(1, 1, "empty side", "empty side")
     if network.plan.is_decomposable:
-        return _decomposable_rank(network, mask, effort, seed)
-    inner = _decomposable_rank(overlaps.without_overlaps(network), mask, effort / 4, seed)
-    return overlaps.overlapping_rank(network, mask, inner.lower, effort * _BUDGET, seed)
+        return _decomposable_rank(network, mask, budget, seed)
+    inner = _decomposable_rank(overlaps.without_overlaps(network), mask, _SIDE_SHARE * budget, seed)
+    return overlaps.overlapping_rank(network, mask, inner.lower, budget, seed)
 
 
-def _decomposable_rank(network: Network, mask: Mask, effort: float, seed: int) -> Rank:
+def _decomposable_rank(network: Network, mask: Mask, budget: float, seed: int) -> Rank:
     diagonal = lowered(network)
     architecture, subtrees = diagonal.architecture, find_subtrees(diagonal, mask)
     upper, ceilings = min_cut(subtrees)
@@ -101,7 +102,7 @@ def _decomposable_rank(network: Network, mask: Mask, effort: float, seed: int) -
     if not network.knows_features:
         return Rank(1, upper, "unknown features", "min-cut", cut=cut)
     if network.architecture.is_recurrent:
-        rank = recurrent_rank(network, mask, subtrees, upper, effort * _BUDGET, seed)
+        rank = recurrent_rank(network, mask, subtrees, upper, budget, seed)
         return dataclasses.replace(rank, cut=cut)
     lower, method = max_flow(subtrees), "flow"
     # A flow rounds down at every bond of a chain. With full cores, counting as a rule repairs that.
@@ -111,10 +112,10 @@ def _decomposable_rank(network: Network, mask: Mask, effort: float, seed: int) -
         and is_saturated_by_counting(subtrees, ceilings, math.inf)
     ):
         lower, method = upper, "saturation"
-    if lower == upper or not effort:
+    if lower == upper or not budget:
         return Rank(lower, upper, method, "min-cut", cut=cut)
 
-    random, budget = np.random.default_rng(seed), effort * _BUDGET
+    random = np.random.default_rng(seed)
     if is_standard(architecture) and (
         is_saturated(subtrees, ceilings, budget, random)
         if architecture.sharing == "none"

@@ -9,13 +9,13 @@ import numpy as np
 
 from convac.theory.algebras import PRIME, Array, ModularAlgebra, modular_rank
 from convac.theory.network import Network
+from convac.theory.ranks.budgets import ENTRIES_AT_ONCE, MULTIPLY_ADDS_PER_UNIT
 from convac.theory.ranks.overlaps.circuit import Circuit, Gate, Patches, Sides, members
 
 _GATE_COST = 4000
-"""The fixed cost of one gate, in the unit of budgets: one channel at one grid point."""
+"""The fixed cost of one gate, in the unit of `budgets`."""
 _RANK_COST = 12
 """That of handing one entry to the rank."""
-_ENTRIES_AT_ONCE = 2**24
 
 
 class Piece(NamedTuple):
@@ -47,8 +47,12 @@ class Grid:
         gates = self.gates.values()
         fixed = sum(_GATE_COST + gate.channels * (rows + columns) for gate in gates)
         weights = sum(gate.matrix[0].rows * gate.matrix[0].columns for gate in gates if gate.matrix)
-        each = 2 * self.mixed_channels + _RANK_COST + min(rows, columns) // 64
-        return fixed + weights * (1 + (rows + columns) // 64) + each * rows * columns
+        each = 2 * self.mixed_channels + _RANK_COST + min(rows, columns) // MULTIPLY_ADDS_PER_UNIT
+        return (
+            fixed
+            + weights * (1 + (rows + columns) // MULTIPLY_ADDS_PER_UNIT)
+            + each * rows * columns
+        )
 
     @property
     def form(self) -> tuple[object, ...]:
@@ -85,7 +89,7 @@ class Grid:
             for patches, count in zip(self.sides.patches, (rows, columns), strict=True)
         )
         features = self._features(algebra)
-        at_once = max(1, _ENTRIES_AT_ONCE // (columns * (1 + self.mixed_channels)))
+        at_once = max(1, ENTRIES_AT_ONCE // (columns * (1 + self.mixed_channels)))
         parts = []
         for first in range(0, rows, at_once):
             templates = {patch: each[first : first + at_once, None] for patch, each in of_i.items()}
