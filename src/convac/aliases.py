@@ -1,8 +1,11 @@
 """Names for the kinds of array that several packages pass around."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
+Array = NDArray[Any]
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 Inputs = NDArray[np.float32]

@@ -13,11 +13,12 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from convac.aliases import Mask
 from convac.experiments.pooling_runs import CONTESTS, GEOMETRIES, authors_architecture
 from convac.structure.architecture import Architecture
 from convac.structure.geometry import Geometry
 from convac.structure.hybrids import hybrids
-from convac.structure.partition import Mask, partition
+from convac.structure.partition import partition
 from convac.structure.regions import Indices
 from convac.theory.ranks.separation import separation_rank, upper_bound
 

@@ -1,7 +1,6 @@
 """The network as a PyTorch module."""
 
 import copy
-import dataclasses
 import json
 import zlib
 from collections.abc import Callable, Sequence
@@ -304,7 +303,7 @@ class ConvAC(nn.Module):
 
         return Snapshot(
             architecture=self.architecture,
-            plan=dataclasses.replace(self.plan, leaf_dimensions=representation.dimensions()),
+            plan=self.plan.with_dimensions(representation.dimensions()),
             weights=self.weights().detach().cpu().numpy(),
             shared_features=representation.has_like_leaves(),
             gram=gram,

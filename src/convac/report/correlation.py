@@ -9,12 +9,12 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.ticker import MaxNLocator
 
+from convac.aliases import Array
 from convac.report.panels import Panels
 from convac.report.style import BLUE, canvas, colour_bar
 from convac.report.subjects import Subject, architecture_of, column_names, is_density, joint_of
 from convac.report.trees import Names, dendrogram, regions_at, shown_levels, suits_dendrogram
 from convac.structure.geometry import Geometry
-from convac.theory.algebras import Array
 from convac.theory.correlation.entanglement import (
     Entanglement,
     RegionEntanglement,

@@ -15,8 +15,8 @@ from convac.structure.architecture import Architecture
 from convac.structure.geometry import Geometry
 from convac.structure.partition import Part, partition
 from convac.theory.dense.equivalence import standard_architecture
-from convac.theory.network import require_products
 from convac.theory.ranks.separation import generic_rank
+from convac.theory.scope import require_products
 
 Point = tuple[float, float]
 _MOST_TIPS = 16

@@ -14,6 +14,7 @@ from matplotlib.offsetbox import AnnotationBbox, OffsetImage
 from matplotlib.patches import Patch
 from matplotlib.ticker import EngFormatter
 
+from convac.aliases import Mask
 from convac.report import style
 from convac.report.panels import Panels
 from convac.report.style import GREEN, GREY, PINK, RED, SIDES, SKY, counted, label
@@ -21,13 +22,13 @@ from convac.report.subjects import Subject, architecture_of, by_name
 from convac.structure import partition as partitions_
 from convac.structure.architecture import Architecture
 from convac.structure.geometry import Geometry
-from convac.structure.partition import Mask, Part, Parts
+from convac.structure.partition import Part, Parts
 from convac.theory.analysis import Analysis, analyze
 from convac.theory.dense import gain as gains_
 from convac.theory.dense.gain import Gain
-from convac.theory.network import require_diagonal
 from convac.theory.ranks.rank import Cut, Rank
 from convac.theory.ranks.separation import generic_rank
+from convac.theory.scope import require_diagonal
 from convac.theory.text import readable
 
 _UNCUT = "#88888830"

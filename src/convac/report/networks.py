@@ -28,7 +28,6 @@ from convac.report.trees import Names, dendrogram, regions_at, shown_levels, sui
 from convac.structure.architecture import Architecture
 from convac.structure.geometry import Geometry
 from convac.structure.regions import Indices
-from convac.theory.network import layer_channels
 
 _SHADES = LinearSegmentedColormap.from_list("windows", ["#e4eef6", "#a3c4dc"])
 _FOLLOWED = "#b23c00"
@@ -127,7 +126,7 @@ def architecture(subject: Subject, *, ax: Axes | None = None) -> Axes:
 
 def _layers(network: Architecture) -> tuple[list[str], Indices, Indices]:
     """Return each layer's name, the channels that it makes, and those that pass it by."""
-    made, carried = np.array(layer_channels(network)).T
+    made, carried = np.array(network.layer_channels).T
     if network.cores == "full":
         cores = (f"cores of level {level}" for level in range(1, network.geometry.depth))
         return ["features", "bond above a patch", *cores, "output, the root's core"], made, carried

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from convac.aliases import Mask
 from convac.report import expressiveness, networks
 from convac.report.expressiveness import interval
 from convac.report.rendering import Drawing
@@ -14,7 +15,7 @@ from convac.report.style import counted, sides
 from convac.report.subjects import Subject, architecture_of, column_names
 from convac.structure.architecture import Architecture
 from convac.structure.geometry import Geometry
-from convac.structure.partition import Mask, Parts, partition
+from convac.structure.partition import Parts, partition
 from convac.theory.analysis import Analysis, analyze
 from convac.theory.dense.gain import dense_gain
 from convac.theory.network import network_of

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
@@ -239,6 +239,24 @@ class Architecture(Options, Drawn):
     def virtual_widths(self) -> tuple[int, ...]:
         """The channels that go up from each level, with the skipped ones counted too."""
         return tuple(sum(level.channels) for level in self.plan.levels)
+
+    @property
+    def layer_channels(self) -> list[tuple[int, int]]:
+        """The channels that each layer makes, and those that skip it, features to output."""
+        plan = self.plan
+        if plan.has_full_cores or self.is_recurrent:
+            made = self.bonds if plan.has_full_cores else self.widths
+            return [(size, 0) for size in (plan.features, *made, self.outputs)]
+        sizes = [(plan.features,), *(level.channels for level in plan.levels)]
+        layers = [(plan.features, 0)]
+        for link in (level.first_link for level in plan.levels):
+            entering: Sequence[int] = sizes[link.source]
+            for step in link.steps:
+                layers.append(
+                    (step.weights.block.rows, sum(entering[group] for group in step.keeps))
+                )
+                entering = step.channels_after(entering)
+        return [*layers, (plan.output.block.rows, 0)]
 
     @property
     def is_multilinear(self) -> bool:

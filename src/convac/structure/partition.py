@@ -10,11 +10,11 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from convac.aliases import Mask
 from convac.structure.architecture import Architecture
 from convac.structure.checks import MAX_PATCHES, grid_shape, is_several
 from convac.structure.geometry import Geometry, Shape
 
-Mask: TypeAlias = NDArray[np.bool_]
 Part: TypeAlias = str | os.PathLike[str] | Iterable[int] | ArrayLike
 Parts: TypeAlias = Part | Iterable[Part] | Mapping[str, Part]
 

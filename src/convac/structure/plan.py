@@ -6,8 +6,8 @@ vector, which the plan cuts into blocks.
 """
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, Protocol, Self, TypeVar
 
@@ -62,6 +62,10 @@ class Weights(NamedTuple):
     block: Block
     index: Indices  # type: ignore[assignment]
 
+    def at(self, row: int) -> "Weights":
+        """Return the matrix of one row, for an input of that row alone."""
+        return Weights(self.block, self.index[row : row + 1])
+
 
 class Addition(NamedTuple):
     """Replaces group 0 by a weighted sum of `groups` (0 among them), then keeps `keeps`."""
@@ -69,6 +73,10 @@ class Addition(NamedTuple):
     groups: tuple[int, ...]
     weights: Weights
     keeps: tuple[int, ...]
+
+    def at(self, row: int) -> "Addition":
+        """Return the addition of one row."""
+        return self._replace(weights=self.weights.at(row))
 
 
 class Step(NamedTuple):
@@ -106,6 +114,11 @@ class Step(NamedTuple):
         used = np.unique(index[rows] * self.taps + taps)
         return len(used) * block.rows * block.columns // self.taps
 
+    def channels_after(self, entering: Sequence[int]) -> Sequence[int]:
+        """Return the sizes of the groups that leave the step, from those that enter it."""
+        sizes = [self.weights.block.rows, *(entering[group] for group in self.keeps)]
+        return [sizes[group] for group in (0, *self.addition.keeps)] if self.addition else sizes
+
 
 class Link(NamedTuple):
     """The edges from one lower level into a level: which rows they read, and their steps."""
@@ -124,6 +137,22 @@ class Link(NamedTuple):
     @property
     def first_weights(self) -> Weights:
         return self.first_step.weights
+
+    def at(self, row: int) -> "Link":
+        """Return the convolutions of one of its edges."""
+        steps = (
+            step._replace(
+                weights=step.weights.at(row), addition=step.addition and step.addition.at(row)
+            )
+            for step in self.steps
+        )
+        return self._replace(steps=tuple(steps))
+
+    def channels_after(self, entering: Sequence[int]) -> Sequence[int]:
+        """Return the sizes of the groups that leave the link, from those that enter it."""
+        for step in self.steps:
+            entering = step.channels_after(entering)
+        return entering
 
 
 class Blend(NamedTuple):
@@ -182,6 +211,17 @@ class Level(NamedTuple):
     def first_link(self) -> Link:
         """The only link, in a layered geometry: so wherever there are skips."""
         return self.links[0]
+
+    def addition_at(self, row: int) -> Addition | None:
+        """Return the addition of one of its regions, if there is one."""
+        return self.addition and self.addition.at(row)
+
+    def windows_by_region(self) -> list[list[list[int]]]:
+        """Return each region's windows, as rows of the links' joined outputs."""
+        windows = [window for windows in self.windows for window in windows.tolist()]
+        if not self.blends:
+            return [[window] for window in windows]
+        return [[windows[w] for w in splits] for b in self.blends for splits in b.splits.tolist()]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -244,6 +284,16 @@ class Plan:
         cores = (each.weights for level in self.levels for each in level.cores if each.weights)
         uses = (*(step.weights for step in self.steps), *cores, self.output)
         return sum(len(index) * block.rows * block.columns for block, index in uses)
+
+    def pooled_widths(self) -> list[int]:
+        """Return M, and then for each level the channels that leave one of its windows."""
+        sizes = [(self.features,), *(level.channels for level in self.levels)]
+        links = (level.first_link for level in self.levels)
+        return [self.features, *(sum(link.channels_after(sizes[link.source])) for link in links)]
+
+    def with_dimensions(self, leaf_dimensions: Indices) -> "Plan":
+        """Return the same wiring, over leaves with so many independent features each."""
+        return replace(self, leaf_dimensions=leaf_dimensions)
 
     def __repr__(self) -> str:
         sizes = f"{self.leaves:,} leaves, {len(self.levels):,} levels"

@@ -13,13 +13,13 @@ import flint
 import numpy as np
 from numpy.typing import NDArray
 
+from convac.aliases import Array
 from convac.structure.plan import Block, Weights
 from convac.structure.regions import Indices
 from convac.theory.network import Network
 
 PRIME = 2**31 - 1
 
-Array: TypeAlias = NDArray[Any]
 RegionRows: TypeAlias = list[Array]
 Row = TypeVar("Row")
 

@@ -5,10 +5,11 @@ from typing import Any, final
 
 import numpy as np
 
+from convac.aliases import Mask
 from convac.progress import progress
 from convac.structure.architecture import Architecture
 from convac.structure.drawn import Drawn
-from convac.structure.partition import NAMES, Mask, Parts, labelled_partitions
+from convac.structure.partition import NAMES, Parts, labelled_partitions
 from convac.theory.network import Model, network_of, snapshot_of
 from convac.theory.ranks.rank import Rank
 from convac.theory.ranks.rectifiers.largest import require_ranks

@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from convac.aliases import Array
 from convac.structure.plan import Plan
 from convac.structure.regions import Regions
-from convac.theory.algebras import Array, RowAlgebra
+from convac.theory.algebras import RowAlgebra
 from convac.theory.cores import Matrix, matrices_by_region
 
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from convac.aliases import Array
 from convac.structure.plan import Block, Plan, Weights
 from convac.structure.regions import Indices, Regions
-from convac.theory.algebras import Array
 from convac.theory.scaled import ScaledChannels, absorb
 
 

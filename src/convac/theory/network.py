@@ -1,13 +1,11 @@
 """What the theory needs to know of an architecture or a model."""
 
-import dataclasses
 import warnings
-from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from convac.structure.architecture import Architecture
 from convac.structure.checks import integer
-from convac.structure.plan import Addition, Level, Link, Plan, Weights
+from convac.structure.plan import Plan
 from convac.theory.snapshot import HasSnapshot, Snapshot
 
 Model: TypeAlias = Snapshot | HasSnapshot
@@ -45,6 +43,11 @@ class Network(NamedTuple):
             return bool(dimensions.min() > 1)
         return self.shared_features and bool(dimensions.min() == dimensions.max())
 
+    def with_architecture(self, architecture: Architecture) -> "Network":
+        """Return another architecture over the same features."""
+        plan = architecture.plan.with_dimensions(self.plan.leaf_dimensions)
+        return self._replace(architecture=architecture, plan=plan)
+
 
 def snapshot_of(model: Model) -> Snapshot:
     """Return the snapshot of a `ConvAC` or a fitted estimator."""
@@ -64,7 +67,7 @@ def outline_of(model: Model) -> tuple[Architecture, Plan]:
     module: Any = getattr(model, "model_", model)
     if hasattr(module, "snapshot") and hasattr(module, "representation"):  # a ConvAC
         dimensions = module.representation.dimensions()
-        return module.architecture, dataclasses.replace(module.plan, leaf_dimensions=dimensions)
+        return module.architecture, module.plan.with_dimensions(dimensions)
     snapshot = snapshot_of(model)
     return snapshot.architecture, snapshot.plan
 
@@ -100,98 +103,3 @@ def network_of(subject: Architecture | Model) -> Network:
         )
     features = snapshot.shared_features, snapshot.repeats_features
     return Network(architecture, plan, True, *features, knows, snapshot.has_indicators)
-
-
-def require_products(architecture: Architecture, what: str, average_skips: bool = False) -> None:
-    """Refuse a network that is outside the theory."""
-    require_decomposable(architecture, what)
-    require_polynomial(architecture, what, average_skips)
-
-
-def require_polynomial(architecture: Architecture, what: str, average_skips: bool = True) -> None:
-    """Refuse a network whose output is no polynomial in its features. Windows may overlap."""
-    usual = {"activation": ["linear"], "pool": ["product"]}
-    if architecture.connections:
-        usual["skip_pool"] = ["product", "average"] if average_skips else ["product"]
-    for name, allowed in usual.items():
-        if getattr(architecture, name) not in allowed:
-            raise ValueError(
-                f"{what} needs linear activation and product pooling, and this network has "
-                f"{name}={getattr(architecture, name)!r}: use {name}={allowed[0]!r}"
-            )
-
-
-def require_decomposable(architecture: Architecture, what: str) -> None:
-    """Refuse overlapping windows."""
-    if architecture.kernel > 1 and not architecture.plan.is_decomposable:
-        raise ValueError(
-            f"{what} needs a decomposable network, and with kernel={architecture.kernel} the "
-            "windows overlap, so that a patch enters a product more than once: use kernel=1"
-        )
-
-
-def require_diagonal(architecture: Architecture, what: str) -> None:
-    """Refuse full cores, for what concerns skips: they have none."""
-    if architecture.cores == "full":
-        raise ValueError(
-            f"{what} concerns skips between diagonal cores, and this network has cores='full', "
-            "which take no skips"
-        )
-
-
-def sizes_after(link: Link, sizes: Sequence[int]) -> Sequence[int]:
-    """Return the sizes of the groups that leave a link, from those that enter it."""
-    for step in link.steps:
-        sizes = [step.weights.block.rows, *(sizes[group] for group in step.keeps)]
-        if step.addition:
-            sizes = [sizes[group] for group in (0, *step.addition.keeps)]
-    return sizes
-
-
-def layer_channels(architecture: Architecture) -> list[tuple[int, int]]:
-    """Return the channels that each layer makes, and those that skip it, features to output."""
-    plan = architecture.plan
-    if plan.has_full_cores or architecture.is_recurrent:
-        made = architecture.bonds if plan.has_full_cores else architecture.widths
-        return [(size, 0) for size in (plan.features, *made, architecture.outputs)]
-    sizes = [(plan.features,), *(level.channels for level in plan.levels)]
-    layers = [(plan.features, 0)]
-    for link in (level.first_link for level in plan.levels):
-        entering: Sequence[int] = sizes[link.source]
-        for step in link.steps:
-            layers.append((step.weights.block.rows, sum(entering[group] for group in step.keeps)))
-            entering = sizes_after(link._replace(steps=(step,)), entering)
-    return [*layers, (plan.output.block.rows, 0)]
-
-
-def pooled_widths(plan: Plan) -> list[int]:
-    """Return for each level, from the leaves up, the channels that leave one of its windows."""
-    sizes = [(plan.features,), *(level.channels for level in plan.levels)]
-    links = (level.first_link for level in plan.levels)
-    return [plan.features, *(sum(sizes_after(link, sizes[link.source])) for link in links)]
-
-
-def windows_by_region(level: Level) -> list[list[list[int]]]:
-    """Return for each region of a level its windows, as rows of the links' joined outputs."""
-    windows = [window for windows in level.windows for window in windows.tolist()]
-    if not level.blends:
-        return [[window] for window in windows]
-    return [[windows[w] for w in splits] for b in level.blends for splits in b.splits.tolist()]
-
-
-def link_at(link: Link, row: int) -> Link:
-    """Return a link's convolutions for one of its edges."""
-    steps = (
-        step._replace(weights=_at(step.weights, row), addition=addition_at(step.addition, row))
-        for step in link.steps
-    )
-    return link._replace(steps=tuple(steps))
-
-
-def addition_at(addition: Addition | None, row: int) -> Addition | None:
-    """Return an addition for one of its rows."""
-    return addition and addition._replace(weights=_at(addition.weights, row))
-
-
-def _at(weights: Weights, row: int) -> Weights:
-    return Weights(weights.block, weights.index[row : row + 1])

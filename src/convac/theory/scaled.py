@@ -6,8 +6,9 @@ from typing import NamedTuple, final
 
 import numpy as np
 
+from convac.aliases import Array
 from convac.structure.plan import Weights
-from convac.theory.algebras import Array, ListOfRows
+from convac.theory.algebras import ListOfRows
 
 
 class ScaledChannels(NamedTuple):

@@ -7,7 +7,7 @@ import numpy as np
 
 from convac.structure.plan import Plan
 from convac.structure.regions import Indices
-from convac.theory.network import Network, windows_by_region
+from convac.theory.network import Network
 
 
 def invariances(network: Network) -> list[str]:
@@ -55,7 +55,7 @@ def _is_blind(plan: Plan, order: Indices) -> bool:
         for number, level in enumerate(plan.levels):
             children = [below[row] for row in level.first_link.rows.tolist()]
             below = []
-            for row, splits in enumerate(windows_by_region(level)):
+            for row, splits in enumerate(level.windows_by_region()):
                 windows = tuple(frozenset(children[edge] for edge in split) for split in splits)
                 # The weights that blend a region's splits are its own.
                 key = number, windows, row if len(splits) > 1 else None

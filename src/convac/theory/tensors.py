@@ -8,15 +8,16 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
+from convac.aliases import Array
 from convac.structure.architecture import Architecture
 from convac.structure.checks import integer
 from convac.structure.partition import Part, partition
 from convac.structure.plan import Block, Weights
 from convac.structure.walk import walk_levels
-from convac.theory.algebras import Array
 from convac.theory.cores import along_children, matrices_by_region, scaled_core
-from convac.theory.network import Model, bounded_snapshot, outline_of, require_products
+from convac.theory.network import Model, bounded_snapshot, outline_of
 from convac.theory.scaled import RealAlgebra, ScaledChannels, require_finite
+from convac.theory.scope import require_products
 from convac.theory.snapshot import Snapshot
 from convac.theory.text import readable
 

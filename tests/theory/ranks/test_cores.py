@@ -1,6 +1,5 @@
 """The ranks of full cores, and of chains that share weights, against brute force."""
 
-import dataclasses
 import math
 
 import numpy as np
@@ -33,7 +32,7 @@ def test_leaves_of_fewer_dimensions_than_features(features):
         architecture = architecture.replace(features=architecture.features + 1)
         count, least = architecture.geometry.patch_count, 1 + seed % 2
         dimensions = np.random.default_rng(seed).integers(least, architecture.features + 1, count)
-        plan = dataclasses.replace(architecture.plan, leaf_dimensions=dimensions)
+        plan = architecture.plan.with_dimensions(dimensions)
         model = Snapshot(
             architecture, plan, None, features == "shared", None, features == "repeated"
         )

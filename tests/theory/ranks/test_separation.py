@@ -1,4 +1,3 @@
-import dataclasses
 import json
 import math
 from pathlib import Path
@@ -60,7 +59,7 @@ def test_dependent_features_and_measured_subtrees_against_brute_force(features):
             continue
         count, random = architecture.geometry.patch_count, np.random.default_rng(seed)
         dimensions = random.integers(1, architecture.features + 1, count if seed % 2 else 1)
-        plan = dataclasses.replace(architecture.plan, leaf_dimensions=np.resize(dimensions, count))
+        plan = architecture.plan.with_dimensions(np.resize(dimensions, count))
         kinds = {
             "shared_features": features == "shared",
             "repeats_features": features == "repeated",

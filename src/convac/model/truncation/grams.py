@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from convac.aliases import Array
 from convac.structure.plan import Weights
-from convac.theory.algebras import Array
 
 
 class BondGrams(NamedTuple):

@@ -13,6 +13,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from convac.aliases import Array
 from convac.engine.scaled import Scaled
 from convac.model.convac import ConvAC
 from convac.model.conversions import rebuilt, to_standard
@@ -24,10 +25,9 @@ from convac.structure.architecture import Architecture
 from convac.structure.checks import integer
 from convac.structure.plan import Plan
 from convac.structure.regions import Indices
-from convac.theory.algebras import Array
 from convac.theory.correlation.grams import MAX_GRAM_ENTRIES
-from convac.theory.network import require_products
 from convac.theory.scaled import require_finite
+from convac.theory.scope import require_products
 from convac.theory.truncation.bonds import Bonds, common_plan
 from convac.theory.truncation.channels import Basis, ChannelSubset, SingularVectors
 from convac.theory.truncation.sizes import removal_order

@@ -10,9 +10,9 @@ from typing import final
 
 import numpy as np
 
+from convac.aliases import Array
 from convac.structure.checks import integer
 from convac.structure.plan import Plan
-from convac.theory.algebras import Array
 from convac.theory.cores import along_children, matrices_by_region, scaled_core
 from convac.theory.correlation.grams import MAX_GRAM_ENTRIES, leaf_grams, square_root
 from convac.theory.scaled import ScaledChannels, require_finite

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from convac.theory.algebras import Array
+from convac.aliases import Array
 from convac.theory.correlation.canonical import CanonicalTree
 from convac.theory.correlation.purity import check_cost
 from convac.theory.network import MIXED, SIDES

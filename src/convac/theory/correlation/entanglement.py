@@ -7,10 +7,10 @@ from typing import Any, final
 
 import numpy as np
 
+from convac.aliases import Array, Mask
 from convac.structure.drawn import Drawn
 from convac.structure.geometry import Geometry
-from convac.structure.partition import Mask, Part, partition
-from convac.theory.algebras import Array
+from convac.structure.partition import Part, partition
 from convac.theory.correlation import core_purity, purity
 from convac.theory.correlation.canonical import CanonicalTree, check_canonical_size
 from convac.theory.correlation.grams import (
@@ -20,8 +20,9 @@ from convac.theory.correlation.grams import (
     leaf_grams,
     square_root,
 )
-from convac.theory.network import MIXED, Model, bounded_snapshot, outline_of, require_products
+from convac.theory.network import MIXED, Model, bounded_snapshot, outline_of
 from convac.theory.scaled import ScaledChannels
+from convac.theory.scope import require_products
 from convac.theory.tensors import MAX_ORDER, check_shape, check_work, matricize, output_tensor
 
 MAX_TENSOR_ENTRIES = 2**20

@@ -5,8 +5,9 @@ import numpy as np
 from convac.structure.architecture import Architecture
 from convac.structure.checks import integer
 from convac.structure.partition import Part, partition
-from convac.theory.network import SIDES, require_products, windows_by_region
+from convac.theory.network import SIDES
 from convac.theory.ranks.separation import is_standard
+from convac.theory.scope import require_products
 from convac.theory.snapshot import Snapshot
 from convac.theory.tensors import MAX_ENTRIES
 
@@ -43,7 +44,7 @@ def most_entangled(architecture: Architecture, part: Part) -> Snapshot:
         edges = [(link, row) for link in level.links for row in range(len(link.rows))]
         offers.append([])
         used.append([])
-        for (window,) in windows_by_region(level):
+        for (window,) in level.windows_by_region():
             members = [edges[edge] for edge in window]
             totals = [1, 1]
             for link, row in members:

@@ -9,11 +9,10 @@ from typing import NamedTuple, final
 
 import numpy as np
 
+from convac.aliases import Array
 from convac.structure.checks import integer
 from convac.structure.plan import Addition, Plan
 from convac.structure.walk import add_skips, run_block
-from convac.theory.algebras import Array
-from convac.theory.network import addition_at, link_at, pooled_widths, windows_by_region
 from convac.theory.scaled import RealAlgebra, ScaledChannels, stacked
 from convac.theory.snapshot import Snapshot
 from convac.theory.tensors import output_row
@@ -52,7 +51,7 @@ def gram_spectrum(first: Array, second: Array) -> Array:
 
 def gram_entries(plan: Plan) -> int:
     """Count the numbers that a `UnitTree` and its pass down hold."""
-    widths = pooled_widths(plan)
+    widths = plan.pooled_widths()
     entries = 2 * plan.leaves * plan.features**2
     for level, width in zip(plan.levels, widths[1:], strict=True):
         entries += sum(len(link.rows) * width * widths[link.source] for link in level.links)
@@ -98,17 +97,17 @@ class UnitTree:
         for level in plan.levels:
             edges = [(link, row) for link in level.links for row in range(len(link.rows))]
             rows.append([])
-            for row, (window,) in enumerate(windows_by_region(level)):
+            for row, (window,) in enumerate(level.windows_by_region()):
                 region = int(level.regions[row])
                 self.children[region], factors = [], []
                 for link, edge in (edges[edge] for edge in window):
                     below = rows[link.source][link.rows[edge]]
-                    groups = run_block(self.algebra, link_at(link, edge), self._entering(below))
+                    groups = run_block(self.algebra, link.at(edge), self._entering(below))
                     self.children[region].append(below.region)
                     factors.append(self._normalise(below.region, [group for (group,) in groups]))
                 self.gram[region] = self.product(self.children[region], len(factors[0]))
                 sizes = [len(group.values) for (group,) in groups]
-                addition = addition_at(level.addition, row)
+                addition = level.addition_at(row)
                 rows[-1].append(_Pooled(region, np.sum(factors, axis=0), sizes, addition))
 
         (root,) = rows[-1]

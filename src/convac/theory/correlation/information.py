@@ -10,9 +10,9 @@ from typing import final
 
 import numpy as np
 
+from convac.aliases import Array
 from convac.structure.drawn import Drawn
 from convac.structure.geometry import Geometry
-from convac.theory.algebras import Array
 
 _IMPOSSIBLE = -100.0
 """Stands for a pointwise information of minus infinity, where p is zero and q is not."""

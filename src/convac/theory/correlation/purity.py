@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from convac.aliases import Array
 from convac.structure.plan import Plan
-from convac.theory.algebras import Array
 from convac.theory.correlation.grams import UnitTree
-from convac.theory.network import MIXED, SIDES, pooled_widths
+from convac.theory.network import MIXED, SIDES
 from convac.theory.scaled import absorb
 
 MAX_BYTES, MAX_OPERATIONS = 1.5e9, 5e12
@@ -36,7 +36,7 @@ class _Copies(NamedTuple):
 def check_size(plan: Plan, sides: list[int]) -> None:
     """Refuse a pass that would not fit in memory, or would take minutes."""
     mixed = [sum(sides[region] == MIXED for region in level.regions) for level in plan.levels]
-    widths = pooled_widths(plan)[1:]
+    widths = plan.pooled_widths()[1:]
     widest = max(width for width, count in zip(widths, mixed, strict=True) if count)
     held = 3 + min(len(plan.levels), math.log2(sum(mixed)))
     pairs = zip(mixed, widths, [*widths[1:], 1], strict=True)

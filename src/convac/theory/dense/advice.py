@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, final
 
+from convac.aliases import Mask
 from convac.progress import progress
 from convac.structure.architecture import Architecture
 from convac.structure.checks import grid_shape, integer, one_of
 from convac.structure.drawn import Drawn
 from convac.structure.geometry import Geometry, Shape
-from convac.structure.partition import Mask, Parts, labelled_partitions
+from convac.structure.partition import Parts, labelled_partitions
 from convac.theory.dense.widths import filled, improved, narrowest, starting_widths, trimmed
 from convac.theory.ranks.rank import Rank
 from convac.theory.ranks.separation import lower_bound, separation_rank

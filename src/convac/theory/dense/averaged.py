@@ -17,7 +17,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from convac.structure.architecture import Architecture
-from convac.theory.network import require_diagonal, require_products, sizes_after
+from convac.theory.scope import require_diagonal, require_products
 
 
 class AveragedWindow(NamedTuple):
@@ -82,7 +82,7 @@ def widths_with_constant(architecture: Architecture) -> list[int]:
     windows = averaged_windows(architecture) if architecture.sharing != "window" else []
     entering: tuple[int, ...] = (plan.features,)
     for number, level in enumerate(plan.levels, 1):
-        made, *skipped = sizes_after(level.first_link, entering)
+        made, *skipped = level.first_link.channels_after(entering)
         used = windows[number - 1].kept + windows[number - 1].mixed if windows else sum(skipped)
         size = max(each.shape[1] for each in level.windows)
         needs_constant = any(len(later.pools) > 1 for later in plan.levels[number:])

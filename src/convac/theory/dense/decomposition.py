@@ -14,7 +14,8 @@ import dataclasses
 import numpy as np
 from numpy.typing import NDArray
 
-from convac.theory.network import Model, bounded_snapshot, outline_of, require_products
+from convac.theory.network import Model, bounded_snapshot, outline_of
+from convac.theory.scope import require_products
 from convac.theory.tensors import check_coefficients, coefficient_tensor
 
 

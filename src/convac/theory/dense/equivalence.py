@@ -16,7 +16,7 @@ from convac.structure.checks import MAX_WEIGHTS, integer
 from convac.structure.plan import Level, Weights
 from convac.structure.regions import Indices
 from convac.structure.walk import add_skips, run_block
-from convac.theory.network import require_decomposable, require_diagonal, require_products
+from convac.theory.scope import require_decomposable, require_diagonal, require_products
 from convac.theory.snapshot import Snapshot
 
 Matrices = NDArray[np.float64]
@@ -185,7 +185,7 @@ def _rewrite(snapshot: Snapshot, new: Architecture, homes: list[list[_Home]]) ->
     root, depth = np.zeros(1, dtype=np.int64), len(old.levels)
     output = _LinearMaps(snapshot.weights, root).convolve(entering(depth, depth, root), old.output)
     new.plan.output.block.of(vector)[:] = output
-    plan = dataclasses.replace(new.plan, leaf_dimensions=old.leaf_dimensions)
+    plan = new.plan.with_dimensions(old.leaf_dimensions)
     return dataclasses.replace(snapshot, architecture=new, plan=plan, weights=vector)
 
 

@@ -10,23 +10,18 @@ from typing import Any, final
 
 import numpy as np
 
+from convac.aliases import Mask
 from convac.structure.architecture import Architecture
 from convac.structure.drawn import Drawn
-from convac.structure.partition import Mask
 from convac.theory.dense.averaged import AveragedWindow, averaged_windows, widths_with_constant
 from convac.theory.dense.equivalence import standard_architecture
 from convac.theory.dense.needs import sufficient_widths, window_needs
 from convac.theory.dense.printed import Printed, printed_values
-from convac.theory.network import (
-    Model,
-    network_of,
-    require_diagonal,
-    require_products,
-    snapshot_of,
-)
+from convac.theory.network import Model, network_of, snapshot_of
 from convac.theory.ranks.budgets import budget_of
 from convac.theory.ranks.separation import generic_rank, upper_bound
 from convac.theory.ranks.witnesses import candidate_partitions
+from convac.theory.scope import require_diagonal, require_products
 from convac.theory.snapshot import Snapshot
 from convac.theory.text import readable, readable_ratio
 
@@ -254,7 +249,7 @@ class _Search:
         if isinstance(self.subject, Architecture):
             return plain
         dimensions = self.subject.plan.leaf_dimensions + _is_averaged(self.architecture)
-        plan = dataclasses.replace(plain.plan, leaf_dimensions=dimensions)
+        plan = plain.plan.with_dimensions(dimensions)
         return dataclasses.replace(self.subject, architecture=plain, plan=plan)
 
     def allowed(self, width: int, mask: Mask) -> int:

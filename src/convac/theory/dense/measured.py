@@ -11,13 +11,14 @@ from typing import final
 import flint
 import numpy as np
 
+from convac.aliases import Array
 from convac.structure.architecture import Architecture
 from convac.structure.checks import integer
 from convac.structure.partition import Part, partition
 from convac.structure.plan import Block
 from convac.structure.regions import Indices
 from convac.structure.walk import walk
-from convac.theory.algebras import PRIME, Array, RegionRows, RowAlgebra, modular_rank
+from convac.theory.algebras import PRIME, RegionRows, RowAlgebra, modular_rank
 
 MAX_EXACT_OPERATIONS = 10**8
 _DENOMINATOR = 2**16

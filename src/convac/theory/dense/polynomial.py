@@ -14,13 +14,15 @@ import flint
 import numpy as np
 from numpy.typing import NDArray
 
+from convac.aliases import Array
 from convac.structure.architecture import Architecture
 from convac.structure.checks import integer
 from convac.structure.plan import Weights
 from convac.structure.regions import Indices
 from convac.structure.walk import walk
-from convac.theory.algebras import Array, FloatAlgebra, ListOfRows, RegionRows
-from convac.theory.network import Model, bounded_snapshot, outline_of, require_products
+from convac.theory.algebras import FloatAlgebra, ListOfRows, RegionRows
+from convac.theory.network import Model, bounded_snapshot, outline_of
+from convac.theory.scope import require_products
 
 MAX_COEFFICIENTS = 2**26
 MAX_COUNTED_PATCHES = 2**14

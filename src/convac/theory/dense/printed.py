@@ -11,7 +11,7 @@ from typing import final
 
 from convac.structure.architecture import Architecture
 from convac.structure.geometry import Geometry
-from convac.theory.network import require_diagonal, require_products
+from convac.theory.scope import require_diagonal, require_products
 from convac.theory.text import readable_ratio
 
 _MOST_GROWTH = 1024

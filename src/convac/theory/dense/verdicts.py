@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from convac.aliases import Array
 from convac.structure.architecture import Architecture
 from convac.structure.geometry import Geometry
-from convac.theory.algebras import PRIME, Array, modular_rank
+from convac.theory.algebras import PRIME, modular_rank
 from convac.theory.dense.decomposition import dense_decomposition
 from convac.theory.dense.gain import dense_gain, parameter_ratio
 from convac.theory.dense.polynomial import expand

@@ -4,12 +4,13 @@ import string
 import sys
 from typing import Any, NamedTuple
 
+from convac.aliases import Array
 from convac.structure.checks import integer
-from convac.theory.algebras import Array
 from convac.theory.cores import matrices_by_region
 from convac.theory.dense.equivalence import standard_snapshot
-from convac.theory.network import Model, bounded_snapshot, outline_of, require_products
+from convac.theory.network import Model, bounded_snapshot, outline_of
 from convac.theory.scaled import require_finite
+from convac.theory.scope import require_products
 from convac.theory.snapshot import Snapshot
 from convac.theory.tensors import check_output
 

@@ -10,9 +10,9 @@ from numbers import Real
 
 import numpy as np
 
+from convac.aliases import Array
 from convac.structure.architecture import Architecture
 from convac.structure.geometry import Geometry
-from convac.theory.algebras import Array
 from convac.theory.cores import matrices_by_region
 
 

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from convac.aliases import Array
 from convac.structure.checks import integer
-from convac.theory.algebras import Array, FloatAlgebra
+from convac.theory.algebras import FloatAlgebra
 from convac.theory.chains import chain_sites
 from convac.theory.exchange.einsum import IndexedTensor, exported_snapshot, network_nodes
 from convac.theory.network import Model

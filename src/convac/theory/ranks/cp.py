@@ -13,7 +13,7 @@ import numpy as np
 
 from convac.structure.architecture import Architecture
 from convac.structure.plan import Addition, Link
-from convac.theory.network import Model, Network, network_of, require_products
+from convac.theory.network import Model, Network, network_of
 from convac.theory.ranks.budgets import budget_of
 from convac.theory.ranks.dimension import MOST_DIMENSIONS, family_dimension
 from convac.theory.ranks.formats import Products, maximal_rank, typical_rank
@@ -22,6 +22,7 @@ from convac.theory.ranks.rank import Rank
 from convac.theory.ranks.separation import generic_rank, upper_bound
 from convac.theory.ranks.subtrees import find_subtrees
 from convac.theory.ranks.witnesses import candidate_partitions
+from convac.theory.scope import require_products
 
 
 def cp_rank(subject: Architecture | Model, *, effort: float = 1.0, seed: int = 0) -> Rank:

@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeAlias
 
 from convac.structure.plan import Addition, Link
 from convac.structure.regions import Regions
-from convac.theory.network import SIDES, sizes_after
+from convac.theory.network import SIDES
 from convac.theory.ranks.rank import Cut
 from convac.theory.ranks.subtrees import Subtree, Subtrees, Window
 
@@ -129,7 +129,7 @@ def _window(
             for side in SIDES:
                 alone[side][group] += edge.alone[side][group] * count
 
-    sizes = sizes_after(link, subtrees.channels(below))
+    sizes = link.channels_after(subtrees.channels(below))
     cuts = [size * rank for size, rank in zip(sizes, channel, strict=True)]
     is_cut = tuple(cuts[0] <= alone[side][0] and node.side != side for side in SIDES)
     for side in SIDES:

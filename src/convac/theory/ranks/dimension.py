@@ -7,9 +7,10 @@ from typing import final
 
 import numpy as np
 
+from convac.aliases import Array
 from convac.structure.plan import Weights
 from convac.structure.walk import walk
-from convac.theory.algebras import Array, ListOfRows, ModularAlgebra, RegionRows, modular_rank
+from convac.theory.algebras import ListOfRows, ModularAlgebra, RegionRows, modular_rank
 from convac.theory.network import Network
 
 MOST_DIMENSIONS = 512

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convac.theory.algebras import PRIME, Array, modular_rank
+from convac.aliases import Array
+from convac.theory.algebras import PRIME, modular_rank
 
 _KNOWN_MAXIMA = {(3, 3, 3): 5, (2, 2, 2, 2): 5}
 """Over the reals: by Kruskal, and by Kong and Jiang."""

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convac.structure.partition import Mask
+from convac.aliases import Array, Mask
 from convac.structure.plan import Plan
 from convac.structure.walk import walk
-from convac.theory.algebras import PRIME, Array, ModularAlgebra, modular_rank
+from convac.theory.algebras import PRIME, ModularAlgebra, modular_rank
 from convac.theory.network import MIXED, Network
 from convac.theory.ranks.budgets import ENTRIES_AT_ONCE, MULTIPLY_ADDS_PER_UNIT
 from convac.theory.ranks.subtrees import Subtrees

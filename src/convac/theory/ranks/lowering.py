@@ -9,7 +9,6 @@ A chain that shares its weights has fewer functions than the unshared one that s
 only upper bounds carry over. See `recurrent` for the lower ones.
 """
 
-import dataclasses
 import functools
 import math
 from typing import NamedTuple
@@ -32,9 +31,7 @@ def lowered(network: Network) -> Network:
     architecture = network.architecture
     if architecture.cores != "full" and not architecture.is_recurrent:
         return network
-    diagonal = _lowered(architecture).architecture
-    plan = dataclasses.replace(diagonal.plan, leaf_dimensions=network.plan.leaf_dimensions)
-    return network._replace(architecture=diagonal, plan=plan)
+    return network.with_architecture(_lowered(architecture).architecture)
 
 
 def original_cut(architecture: Architecture, cut: Cut) -> Cut:

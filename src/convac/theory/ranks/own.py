@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from convac.structure.partition import Mask
-from convac.theory.algebras import PRIME, Array, ModularAlgebra, modular_rank
+from convac.aliases import Array, Mask
+from convac.theory.algebras import PRIME, ModularAlgebra, modular_rank
 from convac.theory.correlation.entanglement import entanglement
 from convac.theory.network import network_of
 from convac.theory.ranks.grid import affordable_size, evaluate_grid

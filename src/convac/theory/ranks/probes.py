@@ -7,9 +7,10 @@ from typing import final
 
 import numpy as np
 
+from convac.aliases import Array
 from convac.structure.walk import add_skips, run_block
-from convac.theory.algebras import Array, ModularAlgebra, RegionRows, modular_pivots, modular_rank
-from convac.theory.network import SIDES, Network, addition_at, link_at
+from convac.theory.algebras import ModularAlgebra, RegionRows, modular_pivots, modular_rank
+from convac.theory.network import SIDES, Network
 from convac.theory.ranks.budgets import MULTIPLY_ADDS_PER_UNIT
 from convac.theory.ranks.cuts import Ceiling
 from convac.theory.ranks.splitting import star_rank
@@ -117,7 +118,7 @@ class _Probes:
             return [algebra.features(inputs, self.network)]
         pooled: RegionRows = []
         for child, row in node.edges:
-            link = link_at(self.subtrees.link(node, child), row)
+            link = self.subtrees.link(node, child).at(row)
             groups = [g for (g,) in run_block(algebra, link, [[g] for g in self.values[child]])]
             for axis, length in ((1, rows), (2, columns)):
                 if groups[0].shape[axis] > 1:
@@ -126,7 +127,7 @@ class _Probes:
                     groups = [group.swapaxes(0, axis) for group in groups]
             pairs = zip(pooled, groups, strict=False)
             pooled = [algebra.combine(pair, "product") for pair in pairs] or groups
-        addition = addition_at(self.subtrees.level(node).addition, node.row)
+        addition = self.subtrees.level(node).addition_at(node.row)
         return [group for (group,) in add_skips(algebra, addition, [[g] for g in pooled])]
 
     def measure(self, value: Array, side: int) -> Stars:

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convac.structure.partition import Mask
-from convac.theory.algebras import Array, ModularAlgebra, modular_rank
+from convac.aliases import Array, Mask
+from convac.theory.algebras import ModularAlgebra, modular_rank
 from convac.theory.chains import Site, chain_sites
 from convac.theory.network import SIDES, Network
 from convac.theory.ranks.budgets import MULTIPLY_ADDS_PER_UNIT

@@ -5,8 +5,9 @@ import math
 
 import numpy as np
 
+from convac.aliases import Mask
 from convac.structure.architecture import Architecture
-from convac.structure.partition import Mask, Part, partition
+from convac.structure.partition import Part, partition
 from convac.theory.network import Model, Network, network_of, snapshot_of
 from convac.theory.ranks.budgets import budget_of
 from convac.theory.ranks.covering import covering_cost, least_cover

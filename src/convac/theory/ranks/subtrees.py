@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias, final
 
-from convac.structure.partition import Mask
+from convac.aliases import Mask
 from convac.structure.plan import Level, Link, Plan
-from convac.theory.network import MIXED, Network, windows_by_region
+from convac.theory.network import MIXED, Network
 
 Window: TypeAlias = tuple[tuple[int, int], ...]
 """Pairs of a child subtree and how many times the window holds it."""
@@ -92,7 +92,7 @@ def find_subtrees(network: Network, mask: Mask) -> Subtrees:
         labels = list(zip(children, _shared_matrices(level), strict=True))
         seen: dict[object, int] = {}
         by_level.append([])
-        for row, splits in enumerate(windows_by_region(level)):
+        for row, splits in enumerate(level.windows_by_region()):
             key = tuple([tuple(sorted([labels[edge] for edge in split])) for split in splits])
             if key not in seen:
                 seen[key] = len(nodes)

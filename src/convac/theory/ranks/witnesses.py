@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from convac.aliases import Mask
 from convac.structure.geometry import Geometry
-from convac.structure.partition import Mask
 from convac.structure.regions import Indices
 
 _TRY_ALL_UP_TO = 9

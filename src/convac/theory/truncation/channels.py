@@ -10,7 +10,7 @@ from typing import final
 import numpy as np
 from scipy.optimize import nnls
 
-from convac.theory.algebras import Array
+from convac.aliases import Array
 from convac.theory.correlation.grams import square_root
 
 _RIDGE = 1e-10

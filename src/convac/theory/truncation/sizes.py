@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from convac.aliases import Array
 from convac.structure.regions import Indices
-from convac.theory.algebras import Array
 
 
 def removal_order(gains: Sequence[Array], prices: Array) -> Indices:

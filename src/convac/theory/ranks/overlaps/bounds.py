@@ -1,12 +1,10 @@
 """The separation rank of a network with overlaps, from all the methods of this package."""
 
 import bisect
-import dataclasses
 
 import numpy as np
 
-from convac.structure.architecture import Architecture
-from convac.structure.partition import Mask
+from convac.aliases import Mask
 from convac.theory.algebras import PRIME, ModularAlgebra
 from convac.theory.network import Network, network_of
 from convac.theory.ranks.grid import ACCEPTED_ERROR_CHANCE, MOST_SIZE, MOST_TRIALS, Measured
@@ -35,7 +33,7 @@ def without_overlaps(network: Network) -> Network:
     inner = network.architecture.replace(kernel=1)
     if inner.skip_pool == "average":
         inner = inner.replace(growth=0, skips=())
-    return _rebuilt(network, inner)
+    return network.with_architecture(inner)
 
 
 def overlapping_upper(network: Network, mask: Mask) -> tuple[int, str]:
@@ -79,17 +77,13 @@ def own_overlapping_rank(model: Snapshot, mask: Mask, upper: int, budget: float,
     return grid.rank(*shape, own_algebra(model, seed)) if min(shape) else 0
 
 
-def _rebuilt(network: Network, architecture: Architecture) -> Network:
-    """Return another architecture over the same features."""
-    plan = dataclasses.replace(architecture.plan, leaf_dimensions=network.plan.leaf_dimensions)
-    return network._replace(architecture=architecture, plan=plan)
-
-
 def _narrowed(network: Network) -> Network:
     """Zero some channels. Widths that equal M stay so, for features that are added to them."""
     architecture = network.architecture
     most = max(_PIECE_WIDTH, architecture.features)
-    return _rebuilt(network, architecture.replace(widths=np.minimum(architecture.widths, most)))
+    return network.with_architecture(
+        architecture.replace(widths=np.minimum(architecture.widths, most))
+    )
 
 
 def _upper(circuit: Circuit | None, sides: Sides) -> tuple[int, str]:
@@ -115,7 +109,7 @@ def _measurable(network: Network) -> Network | None:
     skips = [skip for skip in architecture.connections if skip[0] >= 0]
     if len(skips) == len(architecture.connections):
         return network
-    return _rebuilt(network, architecture.replace(growth=0, skips=skips))
+    return network.with_architecture(architecture.replace(growth=0, skips=skips))
 
 
 def _whole(network: Network, circuit: Circuit, sides: Sides) -> Grid:

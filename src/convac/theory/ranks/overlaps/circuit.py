@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, TypeAlias, final
 
 import numpy as np
 
-from convac.structure.partition import Mask
+from convac.aliases import Mask
 from convac.structure.plan import Block, Plan, Weights
 from convac.structure.regions import Indices
 from convac.structure.walk import walk

@@ -7,7 +7,8 @@ from typing import NamedTuple, final
 
 import numpy as np
 
-from convac.theory.algebras import PRIME, Array, ModularAlgebra, modular_rank
+from convac.aliases import Array
+from convac.theory.algebras import PRIME, ModularAlgebra, modular_rank
 from convac.theory.network import Network
 from convac.theory.ranks.budgets import ENTRIES_AT_ONCE, MULTIPLY_ADDS_PER_UNIT
 from convac.theory.ranks.overlaps.circuit import Circuit, Gate, Patches, Sides, members

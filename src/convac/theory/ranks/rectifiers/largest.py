@@ -8,9 +8,9 @@ from functools import partial
 
 import numpy as np
 
+from convac.aliases import Mask
 from convac.structure.architecture import Architecture
-from convac.structure.partition import Mask
-from convac.theory.network import Network, network_of, require_polynomial
+from convac.theory.network import Network, network_of
 from convac.theory.ranks.rank import Rank
 from convac.theory.ranks.rectifiers import chains
 from convac.theory.ranks.rectifiers.codes import compared_codes
@@ -22,6 +22,7 @@ from convac.theory.ranks.rectifiers.states import most_rank
 from convac.theory.ranks.rectifiers.trees import PatchSides, Tree, trees_of
 from convac.theory.ranks.rectifiers.wiring import Term, Wiring
 from convac.theory.ranks.rectifiers.witness import Construction, Witness
+from convac.theory.scope import require_polynomial
 from convac.theory.snapshot import Snapshot
 
 

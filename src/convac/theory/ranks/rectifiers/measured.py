@@ -12,10 +12,10 @@ from typing import final
 
 import numpy as np
 
-from convac.structure.partition import Mask
+from convac.aliases import Array, Mask
 from convac.structure.plan import Block, Plan, Weights
 from convac.structure.walk import walk
-from convac.theory.algebras import Array, FloatAlgebra, RegionRows
+from convac.theory.algebras import FloatAlgebra, RegionRows
 from convac.theory.snapshot import Snapshot
 
 MOST_FILLINGS = 64

@@ -4,9 +4,8 @@ from functools import partial
 
 import numpy as np
 
-from convac.structure.partition import Mask
+from convac.aliases import Array, Mask
 from convac.structure.plan import Plan
-from convac.theory.algebras import Array
 from convac.theory.ranks.rectifiers.measured import MOST_FILLINGS, Fillings, grid_cost
 from convac.theory.ranks.rectifiers.wiring import Wiring
 from convac.theory.ranks.rectifiers.witness import Construction

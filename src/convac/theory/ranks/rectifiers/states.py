@@ -17,9 +17,9 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, final
 
+from convac.aliases import Mask
 from convac.structure.architecture import Architecture
-from convac.structure.partition import Mask
-from convac.theory.network import SIDES, Network, pooled_widths
+from convac.theory.network import SIDES, Network
 from convac.theory.ranks.overlaps.circuit import Sides, circuit_of
 
 
@@ -87,7 +87,7 @@ class _StateCounts:
         leaves = [(count, 1) if in_i else (1, count) for in_i, count in dimensions]
         architecture = network.architecture
         self.graph, self.plan = architecture.geometry.regions, network.plan
-        self.widths = pooled_widths(self.plan)
+        self.widths = self.plan.pooled_widths()
         self.is_symmetric = (
             architecture.sharing == "full"
             and not architecture.is_recurrent
