@@ -62,7 +62,7 @@ def test_mistakes():
         grid_tensor(model)
     with pytest.raises(ValueError, match=r"shape \(T, 1\), not \(2, 2\)"):
         grid_tensor(model, [[0, 1], [2, 3]])
-    with pytest.raises(ValueError, match="output is 1"):
+    with pytest.raises(ValueError, match="output 1 is out of range"):
         grid_tensor(model, [0, 1], output=1)
     with pytest.raises(ValueError, match=r"2\^1024 entries"):
         grid_tensor(ConvAC(Architecture(Geometry.square((32, 32))), "one-hot"))

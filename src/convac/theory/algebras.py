@@ -48,13 +48,13 @@ class RowAlgebra(ListOfRows[Array]):
     def matrix(self, block: Block, number: int) -> Array:
         """Return one of a block's matrices."""
 
-    @abstractmethod
     def reduce(self, array: Array) -> Array:
-        """Bring the result of one sum or product back into the number system."""
+        """Bring the result of one sum or product back into the number system, if it has left."""
+        return array
 
-    @abstractmethod
     def matmul(self, left: Array, right: Array) -> Array:
         """Multiply two matrices."""
+        return np.asarray(left @ right)
 
     def convolve(self, groups: Sequence[RegionRows], weights: Weights) -> RegionRows:
         return [
@@ -102,7 +102,7 @@ def _concatenate(rows: Sequence[Array]) -> Array:
     return np.concatenate([np.broadcast_to(row, (len(row), *batch)) for row in rows])
 
 
-class FloatAlgebra(RowAlgebra):
+class UnscaledAlgebra(RowAlgebra):
     """Plain floats, with a model's own weights."""
 
     def __init__(self, weights: NDArray[np.float64]) -> None:
@@ -110,12 +110,6 @@ class FloatAlgebra(RowAlgebra):
 
     def matrix(self, block: Block, number: int) -> Array:
         return np.asarray(block.of(self.weights)[number])
-
-    def reduce(self, array: Array) -> Array:
-        return array
-
-    def matmul(self, left: Array, right: Array) -> Array:
-        return np.asarray(left @ right)
 
 
 @final

@@ -33,8 +33,9 @@ def test_leaves_of_fewer_dimensions_than_features(features):
         count, least = architecture.geometry.patch_count, 1 + seed % 2
         dimensions = np.random.default_rng(seed).integers(least, architecture.features + 1, count)
         plan = architecture.plan.with_dimensions(dimensions)
+        unknown = np.full(plan.weight_count, np.nan)  # so no time goes to its own rank
         model = Snapshot(
-            architecture, plan, None, features == "shared", None, features == "repeated"
+            architecture, plan, unknown, features == "shared", None, features == "repeated"
         )
         truth = true_rank(architecture, side, dimensions.tolist(), features)
         rank = separation_rank(model, side)

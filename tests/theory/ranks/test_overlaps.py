@@ -14,7 +14,7 @@ from convac.theory.algebras import ModularAlgebra
 from convac.theory.network import network_of
 from convac.theory.ranks.overlaps.ceilings import monomial_bound, span_bound
 from convac.theory.ranks.overlaps.circuit import Circuit, Sides
-from convac.theory.ranks.overlaps.pieces import designs, pieces_bound
+from convac.theory.ranks.overlaps.pieces import factorisations, pieces_bound
 from convac.theory.ranks.overlaps.values import Grid, Piece
 from convac.theory.ranks.separation import lower_bound, upper_bound
 from tests.theory.overlap_oracle import Case, random_case, true_rank
@@ -38,7 +38,7 @@ def structural_bounds(case):
     lowers = [separation_rank(network.architecture, case.side, effort=0).lower]
     lowers += [
         math.prod(piece_rank(network, circuit, sides, piece) for piece in pieces)
-        for circuit, _, pieces in designs(network, sides, [4], 1, math.inf)
+        for circuit, _, pieces in factorisations(network, sides, [4], 1, math.inf)
         if len(pieces) > 1
     ]
     circuit = Circuit(network.plan)
@@ -68,7 +68,9 @@ def test_random_networks(seed):
 )
 def test_the_ranks_of_pieces_multiply(geometry, part, sharing):
     network, sides = prepared(Architecture(geometry, 2, 2, sharing=sharing, kernel=2), part)
-    found = [each for each in designs(network, sides, [2, 4], 1, math.inf) if each.pieces[1:]]
+    found = [
+        each for each in factorisations(network, sides, [2, 4], 1, math.inf) if each.pieces[1:]
+    ]
     assert found
     for circuit, factors, pieces in found:
         free = functools.reduce(operator.or_, (piece.free for piece in pieces))

@@ -64,7 +64,8 @@ def test_dependent_features_and_measured_subtrees_against_brute_force(features):
             "shared_features": features == "shared",
             "repeats_features": features == "repeated",
         }
-        model = Snapshot(architecture, plan, weights=None, gram=None, **kinds)
+        unknown = np.full(plan.weight_count, np.nan)  # so no time goes to its own rank
+        model = Snapshot(architecture, plan, unknown, gram=None, **kinds)
         truth = true_rank(architecture, side, plan.leaf_dimensions.tolist(), features)
         rank = separation_rank(model, side)
         assert rank.probable and rank.lower == truth <= rank.upper, (seed, architecture, side)

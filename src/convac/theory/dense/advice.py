@@ -24,6 +24,7 @@ DEFAULT_GEOMETRIES = {
 }
 DEFAULT_PARTITIONS = ("checkerboard", "left-right", "centre")
 _GROWTHS = (0, 1, 2)
+"""Those that are tried, for each geometry that takes skips."""
 _QUERIES = 700
 """The effort of one search for widths. A move costs a query per partition, and two for its size."""
 
@@ -136,9 +137,9 @@ def advise(
     kinds = [kind for kind in kinds if kind.plan.weight_count <= budget]
     moves = _QUERIES // (len(masks) + 2)
     with progress("Searching widths", 6 * len(kinds) + 2 * moves) as show:
-        judge = _Judge(masks.values(), show)
-        found = _search(kinds, budget, judge, moves)
-    found.sort(key=lambda each: (judge.score(each), -each.plan.weight_count), reverse=True)
+        scorer = _Scorer(masks.values(), show)
+        found = _search(kinds, budget, scorer, moves)
+    found.sort(key=lambda each: (scorer.score(each), -each.plan.weight_count), reverse=True)
 
     candidates = [
         Candidate(each, {name: separation_rank(each, masks[name], effort=0) for name in masks})
@@ -148,13 +149,13 @@ def advise(
     rivals = [
         each for each in candidates if bool(each.architecture.growth) != bool(found[0].growth)
     ]
-    hopes = (judge.shares([rank.upper for rank in rival.ranks.values()]) for rival in rivals)
-    is_open = any(hope > judge.score(found[0]) for hope in hopes)
+    best_cases = (scorer.shares([rank.upper for rank in rival.ranks.values()]) for rival in rivals)
+    is_open = any(best_case > scorer.score(found[0]) for best_case in best_cases)
     return Advice(tuple(candidates), _sentence(best, rivals[0] if rivals else None, is_open))
 
 
 @final
-class _Judge:
+class _Scorer:
     """Scores architectures against the highest rank that some others reach on each partition."""
 
     def __init__(self, masks: Iterable[Mask], show: Callable[[float], None]) -> None:
@@ -180,25 +181,27 @@ class _Judge:
 
 
 def _search(
-    kinds: list[Architecture], budget: int, judge: _Judge, moves: int
+    kinds: list[Architecture], budget: int, scorer: _Scorer, moves: int
 ) -> list[Architecture]:
     """Return good widths for each kind of network, with equal effort for dense and standard."""
     tried = [starting_widths(kind, budget) for kind in kinds]
-    judge.calibrate([each for networks in tried for each in networks])
-    found = [max(networks, key=judge.score) for networks in tried]
+    scorer.calibrate([each for networks in tried for each in networks])
+    found = [max(networks, key=scorer.score) for networks in tried]
 
     def leaders() -> list[Architecture]:
         sides = ([each for each in found if bool(each.growth) == dense] for dense in (False, True))
-        return [max(side, key=judge.score) for side in sides if side]
+        return [max(side, key=scorer.score) for side in sides if side]
 
     for leader in leaders():
-        widths = improved(leader, budget, judge.score, moves).widths
+        widths = improved(leader, budget, scorer.score, moves).widths
         for number, kind in enumerate(kinds):
             if len(kind.widths) == len(widths):
-                found[number] = max(found[number], filled(kind, widths, budget), key=judge.score)
-    judge.calibrate(found)
-    leading = list(map(judge.score, leaders()))
-    return [trimmed(each, judge.score) if judge.score(each) in leading else each for each in found]
+                found[number] = max(found[number], filled(kind, widths, budget), key=scorer.score)
+    scorer.calibrate(found)
+    leading = list(map(scorer.score, leaders()))
+    return [
+        trimmed(each, scorer.score) if scorer.score(each) in leading else each for each in found
+    ]
 
 
 def _geometries(shape: Shape, given: str | Geometry | Iterable[str | Geometry]) -> list[Geometry]:

@@ -60,7 +60,7 @@ def averaged_windows(architecture: Architecture) -> list[AveragedWindow]:
     for number, (level, rows) in enumerate(zip(levels, readers, strict=True)):
         region = max(level.regions.tolist(), key=lambda each: len(regions.patches(each)))
         made, *averaged = level.channels
-        children = tuple(child for child, _ in regions.splits(region)[0])
+        children = tuple(regions.children(region))
         kept = sum(averaged[: architecture.growth - 1]) if number + 1 < len(levels) else 0
         counts = made, sum(averaged), kept, min(rows, sum(averaged) - kept)
         windows.append(AveragedWindow(number, region, children, *counts))

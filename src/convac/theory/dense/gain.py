@@ -19,8 +19,8 @@ from convac.theory.dense.needs import sufficient_widths, window_needs
 from convac.theory.dense.printed import Printed, printed_values
 from convac.theory.network import Model, network_of, snapshot_of
 from convac.theory.ranks.budgets import budget_of
+from convac.theory.ranks.candidates import candidate_partitions
 from convac.theory.ranks.separation import generic_rank, upper_bound
-from convac.theory.ranks.witnesses import candidate_partitions
 from convac.theory.scope import require_diagonal, require_products
 from convac.theory.snapshot import Snapshot
 from convac.theory.text import readable, readable_ratio
@@ -88,9 +88,8 @@ class Gain(Drawn):
         return self.width_lower, self.weak_widths[1]
 
     def _gains(self, widths: tuple[int, int]) -> tuple[Fraction, Fraction]:
-        return Fraction(widths[0], self.architecture.widths[0]), Fraction(
-            widths[1], self.architecture.widths[0]
-        )
+        first = self.architecture.widths[0]
+        return Fraction(widths[0], first), Fraction(widths[1], first)
 
     @property
     def parameter_ratio(self) -> tuple[Fraction, Fraction] | None:
@@ -192,9 +191,9 @@ def dense_gain(subject: Architecture | Model, *, effort: float = 1.0, seed: int 
     if budget and _is_averaged(architecture):
         search.substitute()
     if budget and search.is_open:
-        hopes = [search.demanded(mask, upper_bound(subject, mask)) for mask in masks]
-        for number in np.argsort(np.negative(hopes), kind="stable")[:_GRIDS]:
-            if hopes[number] > search.best.width_lower:
+        best_cases = [search.demanded(mask, upper_bound(subject, mask)) for mask in masks]
+        for number in np.argsort(np.negative(best_cases), kind="stable")[:_GRIDS]:
+            if best_cases[number] > search.best.width_lower:
                 search.try_partition(masks[number], effort)
     search.count_dimensions()
     return dataclasses.replace(search.best, is_model=isinstance(subject, Snapshot))
@@ -287,15 +286,17 @@ class _Search:
     def substitute(self) -> None:
         """Count the products that averaged skips need, in the most promising windows."""
 
-        def hope(window: AveragedWindow) -> int:
+        def best_case(window: AveragedWindow) -> int:
             spans = (upper_bound(self.subject, regions.patches(c)) for c in window.children)
             return self.first_width(window.level, window.need(spans))
 
         regions = self.architecture.geometry.regions
-        hopes = {window: hope(window) for window in averaged_windows(self.architecture)[:-1]}
-        for window in sorted(hopes, key=lambda each: -hopes[each])[:_GRIDS]:
+        best_cases = {
+            window: best_case(window) for window in averaged_windows(self.architecture)[:-1]
+        }
+        for window in sorted(best_cases, key=lambda each: -best_cases[each])[:_GRIDS]:
             if (
-                hopes[window] > self.best.width_lower
+                best_cases[window] > self.best.width_lower
                 and self.used(window.region) >= window.functions
             ):
                 need = window.need(map(self.used, window.children))

@@ -22,6 +22,7 @@ from convac.theory.algebras import PRIME, RegionRows, RowAlgebra, modular_rank
 
 MAX_EXACT_OPERATIONS = 10**8
 _DENOMINATOR = 2**16
+"""Of the weights: fine enough that ties are rare, and short enough for exact products."""
 
 
 @final
@@ -130,12 +131,6 @@ class _Fractions(RowAlgebra):
         if block not in self.blocks:
             self.blocks[block] = self.draw(*block.shape)
         return np.asarray(self.blocks[block][number])
-
-    def reduce(self, array: Array) -> Array:
-        return array
-
-    def matmul(self, left: Array, right: Array) -> Array:
-        return np.asarray(left @ right)
 
     def pool(self, value: RegionRows, windows: Indices, kind: str) -> RegionRows:
         if kind == "max":

@@ -20,9 +20,10 @@ from convac.structure.checks import integer
 from convac.structure.plan import Weights
 from convac.structure.regions import Indices
 from convac.structure.walk import walk
-from convac.theory.algebras import FloatAlgebra, ListOfRows, RegionRows
+from convac.theory.algebras import ListOfRows, RegionRows, UnscaledAlgebra
 from convac.theory.network import Model, bounded_snapshot, outline_of
 from convac.theory.scope import require_products
+from convac.theory.tensors import check_output
 
 MAX_COEFFICIENTS = 2**26
 MAX_COUNTED_PATCHES = 2**14
@@ -66,7 +67,7 @@ def expand(model: Model, output: int = 0) -> Polynomial:
     """Multiply out one output of a small model."""
     architecture, plan = outline_of(model)
     require_products(architecture, "a polynomial", average_skips=True)
-    output = integer("output", output, least=0, most=architecture.outputs - 1)
+    check_output(architecture, output)
     channels = max(max(b.rows, b.columns * plan.has_full_cores) for b in plan.blocks)
     if plan.leaves * math.log(plan.features + 1) > math.log(MAX_COEFFICIENTS / channels):
         raise ValueError(
@@ -103,7 +104,7 @@ def term_counts(subject: Architecture | Model) -> dict[int, int]:
 
 
 @final
-class _Expansion(FloatAlgebra):
+class _Expansion(UnscaledAlgebra):
     """Rows with an axis per patch, of length 1 for the patches outside their region."""
 
     def pool(self, value: RegionRows, windows: Indices, kind: str) -> RegionRows:

@@ -15,6 +15,7 @@ from convac.theory.scope import require_diagonal, require_products
 from convac.theory.text import readable_ratio
 
 _MOST_GROWTH = 1024
+"""Proposition 3 sums an exact fraction for each step of growth."""
 
 
 @final

@@ -22,7 +22,7 @@ from convac.theory.dense.printed import printed_values
 from convac.theory.ranks.cp import cp_rank
 from convac.theory.ranks.separation import separation_rank
 from convac.theory.snapshot import Snapshot
-from convac.theory.tensors import coefficient_tensor
+from convac.theory.tensors import coefficient_tensor, matricize, super_diagonal
 
 Random = np.random.Generator
 
@@ -33,7 +33,7 @@ class Verdict(NamedTuple):
     evidence: str
 
 
-def verdicts(seed: int = 0) -> list[Verdict]:
+def verdicts() -> list[Verdict]:
     """Test each statement, with windows of 2, unshared weights and patches counted from 0."""
     checks: list[Callable[[Random], Iterator[Verdict]]] = [
         _matricisation,
@@ -47,7 +47,7 @@ def verdicts(seed: int = 0) -> list[Verdict]:
         _gains,
         _parameters,
     ]
-    random = np.random.default_rng(seed)
+    random = np.random.default_rng(0)
     return [verdict for check in checks for verdict in check(random)]
 
 
@@ -63,7 +63,7 @@ def _shallow(random: Random) -> Iterator[Verdict]:
     for statement, growth in ("Equation 4", 0), ("Proposition 1", 1):
         model = _drawn(Architecture(Geometry.shallow(3), 2, 3, growth=growth), random)
         rows, output = _blocks(model)
-        formula = _terms(output[0, 0, :3], *rows) + growth * _super_diagonal(output[0, 0, -2:], 3)
+        formula = _terms(output[0, 0, :3], *rows) + growth * super_diagonal(output[0, 0, -2:], 3)
         yield _compared(statement, formula, model, "M = 2, N = 3, Z = 3")
 
 
@@ -76,11 +76,11 @@ def _hierarchical(random: Random) -> Iterator[Verdict]:
     model = _drawn(Architecture.from_decay(2, 2, growth=1), random)
     first, second, output = _blocks(model)
     phi = [
-        [_terms(w[:2], *first[2 * j : 2 * j + 2]) + _super_diagonal(w[2:], 2) for w in second[j]]
+        [_terms(w[:2], *first[2 * j : 2 * j + 2]) + super_diagonal(w[2:], 2) for w in second[j]]
         for j in range(2)
     ]
     main, skipped = _terms(output[0, 0, :2], *phi), output[0, 0, 2:]
-    yield _compared("Equations 8 and 9", main + _super_diagonal(skipped, 4), model, "M = r = L = 2")
+    yield _compared("Equations 8 and 9", main + super_diagonal(skipped, 4), model, "M = r = L = 2")
     repaired = _terms(skipped, *first)
     agrees = np.allclose(dense_decomposition(model)[0], repaired)
     case = "the skip term as products of the tensors two layers down"
@@ -131,9 +131,7 @@ def _lemmas(random: Random) -> Iterator[Verdict]:
         return _terms(np.ones(terms, dtype=int), *random.integers(-99, 99, (order, terms, 3)))
 
     def rank_of(tensor: Array) -> int:
-        axes = list(range(tensor.ndim))
-        rows = 3 ** (tensor.ndim // 2)
-        return modular_rank(tensor.transpose(axes[::2] + axes[1::2]).reshape(rows, -1) % PRIME)
+        return modular_rank(matricize(tensor, "interleaved") % PRIME)
 
     product = rank_of(np.multiply.outer(tensor(2, 2), tensor(3, 2)))
     yield Verdict("Lemma 2", product == 6, f"ranks 2 and 3 multiply to {product}")
@@ -222,10 +220,6 @@ def _terms(weights: Array, *factors: Array | list[Array]) -> Array:
     """Return the sum over z of weights[z] times the tensor product of each factor's entry z."""
     terms = zip(weights, *factors, strict=True)
     return np.asarray(sum(functools.reduce(np.multiply.outer, term) for term in terms))
-
-
-def _super_diagonal(entries: Array, order: int) -> Array:
-    return _terms(entries, *[np.eye(len(entries))] * order)
 
 
 def _compared(statement: str, formula: Array, model: Snapshot, case: str) -> Verdict:

@@ -13,7 +13,9 @@ from convac.theory.dense.equivalence import useful_widths
 Score: TypeAlias = Callable[[Architecture], tuple[float, float]]
 
 _STEPS = (4, 2, 1.4, 1.15)
+"""The factors by which the climb changes one level's width, from coarse to fine."""
 _DECAYS = (1, 2**0.5, 2, 0.5)
+"""The ratios of each level's width to the one below, in the networks that it starts from."""
 _MOST_LEVELS = 24
 """A deeper network, such as a chain, gets one width: a search level by level would take hours."""
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from convac.aliases import Array
 from convac.structure.checks import integer
-from convac.theory.algebras import FloatAlgebra
+from convac.theory.algebras import UnscaledAlgebra
 from convac.theory.chains import chain_sites
 from convac.theory.exchange.einsum import IndexedTensor, exported_snapshot, network_nodes
 from convac.theory.network import Model
@@ -39,7 +39,7 @@ def to_quimb(model: Model, output: int = 0) -> Any:
     plan, geometry = snapshot.plan, snapshot.architecture.geometry
     sites = chain_sites(plan, geometry.regions) if geometry.is_chain else {}
     if list(sites) == list(range(plan.leaves)):
-        algebra, features = FloatAlgebra(snapshot.weights), np.eye(plan.features)
+        algebra, features = UnscaledAlgebra(snapshot.weights), np.eye(plan.features)
         first, *cores, last = (site.core(algebra, features) for site in sites.values())
         return qtn.MatrixProductState([first[:, 0], *cores, last[output]], shape="rlp")
 

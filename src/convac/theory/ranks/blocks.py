@@ -19,6 +19,7 @@ Residues: TypeAlias = NDArray[np.float64]
 _PRIME = 2**20 - 3
 _MOST_TERMS = 2**13
 _PANEL = 64
+"""The columns that `_has_pivots` eliminates at a time; only those go through FLINT."""
 SLACK = 1 + 1e-9
 """Absorbs the rounding of surpluses, which guide the search and prove nothing."""
 

@@ -12,15 +12,17 @@ from convac.theory.ranks import covers
 from convac.theory.ranks.covers import Covers
 from convac.theory.ranks.subtrees import Subtree, Subtrees
 
-Run: TypeAlias = tuple[int, int]
+GroupRun: TypeAlias = tuple[int, int]
 """The first and the last of some consecutive channel groups."""
 
 _MOST_GROUPS = 4
+"""A region keeps covers for every run of its groups, so the work grows as their square."""
 _PRODUCT_COST = 2_000
+"""Of multiplying two lists of covers, in the unit of `budgets`."""
 
 
 class _Bounds(NamedTuple):
-    runs: dict[Run, Covers]
+    runs: dict[GroupRun, Covers]
     channel: list[int]
     """The rank of any one channel of each group."""
     sizes: list[int]
@@ -63,7 +65,9 @@ def least_cover(subtrees: Subtrees) -> int:
             found[number] = _pooled(subtrees, node, window, spans[node.level - 1])
         else:
             shape = [node.dimension if side == node.side else 1 for side in SIDES]
-            found[number] = _Bounds({(0, 0): covers.cut(*shape)}, [1], [subtrees.plan.features])
+            found[number] = _Bounds(
+                {(0, 0): covers.of_shape(*shape)}, [1], [subtrees.plan.features]
+            )
     root = found[len(found) - 1]
     return covers.rank(root.runs[0, len(root.sizes) - 1])
 
@@ -86,14 +90,17 @@ def _convolved(below: _Bounds, step: Step) -> _Bounds:
 
 
 def _pooled(
-    subtrees: Subtrees, node: Subtree, window: list[tuple[int, _Bounds, int]], spans: dict[Run, int]
+    subtrees: Subtrees,
+    node: Subtree,
+    window: list[tuple[int, _Bounds, int]],
+    spans: dict[GroupRun, int],
 ) -> _Bounds:
     tied, sizes = subtrees.tied[node.level - 1], window[0][1].sizes
     channel = [
         math.prod(edge.channel[group] ** count for _, edge, count in window)
         for group in range(len(sizes))
     ]
-    runs: dict[Run, Covers] = {}
+    runs: dict[GroupRun, Covers] = {}
     for first, last in sorted(window[0][1].runs, key=lambda run: run[1] - run[0]):
         factors = (
             covers.power(edge.runs[first, last], count, tied and subtrees.nodes[child].alike)
@@ -102,7 +109,7 @@ def _pooled(
         whole = functools.reduce(covers.product, factors)
         if first == last:
             total = spans[first, last] * channel[first]
-            whole = covers.hull(whole, covers.cut(total, total))
+            whole = covers.hull(whole, covers.of_shape(total, total))
         else:
             sums = (covers.together(runs[first, i], runs[i + 1, last]) for i in range(first, last))
             whole = covers.hull(whole, *sums)
@@ -112,7 +119,7 @@ def _pooled(
     return _Bounds(runs, channel, sizes)
 
 
-def _spans(subtrees: Subtrees) -> Iterator[dict[Run, int]]:
+def _spans(subtrees: Subtrees) -> Iterator[dict[GroupRun, int]]:
     """Yield for each level how many dimensions each run of its channels can span.
 
     Under shared matrices, a linear relation between channels holds in every region of the level,
@@ -141,5 +148,5 @@ def _spans(subtrees: Subtrees) -> Iterator[dict[Run, int]]:
         yield spans
 
 
-def _joined(runs: list[Run]) -> Run:
+def _joined(runs: list[GroupRun]) -> GroupRun:
     return min(first for first, _ in runs), max(last for _, last in runs)

@@ -37,7 +37,7 @@ def _turn(a: tuple[int, int], b: tuple[int, int], c: tuple[int, int]) -> int:
     return (b[0] - a[0]) * (c[1] - b[1]) - (b[1] - a[1]) * (c[0] - b[0])
 
 
-def cut(rows: int, columns: int) -> Covers:
+def of_shape(rows: int, columns: int) -> Covers:
     """Return the covers of matrices of this shape."""
     return [(0, columns), (rows, 0)]
 
@@ -91,14 +91,14 @@ def power(covers: Covers, count: int, same_factors: bool) -> Covers:
     shape = covers[-1][0], covers[0][1]
     symmetric = [math.comb(size + count - 1, count) for size in shape]
     rest = [size**count - part for size, part in zip(shape, symmetric, strict=True)]
-    split = together(cut(*symmetric), cut(*rest)) if all(rest) else cut(*symmetric)
+    split = together(of_shape(*symmetric), of_shape(*rest)) if all(rest) else of_shape(*symmetric)
     return hull(result, split)
 
 
 def few(covers: Covers, count: int) -> Covers:
     """Cover a set of only `count` matrices: within one column, they have at most so many rows."""
     rows, columns = min(x + count * y for x, y in covers), min(y + count * x for x, y in covers)
-    return hull(covers, cut(rows, columns))
+    return hull(covers, of_shape(rows, columns))
 
 
 def extended(whole: Covers, part: Covers, count: int) -> Covers:

@@ -15,13 +15,13 @@ from convac.structure.architecture import Architecture
 from convac.structure.plan import Addition, Link
 from convac.theory.network import Model, Network, network_of
 from convac.theory.ranks.budgets import budget_of
+from convac.theory.ranks.candidates import candidate_partitions
 from convac.theory.ranks.dimension import MOST_DIMENSIONS, family_dimension
 from convac.theory.ranks.formats import Products, maximal_rank, typical_rank
 from convac.theory.ranks.lowering import lowered
 from convac.theory.ranks.rank import Rank
 from convac.theory.ranks.separation import generic_rank, upper_bound
 from convac.theory.ranks.subtrees import find_subtrees
-from convac.theory.ranks.witnesses import candidate_partitions
 from convac.theory.scope import require_products
 
 

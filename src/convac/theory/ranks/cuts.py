@@ -19,6 +19,7 @@ from convac.theory.ranks.subtrees import Subtree, Subtrees, Window
 
 BySide: TypeAlias = list[list[int]]
 LARGE = 2**62
+"""A `Ceiling` only guides searches of small ranks, so it need not hold thousands of digits."""
 
 
 class _Ranks(NamedTuple):

@@ -14,6 +14,7 @@ from convac.theory.algebras import ListOfRows, ModularAlgebra, RegionRows, modul
 from convac.theory.network import Network
 
 MOST_DIMENSIONS = 512
+"""The side of the largest Jacobian. A walk holds its square for every channel."""
 
 
 def family_dimension(network: Network, budget: float, random: np.random.Generator) -> int:

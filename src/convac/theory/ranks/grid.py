@@ -14,8 +14,11 @@ from convac.theory.ranks.budgets import ENTRIES_AT_ONCE, MULTIPLY_ADDS_PER_UNIT
 from convac.theory.ranks.subtrees import Subtrees
 
 ACCEPTED_ERROR_CHANCE = 1e-6
+"""A rank is called probable only if the chance that it is too low is at most this."""
 MOST_TRIALS = 3
+"""Each trial that finds no higher rank multiplies that chance by its own."""
 MOST_SIZE = 4096
+"""The side of the largest grid, at any effort. Its rank takes cubic time."""
 _ROW_COST = 2500
 """The fixed cost of one convolution, in the unit of `budgets`."""
 

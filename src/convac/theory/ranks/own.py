@@ -7,6 +7,7 @@ import numpy as np
 from convac.aliases import Array, Mask
 from convac.theory.algebras import PRIME, ModularAlgebra, modular_rank
 from convac.theory.correlation.entanglement import entanglement
+from convac.theory.correlation.grams import leaf_grams
 from convac.theory.network import network_of
 from convac.theory.ranks.grid import affordable_size, evaluate_grid
 from convac.theory.ranks.lowering import lowered
@@ -18,6 +19,7 @@ MOST_OWN_SIZE = 64
 _FLOATS_PER_UNIT = 30
 """Floating-point operations that take as long as one unit of a budget."""
 _ROUNDING = 1e-6
+"""A margin on relative figures, far above the rounding of features in float32."""
 
 
 def own_rank(model: Snapshot, mask: Mask, upper: int, budget: float, seed: int) -> int:
@@ -30,7 +32,7 @@ def own_rank(model: Snapshot, mask: Mask, upper: int, budget: float, seed: int) 
     plan = model.plan
     if not (model.architecture.is_multilinear and model.knows_dimensions):
         return 0
-    if model.weights is None or not np.isfinite(model.weights).all():
+    if not np.isfinite(model.weights).all():
         return 0
     if model.repeats_features or _are_independent(model, budget):
         network = network_of(model)
@@ -71,10 +73,7 @@ def _are_independent(model: Snapshot, budget: float) -> bool:
     if plan.leaves * plan.features**3 > _FLOATS_PER_UNIT * budget:
         return False
     try:
-        grams = model.gram()
+        grams, _ = leaf_grams(model)
     except ValueError:
         return False
-    norms = np.sqrt(np.diagonal(grams, axis1=1, axis2=2))
-    if not (np.isfinite(grams).all() and norms.all()):
-        return False
-    return bool(np.linalg.eigvalsh(grams / norms[:, None] / norms[..., None]).min() > _ROUNDING)
+    return bool(np.linalg.eigvalsh(grams).min() > _ROUNDING)

@@ -18,7 +18,9 @@ from convac.theory.ranks.stars import Star, Stars, oriented, worth
 from convac.theory.ranks.subtrees import Subtree, Subtrees
 
 _SIZES = (4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
+"""The most rows and columns of a probe. The largest that the budget allows is taken."""
 _EDGE_COST = 15_000
+"""The fixed cost of one group along one edge, in the unit of `budgets`."""
 
 
 def probed_rank(

@@ -26,11 +26,15 @@ from convac.theory.ranks.cuts import Ceiling
 from convac.theory.ranks.subtrees import Subtrees
 
 _MOST_OPTIONS = 24
+"""Of a subtree's replacements, with blocks and without: the cheapest half, and the dearest."""
 _MOST_ROUNDS = 16
+"""After a check fails, the search plans again without it. This bounds how often."""
 _MOST_DEPTH = 12
+"""The most levels of windows that stay together as one block."""
 _CHEAP = 200
 """After one check fails, those with at most this many columns still run: they may inform."""
 _SEARCH_COST = 4_000
+"""Of planning for one subtree, in the unit of `budgets`."""
 
 
 class _Option(NamedTuple):

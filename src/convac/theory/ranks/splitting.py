@@ -36,10 +36,10 @@ _Sizes: TypeAlias = tuple[int, ...]
 _Pieces: TypeAlias = dict[tuple[_Sizes, _Sizes, tuple[Held, ...]], int]
 """How many pieces have these sizes of stars on each side, and hold these skipped groups."""
 
-_MOST_STARS = 24
-_MOST_PIECES = 96
+_MOST_STARS, _MOST_PIECES = 24, 96
 """Beyond these many kinds, the rarest forget their groups: that bounds the work per window."""
 _CHILD_COST = 10_000
+"""Of multiplying a window's pieces by one child's stars, in the unit of `budgets`."""
 _USUAL_WIDTH = 32
 """Wider skipped groups have more ways to overlap."""
 _MARGIN = 1e-9
@@ -98,9 +98,9 @@ class _Pass:
         denominator, chances = 1, math.prod(map(outcomes, skipped))  # integers are faster
         for child, count in window:
             common = math.lcm(*(copies.denominator for copies in self.stars[child].values()))
-            whole = {star: int(copies * common) for star, copies in self.stars[child].items()}
+            integers = {star: int(copies * common) for star, copies in self.stars[child].items()}
             for _ in range(count):
-                pieces = _times(pieces, whole, skipped, most, tied)
+                pieces = _times(pieces, integers, skipped, most, tied)
                 denominator *= common * chances
         above = self.subtrees.plan.levels[node.level : node.level + 1]
         kept = len(above[0].first_link.first_step.keeps) if above and self.holds_groups else 0

@@ -72,7 +72,7 @@ def in_common(
     numbering reaches the average rank. Chances are out of `outcomes(size)`. Rooms stop at `most`.
 
     The newest group was dealt out to the stars of one piece in each child. Their table of expected
-    overlaps has whole sums, so it is an average of tables that only round each entry up or down.
+    overlaps has integer sums, so it is an average of tables that only round each entry up or down.
     """
     if not first.channels or not second.channels:
         return ((NONE, outcomes(size)),)

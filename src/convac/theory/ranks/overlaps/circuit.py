@@ -14,7 +14,7 @@ from convac.structure.regions import Indices
 from convac.structure.walk import walk
 from convac.theory.algebras import ListOfRows
 
-Patches: TypeAlias = int
+PatchSet: TypeAlias = int
 """A set of patches: bit p is patch p."""
 _Row: TypeAlias = tuple[int, ...]
 """The gates whose channels a row concatenates. `~gate` stands for as many zeros."""
@@ -28,7 +28,7 @@ class Gate(NamedTuple):
     kind: Literal["patch", "convolution", "merge", "product", "average"]
     """A maximum is recorded as an average, which reads the same patches."""
     channels: int
-    patches: Patches
+    patches: PatchSet
     inputs: tuple[int, ...] = ()
     matrix: tuple[Block, int] | None = None
     columns: tuple[int, ...] = ()
@@ -91,7 +91,7 @@ class Circuit(ListOfRows[_Row]):
         self.gates.append(gate._replace(patches=patches, layer=len(self.layers) - 1))
         return (len(self.gates) - 1,)
 
-    def patches_of(self, gates: Iterable[int]) -> Patches:
+    def patches_of(self, gates: Iterable[int]) -> PatchSet:
         """Return the patches that some gates depend on."""
         return functools.reduce(operator.or_, (self.gates[gate].patches for gate in gates), 0)
 
@@ -124,23 +124,23 @@ class Sides:
         """The rank of an unrestricted function: the templates of the smaller side."""
         return min(map(self.templates, self.patches))
 
-    def templates(self, patches: Patches) -> int:
+    def templates(self, patches: PatchSet) -> int:
         """Count the ways to give each of some patches a template."""
         count = 1
         for dimension, those in self._by_dimension.items():
             count *= dimension ** (patches & those).bit_count()
         return count
 
-    def counts(self, patches: Patches) -> tuple[int, int]:
+    def counts(self, patches: PatchSet) -> tuple[int, int]:
         """Return the rows and the columns of a function of some patches."""
         return self.templates(patches & self.patches[0]), self.templates(patches & self.patches[1])
 
-    def is_mixed(self, patches: Patches) -> bool:
+    def is_mixed(self, patches: PatchSet) -> bool:
         """Whether some patches lie on both sides."""
         return bool(patches & self.patches[0] and patches & self.patches[1])
 
 
-def members(patches: Patches) -> Iterator[int]:
+def members(patches: PatchSet) -> Iterator[int]:
     """Yield the patches of a set.
 
     >>> list(members(0b1010))
@@ -152,5 +152,5 @@ def members(patches: Patches) -> Iterator[int]:
         patches ^= lowest
 
 
-def _as_set(chosen: Mask) -> Patches:
+def _as_set(chosen: Mask) -> PatchSet:
     return int.from_bytes(np.packbits(chosen, bitorder="little").tobytes(), "little")

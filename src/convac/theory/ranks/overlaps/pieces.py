@@ -37,7 +37,7 @@ _ENTRY_COST = 400
 """A piece's grid has the budget over this many entries, which leaves room for a few of them."""
 
 
-class Design(NamedTuple):
+class Factorisation(NamedTuple):
     """Independent pieces, whose ranks multiply to a lower bound."""
 
     circuit: Circuit
@@ -62,14 +62,14 @@ def pieces_bound(
     # Small pieces cost less. Large ones are sampled, and fill their grids more surely.
     limits = dict.fromkeys([max(2, math.isqrt(size)), size, size**2])
 
-    def hope(pieces: list[Piece]) -> int:
+    def best_case(pieces: list[Piece]) -> int:
         """Return the product if every piece has full rank."""
         return math.prod(min(size, *sides.counts(piece.free)) for piece in pieces)
 
-    found = designs(network, sides, list(limits), lower, budget / 2)
+    found = factorisations(network, sides, list(limits), lower, budget / 2)
     ranks: dict[object, int] = {}
-    for circuit, _, pieces in sorted(found, key=lambda design: -hope(design.pieces)):
-        product, rest = 1, hope(pieces)
+    for circuit, _, pieces in sorted(found, key=lambda each: -best_case(each.pieces)):
+        product, rest = 1, best_case(pieces)
         for piece in pieces:
             if product * rest <= lower or budget < 0:
                 break
@@ -84,10 +84,10 @@ def pieces_bound(
     return lower
 
 
-def designs(
+def factorisations(
     network: Network, sides: Sides, limits: Sequence[int], lower: int, budget: float
-) -> Iterator[Design]:
-    """Yield designs that might pass `lower`, from the first layer up, until the budget is spent.
+) -> Iterator[Factorisation]:
+    """Yield those that might pass `lower`, from the first layer up, until the budget is spent.
 
     Each of the `limits` is tried as the most rows and columns of a piece. The first layer is
     always tried along each axis, which takes time linear in the number of patches.
@@ -104,7 +104,9 @@ def designs(
                 reach = sum(circuit.gates[at].patches.bit_count() for at in factors)
                 budget -= _PATCH_COST * reach * len(limits)
                 for limit in limits:
-                    yield Design(circuit, factors, list(_pieces(circuit, sides, factors, limit)))
+                    yield Factorisation(
+                        circuit, factors, list(_pieces(circuit, sides, factors, limit))
+                    )
             if budget < 0:
                 break
 

@@ -11,7 +11,7 @@ from convac.aliases import Array
 from convac.theory.algebras import PRIME, ModularAlgebra, modular_rank
 from convac.theory.network import Network
 from convac.theory.ranks.budgets import ENTRIES_AT_ONCE, MULTIPLY_ADDS_PER_UNIT
-from convac.theory.ranks.overlaps.circuit import Circuit, Gate, Patches, Sides, members
+from convac.theory.ranks.overlaps.circuit import Circuit, Gate, PatchSet, Sides, members
 
 _GATE_COST = 4000
 """The fixed cost of one gate, in the unit of `budgets`."""
@@ -26,7 +26,7 @@ class Piece(NamedTuple):
     """
 
     factors: tuple[int, ...]
-    free: Patches
+    free: PatchSet
 
 
 @final
@@ -100,7 +100,7 @@ class Grid:
         return modular_rank(np.concatenate(parts))
 
     def _templates(
-        self, patches: Patches, count: int, random: np.random.Generator
+        self, patches: PatchSet, count: int, random: np.random.Generator
     ) -> dict[int, Array]:
         dimensions = {patch: self.sides.dimensions[patch] for patch in members(patches)}
         total = math.prod(dimensions.values())

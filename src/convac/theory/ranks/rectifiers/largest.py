@@ -15,7 +15,7 @@ from convac.theory.ranks.rank import Rank
 from convac.theory.ranks.rectifiers import chains
 from convac.theory.ranks.rectifiers.codes import compared_codes
 from convac.theory.ranks.rectifiers.level_tests import level_tests
-from convac.theory.ranks.rectifiers.measured import own_rank
+from convac.theory.ranks.rectifiers.measured import own_rectifier_rank
 from convac.theory.ranks.rectifiers.pairs import compared_neighbours
 from convac.theory.ranks.rectifiers.search import measured_weights, searched
 from convac.theory.ranks.rectifiers.states import most_rank
@@ -86,7 +86,7 @@ def largest_rank(network: Network, mask: Mask, budget: float, seed: int) -> Rank
 
 def with_own_rank(rank: Rank, model: Snapshot, mask: Mask, budget: float, seed: int) -> Rank:
     """Add a model's own rank to the bounds on its largest, which cannot be lower than that."""
-    own = own_rank(model, mask, rank.upper, budget, seed)
+    own = own_rectifier_rank(model, mask, rank.upper, budget, seed)
     rank = dataclasses.replace(rank, own=own, unrounded=max(own, rank.unrounded or 0))
     if own <= rank.lower or model.biases is None or not _takes_one_hot_weights(network_of(model)):
         return rank

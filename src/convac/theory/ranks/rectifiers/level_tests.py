@@ -14,7 +14,7 @@ from convac.theory.ranks.rectifiers.levels import (
     Stage,
     Test,
     Values,
-    Window,
+    WindowKind,
     common,
     distinct,
 )
@@ -52,7 +52,7 @@ class _Sums(Scheme):
         channels = {place: [(channel, each, 0)] for channel, (place, each) in enumerate(kept)}
         return Stage(channels, Affine(dict.fromkeys(range(len(kept)), 1)))
 
-    def powers(self, windows: Counter[Window], span: int) -> list[int]:
+    def powers(self, windows: Counter[WindowKind], span: int) -> list[int]:
         """Return the weights of as many digits as a value has room for."""
         most = min(_LARGEST_VALUE, self.tree.precision // 16) // max(each.scale for each in windows)
         powers = [1]
@@ -60,13 +60,13 @@ class _Sums(Scheme):
             powers.append(powers[-1] * (span + 1))
         return powers
 
-    def stage(self, windows: Counter[Window], width: int, span: int) -> Stage:
+    def stage(self, windows: Counter[WindowKind], width: int, span: int) -> Stage:
         places = _places(windows)
         if self.tree.architecture.sharing == "full":
             return self.weighted(dict.fromkeys(places, 1), width)
         return self.weighted(dict(zip(places, self.powers(windows, span), strict=False)), width)
 
-    def tests(self, windows: Counter[Window], width: int, span: int) -> Iterator[Test]:
+    def tests(self, windows: Counter[WindowKind], width: int, span: int) -> Iterator[Test]:
         options = [dict.fromkeys(_places(windows), 1)]
         mixed = [
             each for each, _ in windows.most_common() if self.sets(each, 0) and self.sets(each, 1)
@@ -92,7 +92,7 @@ class _Sums(Scheme):
             passes = f"a weighted sum of its templates' numbers is at most {threshold:,}"
             yield Test(stage._replace(result=alarm), ranks, False, passes)
 
-    def reached(self, stage: Stage, window: Window, side: int) -> Values:
+    def reached(self, stage: Stage, window: WindowKind, side: int) -> Values:
         sums, span = np.arange(1), 0
         for place, kind in window.members:
             for _, weight, _ in stage.channels.get(place, ()):
@@ -111,17 +111,17 @@ class _Extremes(Scheme):
     Neither tells the places in a window apart, so this suits full sharing.
     """
 
-    def extremes(self, windows: Counter[Window], span: int | None, result: Affine) -> Stage:
+    def extremes(self, windows: Counter[WindowKind], span: int | None, result: Affine) -> Stage:
         """Put max(v) in channel 0 and, if there is a span, span - min(v) in channel 1."""
         channels = [(0, 1, 0)] if span is None else [(0, 1, 0), (1, -1, span)]
         return Stage(dict.fromkeys(_places(windows), channels), result)
 
-    def stage(self, windows: Counter[Window], width: int, span: int) -> Stage:
+    def stage(self, windows: Counter[WindowKind], width: int, span: int) -> Stage:
         if width == 1 or (span + 1) ** 2 > _LARGEST_VALUE:
             return self.extremes(windows, None, Affine({0: 1}))
         return self.extremes(windows, span, Affine({0: span + 1, 1: -1}, span))
 
-    def reached(self, stage: Stage, window: Window, side: int) -> Values:
+    def reached(self, stage: Stage, window: WindowKind, side: int) -> Values:
         span = max(self.kinds[kind].span for _, kind in window.members)
         kinds = (self.kinds[kind] for _, kind in window.members)
         sets = [each.values if each.side == side else each.values[:1] for each in kinds]
@@ -134,7 +134,7 @@ class _Extremes(Scheme):
             codes = distinct(np.maximum(largest, values) * base + np.minimum(smallest, values))
         return Values(side, codes, span * (base + 1))
 
-    def tests(self, windows: Counter[Window], width: int, span: int) -> Iterator[Test]:
+    def tests(self, windows: Counter[WindowKind], width: int, span: int) -> Iterator[Test]:
         """Test whether a window's values are all zero, or all equal.
 
         With n values in common, "all equal" is the identity of size n, padded with zeros. Its
@@ -159,5 +159,5 @@ class _Extremes(Scheme):
             yield Test(stage, unequal, True, "its parts do not all have the same value")
 
 
-def _places(windows: Counter[Window]) -> list[int]:
+def _places(windows: Counter[WindowKind]) -> list[int]:
     return sorted({place for window in windows for place, _ in window.members})

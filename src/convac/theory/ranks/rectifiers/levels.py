@@ -44,7 +44,7 @@ class Member(NamedTuple):
     kind: int
 
 
-class Window(NamedTuple):
+class WindowKind(NamedTuple):
     """All that a test's rank depends on, so that like windows are worked out once."""
 
     members: tuple[Member, ...]
@@ -72,7 +72,7 @@ class Test(NamedTuple):
     """A level's test, and the rank of its matrix in each kind of window."""
 
     stage: Stage
-    ranks: dict[Window, int]
+    ranks: dict[WindowKind, int]
     is_binary: bool
     """Whether its alarm is never above 1."""
     passes: str
@@ -92,18 +92,18 @@ class Scheme(ABC):
         self.stages: list[Stage] = []
 
     @abstractmethod
-    def tests(self, windows: Counter[Window], width: int, span: int) -> Iterator[Test]:
+    def tests(self, windows: Counter[WindowKind], width: int, span: int) -> Iterator[Test]:
         """Yield the tests that a level could make. Its regions' values are at most `span`."""
 
     @abstractmethod
-    def stage(self, windows: Counter[Window], width: int, span: int) -> Stage:
+    def stage(self, windows: Counter[WindowKind], width: int, span: int) -> Stage:
         """Return how a level that makes no test makes its values."""
 
     @abstractmethod
-    def reached(self, stage: Stage, window: Window, side: int) -> Values:
+    def reached(self, stage: Stage, window: WindowKind, side: int) -> Values:
         """Return the values that one side gives a window, while the other keeps template 0."""
 
-    def sets(self, window: Window, side: int) -> list[Indices]:
+    def sets(self, window: WindowKind, side: int) -> list[Indices]:
         """Return the values of each of a window's regions that one side moves."""
         kinds = (self.kinds[kind] for _, kind in window.members)
         return [each.values for each in kinds if each.side == side]
@@ -129,13 +129,15 @@ class Scheme(ABC):
                     yield from self.above(level, test, ranks)
                 self.hand_up(windows, self.stage(counts, width, span))
 
-    def window(self, region: int) -> Window:
+    def window(self, region: int) -> WindowKind:
         """Describe a region's window."""
         tree, children = self.tree, self.tree.windows[region]
         members = (Member(self.places[tree.edge[child]], self.kind[child]) for child in children)
-        return Window(tuple(members), tree.gain(region) // len(children) if tree.averages else 1)
+        return WindowKind(
+            tuple(members), tree.gain(region) // len(children) if tree.averages else 1
+        )
 
-    def hand_up(self, windows: dict[int, Window], stage: Stage) -> None:
+    def hand_up(self, windows: dict[int, WindowKind], stage: Stage) -> None:
         """Give each of a level's regions to the side that makes it take more values."""
         self.stages.append(stage)
         numbers: dict[tuple[int, bytes, int], int] = {}
@@ -148,7 +150,7 @@ class Scheme(ABC):
             self.kinds += [best] * (kind[window] == len(self.kinds))
         self.kind |= {region: kind[window] for region, window in windows.items()}
 
-    def at_root(self, window: Window, span: int) -> Iterator[Construction]:
+    def at_root(self, window: WindowKind, span: int) -> Iterator[Construction]:
         """Let h be B - max(u, v), which has full rank on the values that both sides reach."""
         if not self.tree.averages:
             unions = (np.concatenate([[0], *self.sets(window, side)]) for side in (0, 1))

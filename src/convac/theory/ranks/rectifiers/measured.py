@@ -15,7 +15,7 @@ import numpy as np
 from convac.aliases import Array, Mask
 from convac.structure.plan import Block, Plan, Weights
 from convac.structure.walk import walk
-from convac.theory.algebras import FloatAlgebra, RegionRows
+from convac.theory.algebras import RegionRows, UnscaledAlgebra
 from convac.theory.snapshot import Snapshot
 
 MOST_FILLINGS = 64
@@ -27,7 +27,7 @@ _SVD_ROUNDING = 1e-9
 
 
 @final
-class _Bounded(FloatAlgebra):
+class _Bounded(UnscaledAlgebra):
     """A row is (channels, 2, rows, columns): values, and bounds on their errors in `dtype`."""
 
     def __init__(self, plan: Plan, weights: Array, biases: Array, dtype: type[np.floating]) -> None:
@@ -120,7 +120,7 @@ def grid_cost(plan: Plan, size: int) -> int:
     return _ROW_COST * (rows + 2) + size**2 * (channels + plan.multiply_adds // 16)
 
 
-def own_rank(model: Snapshot, mask: Mask, upper: int, budget: float, seed: int) -> int:
+def own_rectifier_rank(model: Snapshot, mask: Mask, upper: int, budget: float, seed: int) -> int:
     """Bound a model's own rank from below. It is 0 unless the features are one-hot."""
     plan = model.plan
     sizes = (size for size in (MOST_FILLINGS, 32, 16, 8, 4) if grid_cost(plan, size) <= budget)

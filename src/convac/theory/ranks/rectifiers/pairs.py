@@ -56,8 +56,8 @@ def compared_neighbours(tree: Tree, sides: PatchSides, templates: int) -> Iterat
     if tree.level[tree.root] == 1 if tree.averages else tree.width(tree.root) == 1:
         templates = 2
     for taps in _crossing_taps(read, link.first_step.own_tap, sides):
-        is_whole = (read[:, taps] != EMPTY).all(axis=1)
-        chosen = readers[is_whole][unlinked_pairs(read[is_whole][:, taps].tolist(), sides)]
+        is_on_grid = (read[:, taps] != EMPTY).all(axis=1)
+        chosen = readers[is_on_grid][unlinked_pairs(read[is_on_grid][:, taps].tolist(), sides)]
         counts = Counter(tree.branch[at] if tree.averages else 0 for at in chosen.tolist())
         reason = (
             f"The first convolution compares the patches under two of its taps. Each of "

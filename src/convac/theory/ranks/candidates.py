@@ -9,6 +9,7 @@ from convac.structure.geometry import Geometry
 from convac.structure.regions import Indices
 
 _TRY_ALL_UP_TO = 9
+"""So many patches have 256 partitions, and each takes a pass over the tree."""
 
 
 def candidate_partitions(geometry: Geometry) -> list[Mask]:
