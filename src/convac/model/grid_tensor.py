@@ -7,7 +7,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 
 from convac.model.convac import ConvAC
-from convac.theory.tensors import check_output
+from convac.theory.tensors import require_output
 
 MAX_GRID_ENTRIES = 2**22
 """Each entry is one evaluation of the network in float64."""
@@ -40,7 +40,7 @@ def grid_tensor(
         raise TypeError(f"expected a ConvAC, not {model!r:.60}")
     if model.patches.groups:
         raise ValueError("a grid tensor needs a grid of patches, not groups of positions")
-    check_output(model.architecture, output)
+    require_output(model.architecture, output)
     values, patches = _templates(model, templates), model.patches.count
     count = len(values)
     if count ** min(patches, 64) > MAX_GRID_ENTRIES:

@@ -161,7 +161,7 @@ def _contracted_cores(
 ) -> tuple[Array, float]:
     """Contract a child at a time. The walk would write out the root's whole Kronecker product."""
     graph, weights = snapshot.architecture.geometry.regions, require_finite(snapshot.weights)
-    check_output(snapshot.architecture, output)
+    require_output(snapshot.architecture, output)
     values, root = dict(enumerate(bases)), len(graph) - 1
     for region, matrices in matrices_by_region(snapshot.plan, graph).items():
         for core in (matrix.of(weights) for matrix in matrices):
@@ -176,7 +176,7 @@ def _contracted_cores(
     return tensor.transpose(np.argsort(order)).copy(), exponent
 
 
-def check_output(architecture: Architecture, output: int) -> None:
+def require_output(architecture: Architecture, output: int) -> None:
     """Refuse a number that is none of the network's outputs."""
     if integer("output", output, least=0) >= architecture.outputs:
         last = architecture.outputs - 1
@@ -185,7 +185,7 @@ def check_output(architecture: Architecture, output: int) -> None:
 
 def output_row(snapshot: Snapshot, output: int) -> Weights:
     """Return the output layer, reduced to one of its outputs."""
-    check_output(snapshot.architecture, output)
+    require_output(snapshot.architecture, output)
     block, index = snapshot.plan.output
     offset = block.offset + output * block.columns
     return Weights(Block("output", block.number, offset, 1, 1, block.columns, 0), index)

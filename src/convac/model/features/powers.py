@@ -13,7 +13,7 @@ from convac.engine.scaled import Scaled, kronecker
 from convac.engine.transforms import is_transformed
 from convac.model.features.family import FeatureLayout, Representation
 
-ROUNDING = 1e-5
+RANGE_SLACK = 1e-5
 """How far outside [0, 1] an input may lie. Scaling and resizing in float32 leave less."""
 
 
@@ -51,7 +51,7 @@ class Powers(Representation):
         is_usual = not torch.compiler.is_compiling() and _all_within(patches)
         values = patches
         if not is_usual:
-            outside = (patches - 0.5).abs() > 0.5 + ROUNDING
+            outside = (patches - 0.5).abs() > 0.5 + RANGE_SLACK
             refuse(patches, outside, "scale inputs to [0, 1] for these features")
             values = patches.nan_to_num(0)
         falling, rising = self._rising(1 - values), self._rising(values)

@@ -14,7 +14,7 @@ from convac.data.encodings.encoding import Encoding
 from convac.data.encodings.image import OTHER_SCALE, ImageEncoding
 from convac.data.encodings.table import CODES, TableEncoding
 from convac.model.convac import ConvAC
-from convac.model.features.powers import ROUNDING, Powers
+from convac.model.features.powers import RANGE_SLACK, Powers
 from convac.storage.onnx.graph import Graph, Symbol
 from convac.storage.onnx.tables import count_below, look_up
 
@@ -95,7 +95,7 @@ def module_input(model: ConvAC) -> GraphInput:
         described["levels"], counts = levels[0].long().tolist(), levels.flatten().tolist()
         wrong |= _is_no_code(x, counts) & (np.array(counts) > 0)
     if isinstance(model.representation, Powers):
-        wrong |= (x < -ROUNDING) | (x > 1 + ROUNDING)
+        wrong |= (x < -RANGE_SLACK) | (x > 1 + RANGE_SLACK)
     if not model.architecture.is_multilinear:
         wrong |= x.op("IsNaN")
         del described["missing"]

@@ -17,7 +17,7 @@ from convac.theory.cores import along_children, matrices_by_region, scaled_core
 from convac.theory.correlation.grams import MAX_GRAM_ENTRIES, leaf_grams, square_root
 from convac.theory.scaled import ScaledChannels, require_finite
 from convac.theory.snapshot import Snapshot
-from convac.theory.tensors import check_output
+from convac.theory.tensors import require_output
 
 _NOISE = 1e-14
 """A norm below this share of what its terms could add up to is rounding error."""
@@ -46,7 +46,7 @@ class CanonicalTree:
         self.children: dict[int, list[int]] = {}
         self.core: dict[int, Array] = {}
         channels: dict[int, ScaledChannels] = {}  # the model's own, as (bond, functions)
-        check_output(snapshot.architecture, output)
+        require_output(snapshot.architecture, output)
         grams, exponents = leaf_grams(snapshot)
 
         for region, matrices in matrices_by_region(snapshot.plan, graph).items():

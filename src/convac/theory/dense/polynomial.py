@@ -23,7 +23,7 @@ from convac.structure.walk import walk
 from convac.theory.algebras import ListOfRows, RegionRows, UnscaledAlgebra
 from convac.theory.network import Model, bounded_snapshot, outline_of
 from convac.theory.scope import require_products
-from convac.theory.tensors import check_output
+from convac.theory.tensors import require_output
 
 MAX_COEFFICIENTS = 2**26
 MAX_COUNTED_PATCHES = 2**14
@@ -67,7 +67,7 @@ def expand(model: Model, output: int = 0) -> Polynomial:
     """Multiply out one output of a small model."""
     architecture, plan = outline_of(model)
     require_products(architecture, "a polynomial", average_skips=True)
-    check_output(architecture, output)
+    require_output(architecture, output)
     channels = max(max(b.rows, b.columns * plan.has_full_cores) for b in plan.blocks)
     if plan.leaves * math.log(plan.features + 1) > math.log(MAX_COEFFICIENTS / channels):
         raise ValueError(

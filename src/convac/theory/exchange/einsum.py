@@ -12,7 +12,7 @@ from convac.theory.network import Model, bounded_snapshot, outline_of
 from convac.theory.scaled import require_finite
 from convac.theory.scope import require_products
 from convac.theory.snapshot import Snapshot
-from convac.theory.tensors import check_output
+from convac.theory.tensors import require_output
 
 _FIRST_SYMBOL = 0x10000
 """After the letters, symbols start past Unicode's spaces and surrogates."""
@@ -59,7 +59,7 @@ def exported_snapshot(model: Model, output: int) -> Snapshot:
             f"{architecture.geometry!r} is a blend, which is a sum of tensor networks and not one. "
             "For a small model, from_tensor(coefficient_tensor(model), geometry) gives a tree"
         )
-    check_output(architecture, output)
+    require_output(architecture, output)
     snapshot = bounded_snapshot(model)
     require_finite(snapshot.weights)
     if architecture.connections or architecture.block_size > 1:

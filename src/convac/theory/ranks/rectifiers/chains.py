@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from convac.theory.ranks.rectifiers.pairs import unlinked_pairs
-from convac.theory.ranks.rectifiers.trees import PatchSides, Tree
+from convac.theory.ranks.rectifiers.trees import PatchSides, WindowTree
 from convac.theory.ranks.rectifiers.wiring import Wiring
 from convac.theory.ranks.rectifiers.witness import Construction
 
@@ -20,7 +20,7 @@ _LONGEST = 64
 """Each distance takes a pass over the chain."""
 
 
-def forbidden_pairs(tree: Tree, sides: PatchSides) -> Iterator[Construction]:
+def forbidden_pairs(tree: WindowTree, sides: PatchSides) -> Iterator[Construction]:
     """Yield a construction for each distance that the width has room for."""
     patches = [child for window in tree.windows.values() for child in window if child < len(sides)]
     # No convolution follows the last pooling, so nothing tests the last patch.

@@ -18,7 +18,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from convac.theory.ranks.rectifiers.lanes import Candidates, Routing
-from convac.theory.ranks.rectifiers.trees import PatchSides, Tree
+from convac.theory.ranks.rectifiers.trees import PatchSides, WindowTree
 from convac.theory.ranks.rectifiers.wiring import Wiring, times
 from convac.theory.ranks.rectifiers.witness import Construction, largest_of_two
 
@@ -29,7 +29,7 @@ leaves fewer patches unpaired."""
 
 
 def compared_codes(
-    tree: Tree, sides: PatchSides, templates: int, precision: float
+    tree: WindowTree, sides: PatchSides, templates: int, precision: float
 ) -> Iterator[Construction]:
     """Yield constructions in which no value passes `precision`."""
     for patience in (None, *_PATIENCE):
@@ -137,7 +137,7 @@ def _write_ladder(
     wiring.clamp(values, top)
 
 
-def _groupings(tree: Tree) -> Iterator[dict[int, list[int]]]:
+def _groupings(tree: WindowTree) -> Iterator[dict[int, list[int]]]:
     """Yield ways to deal the root's children to convolutions: each to its own, or by the kernel."""
     window = tree.windows[tree.root]
     yield {child: [child] for child in window}

@@ -14,7 +14,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, final
 
-from convac.theory.ranks.rectifiers.trees import PatchSides, Tree
+from convac.theory.ranks.rectifiers.trees import PatchSides, WindowTree
 from convac.theory.ranks.rectifiers.wiring import Term, Wiring, digit, times
 
 _ROUNDS = 8
@@ -54,7 +54,9 @@ class Routing:
     no value that is made of codes, passes `precision`.
     """
 
-    def __init__(self, tree: Tree, sides: PatchSides, templates: int, precision: float) -> None:
+    def __init__(
+        self, tree: WindowTree, sides: PatchSides, templates: int, precision: float
+    ) -> None:
         self.tree, self.sides, self.templates, self.precision = tree, sides, templates, precision
         self.digits = self.test_digits = self.most_digits(4)
         if not tree.averages:  # alarms and the root's codes will share one number

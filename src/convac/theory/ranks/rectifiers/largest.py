@@ -19,7 +19,7 @@ from convac.theory.ranks.rectifiers.measured import own_rectifier_rank
 from convac.theory.ranks.rectifiers.pairs import compared_neighbours
 from convac.theory.ranks.rectifiers.search import measured_weights, searched
 from convac.theory.ranks.rectifiers.states import most_rank
-from convac.theory.ranks.rectifiers.trees import PatchSides, Tree, trees_of
+from convac.theory.ranks.rectifiers.trees import PatchSides, WindowTree, trees_of
 from convac.theory.ranks.rectifiers.wiring import Term, Wiring
 from convac.theory.ranks.rectifiers.witness import Construction, Witness
 from convac.theory.scope import require_polynomial
@@ -116,7 +116,7 @@ def _best(best: Construction, others: Iterator[Construction], upper: int) -> Con
     return best
 
 
-def _constructions(tree: Tree, sides: PatchSides, templates: int) -> Iterator[Construction]:
+def _constructions(tree: WindowTree, sides: PatchSides, templates: int) -> Iterator[Construction]:
     if tree.architecture.is_recurrent:
         yield from chains.forbidden_pairs(tree, sides)
         return
@@ -126,7 +126,7 @@ def _constructions(tree: Tree, sides: PatchSides, templates: int) -> Iterator[Co
     yield from compared_neighbours(tree, sides, templates)
 
 
-def _pooled_digits(tree: Tree, sides: PatchSides, templates: int) -> Construction:
+def _pooled_digits(tree: WindowTree, sides: PatchSides, templates: int) -> Construction:
     """Return what every network can do, at any width and with no bias."""
     write = partial(chains.pooled_digits if tree.architecture.is_recurrent else _pool, templates)
     rank = (2 if tree.averages else templates) if {0, 1} <= set(sides) else 1

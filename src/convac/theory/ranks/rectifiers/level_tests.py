@@ -18,7 +18,7 @@ from convac.theory.ranks.rectifiers.levels import (
     common,
     distinct,
 )
-from convac.theory.ranks.rectifiers.trees import PatchSides, Tree
+from convac.theory.ranks.rectifiers.trees import PatchSides, WindowTree
 from convac.theory.ranks.rectifiers.witness import Construction
 
 _LARGEST_VALUE = 2**16
@@ -27,7 +27,7 @@ _MOST_SUMS = 2**17
 """Past this many, sums are formed from some of the values only, which still gives a bound."""
 
 
-def level_tests(tree: Tree, sides: PatchSides, templates: int) -> Iterator[Construction]:
+def level_tests(tree: WindowTree, sides: PatchSides, templates: int) -> Iterator[Construction]:
     """Yield a construction for each level, each test, and each way to make values."""
     schemes: list[type[Scheme]] = [] if tree.averages else [_Extremes]
     # Without sharing, `codes` does all that sums would.

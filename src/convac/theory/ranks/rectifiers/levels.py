@@ -21,7 +21,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convac.structure.regions import Indices
-from convac.theory.ranks.rectifiers.trees import PatchSides, Tree
+from convac.theory.ranks.rectifiers.trees import PatchSides, WindowTree
 from convac.theory.ranks.rectifiers.wiring import Term, Wiring, digit, times
 from convac.theory.ranks.rectifiers.witness import Construction, largest_of_two
 
@@ -82,7 +82,7 @@ class Test(NamedTuple):
 class Scheme(ABC):
     """One way to make values and to test them, tried at each level in turn."""
 
-    def __init__(self, tree: Tree, sides: PatchSides, templates: int) -> None:
+    def __init__(self, tree: WindowTree, sides: PatchSides, templates: int) -> None:
         self.tree, self.templates = tree, templates
         self.places: list[int] = tree.architecture.geometry.regions.place.tolist()
         self.kinds = [Values(side, np.arange(templates), templates - 1) for side in (0, 1)]

@@ -15,7 +15,7 @@ import numpy as np
 
 from convac.structure.regions import Indices
 from convac.structure.steps import EMPTY
-from convac.theory.ranks.rectifiers.trees import PatchSides, Tree
+from convac.theory.ranks.rectifiers.trees import PatchSides, WindowTree
 from convac.theory.ranks.rectifiers.wiring import Term, Wiring, digit
 from convac.theory.ranks.rectifiers.witness import Construction
 
@@ -41,7 +41,9 @@ def unlinked_pairs(pairs: Sequence[Sequence[int]], sides: PatchSides) -> list[in
     return chosen
 
 
-def compared_neighbours(tree: Tree, sides: PatchSides, templates: int) -> Iterator[Construction]:
+def compared_neighbours(
+    tree: WindowTree, sides: PatchSides, templates: int
+) -> Iterator[Construction]:
     """Yield a construction for each of a few pairs of taps; none if the kernel is 1.
 
     A maximum pools all alarms, so all ranks multiply. A mean adds up the root's children, so ranks

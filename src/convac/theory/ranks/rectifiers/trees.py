@@ -17,7 +17,7 @@ PatchSides: TypeAlias = Sequence[int | None]
 
 
 @final
-class Tree:
+class WindowTree:
     """One window for each region: the geometry itself, or one of the trees inside a blend.
 
     Args:
@@ -91,7 +91,7 @@ class Tree:
         return _FLOAT32_INTEGERS // (4 * roundings)
 
 
-def trees_of(architecture: Architecture, sides: PatchSides) -> Iterator[Tree]:
+def trees_of(architecture: Architecture, sides: PatchSides) -> Iterator[WindowTree]:
     """Yield the geometry's tree, or for a blend, several of the trees inside it.
 
     The first of those carries the fewest unpaired patches upward: a region's *surplus* is its
@@ -114,9 +114,9 @@ def trees_of(architecture: Architecture, sides: PatchSides) -> Iterator[Tree]:
         splits[region] = min(costs, key=costs.__getitem__)
         carried.append(costs[splits[region]])
         surplus.append(sum(surplus[each] for each in windows[splits[region]]))
-    first = Tree(architecture, splits)
+    first = WindowTree(architecture, splits)
     yield first
     for part in () if geometry.is_tree or not geometry.parts else hybrids(geometry, switches=0):
         splits = dict(zip(part.regions[graph.leaves :].tolist(), part.splits.tolist(), strict=True))
         if splits != first.splits:
-            yield Tree(architecture, splits)
+            yield WindowTree(architecture, splits)

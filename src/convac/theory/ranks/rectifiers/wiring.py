@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convac.structure.plan import Link, Step
-from convac.theory.ranks.rectifiers.trees import Tree
+from convac.theory.ranks.rectifiers.trees import WindowTree
 
 _SHRINK = 2.0**-60
 """Keeps all channels below 1, where skips that are pooled by product would overflow."""
@@ -40,7 +40,7 @@ class Wiring:
     it is, and a merge takes the tree's split or the newest convolution.
     """
 
-    def __init__(self, tree: Tree) -> None:
+    def __init__(self, tree: WindowTree) -> None:
         self.tree, architecture = tree, tree.architecture
         self.plan = plan = architecture.plan
         self.weights: NDArray[np.float32] = np.zeros(plan.weight_count, np.float32)

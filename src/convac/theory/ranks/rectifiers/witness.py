@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from convac.structure.checks import MAX_WEIGHTS, integer
 from convac.structure.regions import Indices
-from convac.theory.ranks.rectifiers.trees import Tree
+from convac.theory.ranks.rectifiers.trees import WindowTree
 from convac.theory.ranks.rectifiers.wiring import Wiring
 from convac.theory.text import readable
 
@@ -56,7 +56,7 @@ class Witness:
         templates: The values that each patch takes, as `grid_tensor` wants them.
     """
 
-    def __init__(self, tree: Tree, construction: Construction, templates: int) -> None:
+    def __init__(self, tree: WindowTree, construction: Construction, templates: int) -> None:
         self.architecture, self.reason = tree.architecture, construction.reason
         self.templates: Indices = np.arange(templates)
         self._tree, self._write = tree, construction.write
