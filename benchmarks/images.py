@@ -13,8 +13,7 @@ from torch import nn
 
 import convac
 from convac.data.files.arrays import open_array
-from convac.data.masking import mask
-from convac.learning.hiding import hide
+from convac.data.masking import hide, mask
 
 TESTS = [
     *(("random", share) for share in (0, 0.25, 0.5, 0.75, 0.9, 0.95)),

@@ -12,7 +12,7 @@ from scipy.special import logit, softmax
 
 from convac import ConvACClassifier, ConvACRegressor
 from convac.estimators import explaining
-from convac.estimators.joint import mixed
+from convac.estimators.conditional import mixed
 from tests.estimators.related_columns import (
     COLOURS,
     COUNTS,

@@ -7,11 +7,11 @@ import torch
 from safetensors import SafetensorError
 
 from convac import Architecture, ConvAC, Geometry
+from convac.data.masking import hide
 from convac.learning import training
 from convac.learning.augmentation import Augmentation
 from convac.learning.calibration import calibrate
 from convac.learning.checkpoint import Checkpoint
-from convac.learning.hiding import hide
 from convac.learning.losses import HybridLoss
 from convac.learning.recipe import Recipe
 from convac.learning.training import train

@@ -1,9 +1,9 @@
-"""Hiding values on purpose, to see how a model copes."""
+"""Hiding values on purpose, to teach a model to do without them or to see how it copes."""
 
 import numpy as np
 import pandas as pd
 
-from convac.aliases import Floats, Mask
+from convac.aliases import Floats, Inputs, Mask
 from convac.data.encodings.encoding import Samples
 from convac.structure.checks import one_of
 
@@ -37,6 +37,21 @@ def mask(X: Samples, share: float, rng: np.random.Generator, pattern: str = "ran
     if isinstance(X, pd.DataFrame):
         return X.mask(hidden)
     return np.where(hidden[..., None] if X.ndim == 4 else hidden, np.float32("nan"), X)
+
+
+def hide(x: Inputs, shares: Floats, random: np.random.Generator) -> Inputs:
+    """Return `x` with each value of sample `i` NaN with probability `shares[i]`, to 1/256.
+
+    This is the fast way for training batches, whose samples each lose another share.
+    The channels of (n, h, w, channels) images go missing together.
+    """
+    shape = x.shape[:3] + (1,) * (x.ndim - 3)
+    count = int(np.prod(shape))
+    noise = random.bit_generator.random_raw(-(-count // 8)).view(np.uint8)[:count].reshape(shape)
+    limits = (256 * shares).clip(max=255).astype(np.uint8).reshape(-1, *[1] * (x.ndim - 1))
+    kept = (noise >= limits).astype(np.float32)
+    with np.errstate(invalid="ignore"):
+        return x * (kept / kept)  # 0 / 0 is NaN: several times faster than a branch per value
 
 
 def _rectangles(

@@ -16,7 +16,7 @@ from convac.data.encodings.encoding import Readings
 from convac.data.encodings.table import TableEncoding
 from convac.engine.cpu.threads import torch_on_one_thread
 from convac.estimators.conditional import Conditional
-from convac.estimators.filling import new_rows
+from convac.estimators.drawing import new_rows
 from convac.estimators.joint import Joint
 from convac.estimators.shallow.members import GaussianMember
 from convac.estimators.special import logsumexp
@@ -128,6 +128,8 @@ def _losses(
     for member in mixtures:
         parts = joint.chunks(readings, member.mixture.chunk)
         logs.append(
-            torch.cat([joint.log_components(member, x).logsumexp(1) for x in parts]).numpy()
+            torch.cat(
+                [member.log_components(x, joint.log_prior).logsumexp(1) for x in parts]
+            ).numpy()
         )
     return -np.stack(logs, 1)

@@ -16,10 +16,10 @@ from convac.aliases import Floats
 from convac.data.atomic import StrPath, check_output
 from convac.data.encodings.encoding import Samples
 from convac.data.encodings.infer import infer_encoding
-from convac.data.encodings.table import TableEncoding
+from convac.data.encodings.table import MAX_BINS, TableEncoding
 from convac.estimators.answers.fitted import Fitted, checked_device
 from convac.estimators.defaults import default_bins, default_pixel_bins
-from convac.estimators.gaps import Gaps, informative_gaps
+from convac.estimators.informative_gaps import Gaps, informative_gaps
 from convac.estimators.joint import Joint
 from convac.estimators.task import Task
 from convac.learning.distributed import agreed
@@ -114,7 +114,7 @@ class Estimator(BaseEstimator, Fitted, ABC):  # type: ignore[misc]
             in_range("time_budget", self.time_budget)
         if not weights.all():
             X, targets, weights = X[weights > 0], targets[weights > 0], weights[weights > 0]
-        given = None if self.bins is None else integer("bins", self.bins, least=2, most=4096)
+        given = None if self.bins is None else integer("bins", self.bins, 2, MAX_BINS)
         bins = given or default_bins(len(X), max(X.shape[1], 1), not is_density)
         pixel_bins = (given or default_pixel_bins(X.size)) if is_density else None
         encoding = infer_encoding(X, bins, self.types, pixel_bins=pixel_bins, **options)

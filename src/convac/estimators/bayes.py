@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from convac.data.columns.column import NOT_KNOWN
 from convac.engine.leaves import LogFeatures
-from convac.estimators.gaps import Gaps
+from convac.estimators.informative_gaps import Gaps
 from convac.model.convac import ConvAC
 from convac.model.features.family import Density
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from convac.aliases import Floats
+from convac.data.masking import hide
 from convac.estimators.bayes import BayesRule
 from convac.estimators.fit import Objective, first_folds
 from convac.estimators.settings import Settings
@@ -21,7 +22,6 @@ from convac.learning.augmentation import Augmentation
 from convac.learning.blends import start_blend
 from convac.learning.calibration import Calibration, calibrate
 from convac.learning.distillation import DistillationLoss, StudentAndTeacher
-from convac.learning.hiding import hide
 from convac.learning.losses import HybridLoss
 from convac.learning.recipe import Recipe
 from convac.learning.rules import Adam, Rule

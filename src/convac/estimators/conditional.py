@@ -22,13 +22,18 @@ NODE_WEIGHTS /= NODE_WEIGHTS.sum()
 _HALVINGS, _ROUGH_HALVINGS = 32, 14
 """Of the range, in the search for a quantile; and for one that only stands for its neighbours."""
 _EXTENT, _IDLE = 6.0, 1e-9
-"""Next to nothing lies so many deviations from a bell's mean, or in a bell of this weight."""
+"""Next to nothing lies so many deviations from a Gaussian's mean, or in one of this weight."""
+LEAST_DEVIATION = 1e-12
+"""Added to a Gaussian's deviation on its scale, so that one can always divide by it."""
 _TINY = 1e-300
 """Added to chances that may all be zero, so that they can be normalised."""
 
 
-class Bells(NamedTuple):
-    """Weighted Gaussians on one column's scale. Each tensor is (rows, components)."""
+class GaussianTerms(NamedTuple):
+    """The terms of a mixture over one column: weighted Gaussians on its scale.
+
+    Each tensor is (rows, components). A row's weights may sum to less than 1.
+    """
 
     weights: Tensor
     means: Tensor
@@ -36,7 +41,7 @@ class Bells(NamedTuple):
     scale: Scale
 
     @classmethod
-    def stacked(cls, parts: Sequence["Bells"]) -> "Bells":
+    def stacked(cls, parts: Sequence["GaussianTerms"]) -> "GaussianTerms":
         """Return the rows of all the parts. Components that one lacks weigh nothing."""
         most = max(each.weights.shape[1] for each in parts)
 
@@ -68,12 +73,12 @@ class Bells(NamedTuple):
         high = (self.means + reach).masked_fill(is_idle, -math.inf).amax(1)
         return np.asarray(self.scale.inverse(torch.stack([low, high])).numpy())
 
-    def spread_to(self, rows: Mask) -> "Bells":
-        """Return the bells as those of the marked rows among more. The others weigh nothing."""
+    def spread_to(self, rows: Mask) -> "GaussianTerms":
+        """Return the terms as those of the marked rows among more. The others weigh nothing."""
         tensors = torch.zeros(3, len(rows), self.weights.shape[1], dtype=self.weights.dtype)
         tensors[2] = 1
         tensors[:, torch.from_numpy(rows)] = torch.stack(self[:3])
-        return Bells(tensors[0], tensors[1], tensors[2], self.scale)
+        return GaussianTerms(tensors[0], tensors[1], tensors[2], self.scale)
 
     def below(self, points: Floats) -> Floats:
         """Return the weight that lies below each of (rows or 1, P) points."""
@@ -100,16 +105,16 @@ class Conditional:
 
     column: Column
     chances: Floats
-    bells: Sequence[Bells] = ()
+    terms: Sequence[GaussianTerms] = ()
     limits: tuple[float, float] | None = None
     """What a number cannot pass, if that is not the training range. Either may be infinite."""
     is_censored: bool = True
-    """Whether moments count what lies past a limit at it. Bells that were fitted to a column's own
-    moments have those already."""
+    """Whether moments count what lies past a limit at it. Gaussians that were fitted to a column's
+    own moments have those already."""
 
     def estimate(self, method: str) -> Floats:
         """Return the "mean" or the "median" of a number, or the likeliest category."""
-        if not self.bells:
+        if not self.terms:
             return self.column.estimate(self.chances, method)
         if method == "mean":
             return self._mean(self._nodes()).clip(*self.limits or self._numbers.reach)
@@ -117,15 +122,15 @@ class Conditional:
 
     def uncertainty(self) -> Floats:
         """Return a number's standard deviation, or the chance that the likeliest level is wrong."""
-        return self.moments()[1] if self.bells else self.column.uncertainty(self.chances)
+        return self.moments()[1] if self.terms else self.column.uncertainty(self.chances)
 
     def moments(self) -> tuple[Floats, Floats]:
         """Return the mean, kept within its reach, and the standard deviation."""
         column, chances = self._numbers, self.chances + _TINY
         mean, unit = self._mean(nodes := self._nodes()), column.magnitude
         of_levels = np.hypot(column.estimate(chances, "mean") - mean, column.uncertainty(chances))
-        of_bells = [(each - torch.from_numpy(mean)[:, None, None]) / unit for each in nodes]
-        variance = self._average((of_levels / unit) ** 2, [each.square_() for each in of_bells])
+        of_terms = [(each - torch.from_numpy(mean)[:, None, None]) / unit for each in nodes]
+        variance = self._average((of_levels / unit) ** 2, [each.square_() for each in of_terms])
         return mean.clip(*self.limits or column.reach), unit * np.sqrt(variance)
 
     def below(self, points: Floats) -> Floats:
@@ -136,7 +141,7 @@ class Conditional:
         total = np.zeros((len(self.chances), points.shape[1]))
         if self.chances.any():
             total += (self._numbers.below(points) @ self.chances[..., None])[..., 0]
-        for each in self.bells:
+        for each in self.terms:
             total += each.below(points)
         least, most = self.limits or training_range(self._numbers)
         return np.where(points <= least, 0, np.where(points > most, 1, total / self._mass[:, None]))
@@ -147,16 +152,16 @@ class Conditional:
 
     def over_levels(self) -> Floats:
         """Return the (rows, levels) chances of the column's levels."""
-        if self.bells and isinstance(self.column, Numbers):
+        if self.terms and isinstance(self.column, Numbers):
             return self.between(self.column.boundaries[None])
         return np.asarray(self.chances / self._mass[:, None])
 
     def on_levels(self) -> "Conditional":
-        """Return it with the bells' weight moved to the levels, where a median needs no search."""
+        """Return it with the Gaussians' weight moved to levels, where a median needs no search."""
         edges = self._numbers.boundaries[None]
         parts = (
             np.diff(each.below(edges), prepend=0, append=each.weights.sum(1, keepdim=True).numpy())
-            for each in self.bells
+            for each in self.terms
         )
         return Conditional(self.column, np.asarray(sum(parts, self.chances)).clip(min=0))
 
@@ -165,7 +170,7 @@ class Conditional:
         least, most = self._numbers.bounds
         if self.limits:
             of_levels = np.where(self.chances.any(1), [[least], [most]], [[np.inf], [-np.inf]])
-            extents = np.stack([of_levels, *(each.extent() for each in self.bells)])[..., None]
+            extents = np.stack([of_levels, *(each.extent() for each in self.terms)])[..., None]
             least, most = np.clip([extents[:, 0].min(0), extents[:, 1].max(0)], *self.limits)
         low, high = (np.full((len(self.chances), len(shares)), each) for each in (least, most))
         for _ in range(halvings):
@@ -181,7 +186,7 @@ class Conditional:
         own = np.where(np.isnan(levels), 1, own)  # of an unseen category, `within` says all
         logs = [torch.from_numpy(own).log() + torch.from_numpy(within)]
         logs += [
-            each.log_density(values) + math.log(self._numbers.unit or 1) for each in self.bells
+            each.log_density(values) + math.log(self._numbers.unit or 1) for each in self.terms
         ]
         return np.asarray(torch.stack(logs).logsumexp(0).numpy() - np.log(self._mass))
 
@@ -215,7 +220,7 @@ class Conditional:
         return np.round(found / unit) * unit if unit else found
 
     def _nodes(self) -> list[Tensor]:
-        nodes = [each.at_nodes() for each in self.bells]
+        nodes = [each.at_nodes() for each in self.terms]
         if not (self.limits and self.is_censored):
             return nodes
         half = self._numbers.unit / 2  # a whole number stands for all that rounds to it
@@ -225,10 +230,10 @@ class Conditional:
         return self._average(self.column.estimate(self.chances + _TINY, "mean"), nodes)
 
     def _average(self, of_levels: Floats, at_nodes: list[Tensor]) -> Floats:
-        """Average a figure for the levels that may be filled in, and one for each bell's nodes."""
+        """Average a figure for the levels that may be filled in, and one for each term's nodes."""
         mass = (self.chances + _TINY) @ self.column.fillable
         total = mass * of_levels
-        for each, figures in zip(self.bells, at_nodes, strict=True):
+        for each, figures in zip(self.terms, at_nodes, strict=True):
             total += (each.weights * (figures @ NODE_WEIGHTS)).sum(1).numpy()
             mass += each.weights.sum(1).numpy()
         return np.asarray(total / mass)
@@ -240,8 +245,8 @@ class Conditional:
 
     @property
     def _mass(self) -> Floats:
-        of_bells = sum(each.weights.sum(1).numpy() for each in self.bells)
-        return np.asarray(self.chances.sum(1) + of_bells)
+        of_terms = sum(each.weights.sum(1).numpy() for each in self.terms)
+        return np.asarray(self.chances.sum(1) + of_terms)
 
 
 def training_range(column: Numbers) -> tuple[float, float]:
@@ -250,4 +255,21 @@ def training_range(column: Numbers) -> tuple[float, float]:
     return (
         column.lows[0] if column.outlying[0] else least,
         column.highs[-1] if column.outlying[-1] else most,
+    )
+
+
+def mixed(parts: list[Conditional], shares: Floats) -> Conditional:
+    """Return the mixture of some conditionals, by (rows or 1, parts) shares."""
+    if len(parts) == 1:
+        return parts[0]
+    pairs = [
+        (part, share[:, None]) for part, share in zip(parts, shares.T, strict=True) if share.any()
+    ]
+    terms = [
+        each._replace(weights=each.weights * torch.from_numpy(share))
+        for part, share in pairs
+        for each in part.terms
+    ]
+    return Conditional(
+        parts[0].column, np.asarray(sum(part.chances * share for part, share in pairs)), terms
     )

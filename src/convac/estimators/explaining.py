@@ -8,7 +8,8 @@ import numpy as np
 
 from convac.aliases import Floats, Mask
 from convac.data.encodings.encoding import Readings
-from convac.estimators.joint import Joint, mixed
+from convac.estimators.conditional import mixed
+from convac.estimators.joint import Joint
 from convac.estimators.special import entr, logsumexp
 from convac.structure.regions import Indices
 

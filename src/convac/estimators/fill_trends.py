@@ -130,9 +130,7 @@ def _with_values(columns: Sequence[Column], readings: Readings, values: Floats) 
 
 def _is_real(column: Numbers, values: Floats) -> Mask:
     """Mark the values that are neither gaps nor codes."""
-    return np.asarray(
-        ~np.isnan(values) & column.fillable[np.searchsorted(column.cuts, values, "right")]
-    )
+    return np.asarray(~np.isnan(values) & column.fillable[column.nearest_levels(values)])
 
 
 def _mean(found: Conditional) -> Floats:

@@ -1,4 +1,4 @@
-"""New values from a fitted distribution: fills for gaps, and whole samples."""
+"""Fill a user's gaps from a fitted distribution, and say how unsure each fill is."""
 
 import dataclasses
 import math
@@ -9,24 +9,20 @@ from typing import Any
 import numpy as np
 import torch
 
-from convac.aliases import Floats, Inputs, Mask
+from convac.aliases import Floats, Inputs
 from convac.data.columns.numbers import Numbers
 from convac.data.encodings.encoding import Readings, Samples
 from convac.engine.cpu.threads import torch_on_one_thread
 from convac.estimators.conditional import Conditional
+from convac.estimators.drawing import draw_gaps, perturbed, values_in_levels, with_numbers
 from convac.estimators.fill_trends import extrapolated, trusted
 from convac.estimators.joint import Joint
-from convac.estimators.shallow.members import GaussianMember, Shallow
-from convac.estimators.special import softmax
+from convac.estimators.shallow.members import Shallow
 from convac.estimators.trends import Trend
 from convac.model.completion import most_probable
-from convac.model.queries import MAX_SAMPLED_VALUES, sample
-from convac.model.sampler import choose
-from convac.structure.checks import integer, one_of
-from convac.structure.regions import Indices
+from convac.structure.checks import one_of
 
 METHODS = ("mean", "median", "most-probable", "sample")
-_CHUNK_VALUES, _CHUNKS_IN_A_DRAW = 2**20, 16
 
 
 @torch_on_one_thread()
@@ -45,14 +41,16 @@ def impute(joint: Joint, X: Any, method: str, random: np.random.Generator) -> Sa
     readings = readings.without(far & (shares < least)[:, None])
     if method == "median":
         return joint.encoding.fill(X, _estimates(joint, readings, method))
-    source = _perturbed(joint, random) if is_drawn else joint
+    source = perturbed(joint, random) if is_drawn else joint
 
     def completed(_: Joint, rows: Readings) -> Floats:
         if is_drawn:
-            levels, numbers = _draw(source, rows, random)
-            values = _values(joint, _fillable(joint, rows, levels, random), random)
-            return _within_limits(joint, _with_numbers(values, numbers))
-        return _values(joint, _fillable(joint, rows, _likeliest(joint, rows.inputs), None), None)
+            levels, numbers = draw_gaps(source, rows, random)
+            values = values_in_levels(joint, _fillable(joint, rows, levels, random), random)
+            return _within_limits(joint, with_numbers(values, numbers))
+        return values_in_levels(
+            joint, _fillable(joint, rows, _likeliest(joint, rows.inputs), None), None
+        )
 
     def moved(trend: Trend, values: Floats) -> Floats:
         # A trend's error is the model's, so one copy's rows all share it.
@@ -72,37 +70,6 @@ def uncertainty(joint: Joint, X: Any) -> Samples:
         likelier = np.where(shares > 0.5, figures[rows], others[rows])
         figures[rows] = np.where([isinstance(c, Numbers) for c in joint.columns], both, likelier)
     return joint.encoding.laid_out(X, figures, unmodelled=math.nan)
-
-
-@torch_on_one_thread()
-def new_rows(joint: Joint, count: int, random: np.random.Generator) -> tuple[Readings, Indices]:
-    """Draw new samples, and their class numbers. A value that is not stored is NaN."""
-    size = len(joint.columns) and math.prod(joint.encoding.shape)
-    count = integer("n_samples", count, least=0, most=MAX_SAMPLED_VALUES // size)
-    labels = random.choice(len(joint.log_prior), count, p=np.exp(joint.log_prior))
-    if joint.shallow.clusters:
-        levels, numbers = joint.shallow.clusters[0].draw(joint.columns, count, random)
-        return Readings(levels, _with_numbers(_values(joint, levels, None), numbers)), labels
-    blank = np.full((count, size), np.nan, np.float32)
-    values = blank.astype(float) if joint.shallow.gaussians else np.empty((count, 0))
-    return _drawn_within_range(joint, Readings(blank, values), random, labels), labels
-
-
-def completed_rows(joint: Joint, rows: Readings, random: np.random.Generator) -> Readings:
-    """Return a table's rows, with their gaps drawn as the cells of samples are."""
-    levels, values = rows.inputs.copy(), rows.values.copy()
-    if (own := np.isnan(levels).any(1)).any():
-        levels[own], drawn = _drawn_within_range(joint, rows.take(own), random)
-        values[own] = _with_numbers(drawn, values[own])
-    return Readings(levels, values)
-
-
-def _drawn_within_range(
-    joint: Joint, rows: Readings, random: np.random.Generator, labels: Indices | None = None
-) -> Readings:
-    """Numbers keep to the training range, as `events` counts them."""
-    levels, numbers = _draw(dataclasses.replace(joint, fill_ranges=None), rows, random, labels)
-    return Readings(levels, _with_numbers(_values(joint, levels, random), numbers))
 
 
 def _likeliest(joint: Joint, x: Inputs) -> Inputs:
@@ -152,12 +119,8 @@ def _possible(column: Numbers, values: Floats) -> Floats:
     """Within its range, a column of a few values has no others."""
     if column.lows != column.highs:
         return values
-    nearest = np.array(column.lows)[np.searchsorted(column.cuts, values, "right")]
+    nearest = np.array(column.lows)[column.nearest_levels(values)]
     return np.where(values == values.clip(*column.bounds), nearest, values)
-
-
-def _with_numbers(values: Floats, numbers: Floats | None) -> Floats:
-    return values if numbers is None else np.where(np.isnan(numbers), values, numbers)
 
 
 def _read(joint: Joint, X: Any) -> Readings:
@@ -165,103 +128,6 @@ def _read(joint: Joint, X: Any) -> Readings:
     return Readings(
         inputs.reshape(-1, len(joint.columns) and math.prod(joint.encoding.shape)), values
     )
-
-
-def _generator(random: np.random.Generator, device: Any = "cpu") -> torch.Generator:
-    return torch.Generator(device).manual_seed(int(random.integers(2**63)))
-
-
-def _perturbed(joint: Joint, random: np.random.Generator) -> Joint:
-    """Return the model with parameters that its training rows support about as well.
-
-    Each completed copy has its own, so that the copies differ by what is not known of the model:
-    one of the deep networks, and mixtures of Gaussians that are drawn from about their posterior.
-    """
-    shallow, generator = joint.shallow, _generator(random)
-    gaussians = tuple(
-        GaussianMember(each.view, each.mixture.perturbed(float(shallow.rows), generator))
-        if weight
-        else each
-        for each, weight in zip(shallow.gaussians, shallow.draw_weights[1:], strict=True)
-    )
-    models = joint.alternatives[random.integers(len(joint.alternatives))]
-    return dataclasses.replace(
-        joint,
-        models=models,
-        shallow=dataclasses.replace(shallow, gaussians=gaussians, weights=shallow.draw_weights),
-    )
-
-
-def _draw(
-    joint: Joint, readings: Readings, random: np.random.Generator, labels: Indices | None = None
-) -> tuple[Inputs, Floats | None]:
-    """Draw each row's gaps from one member; with `labels`, whole new rows of those classes.
-
-    Return the levels; and the numbers that Gaussians drew, if any did, which override those.
-    """
-    x, count, weights = readings.inputs, len(joint.alternatives), joint.shallow.weights.numpy()
-    levels, numbers, kinds = x.copy(), None, np.zeros(len(x), int)
-    if weights[1:].any():
-        chances = softmax(joint.log_members(readings), 1) if labels is None else weights
-        kinds = (chances / random.exponential(size=(len(x), len(weights)))).argmax(1)
-        numbers, generator = np.full(x.shape, np.nan), _generator(random)
-        for kind, member in enumerate(joint.shallow.gaussians, 1):
-            own, step = np.flatnonzero(kinds == kind), _CHUNKS_IN_A_DRAW * member.mixture.chunk
-            for rows in (own[at : at + step] for at in range(0, len(own), step)):
-                drawn = _from_gaussians(joint, member, readings.take(rows), generator)
-                levels[rows], numbers[rows] = drawn
-    for picture in joint.shallow.pictures:
-        numbers, generator, step = (
-            np.full(x.shape, np.nan),
-            _generator(random),
-            picture.mixture.chunk,
-        )
-        for rows in (np.arange(at, min(at + step, len(x))) for at in range(0, len(x), step)):
-            if len(own := rows[picture.draws_better(x[rows], joint.encoding.shape)]):
-                levels[own], numbers[own], kinds[own] = 0, picture.draw(x[own], generator), 1
-    if joint.shallow.trees:
-        rows = np.flatnonzero((kinds == 0) & np.isnan(x).any(1))
-        levels[rows], is_drawn = from_trees(joint, x[rows], _generator(random))
-        kinds[rows[is_drawn]] = len(weights)
-    generator = _generator(random, joint.models[0].weight.device)
-    sources = random.integers(count, size=len(x)) + count * (0 if labels is None else labels)
-    sources[(kinds > 0) | ~np.isnan(x).any(1)] = -1
-    for source in np.unique(sources[sources >= 0]).tolist():
-        rows, (label, member_number) = np.flatnonzero(sources == source), divmod(source, count)
-        given, prior = (x[rows], np.exp(joint.log_prior)) if labels is None else (len(rows), label)
-        found = sample(joint.alternatives[member_number], given, prior=prior, generator=generator)
-        levels[rows] = found.flatten(1).cpu().numpy()
-    return levels, numbers
-
-
-def from_trees(joint: Joint, x: Inputs, generator: torch.Generator) -> tuple[Inputs, Mask]:
-    """Complete the rows that fall to the latent trees and not the deep networks. Say which."""
-    levels, chances = torch.tensor(x), joint.shallow.tree_weights.repeat(len(x), 1)
-    if (is_given := np.asarray(~np.isnan(x).all(1))).any():
-        chances[torch.from_numpy(is_given)] = joint.log_over_levels(x[is_given]).softmax(1)
-    members = choose(chances, generator)
-    for member, trees in enumerate(joint.shallow.trees, 1):
-        levels[members == member] = trees.completed(levels[members == member], generator)
-    return levels.numpy(), (members > 0).numpy()
-
-
-def _from_gaussians(
-    joint: Joint, member: GaussianMember, readings: Readings, generator: torch.Generator
-) -> Readings:
-    """Complete some rows. Only the columns that the member sees as numbers get values."""
-    view, components = (
-        member.view,
-        choose(joint.log_components(member, readings).softmax(1), generator),
-    )
-    z, codes = member.mixture.draw(*view.inputs(readings), components, generator)
-    levels, numbers = readings.inputs.copy(), np.full(readings.inputs.shape, np.nan)
-    levels[:, view.binned.numpy()] = codes.numpy()
-    for leaf, drawn in zip(view.smooth.tolist(), view.scale.inverse(z).numpy().T, strict=True):
-        column = joint.columns[leaf]
-        assert isinstance(column, Numbers)
-        numbers[:, leaf] = drawn.clip(*joint.limits(leaf) or column.bounds)
-        levels[:, leaf] = np.searchsorted(column.cuts, numbers[:, leaf], "right")
-    return Readings(levels, numbers)
 
 
 def _fillable(
@@ -280,14 +146,3 @@ def _fillable(
     deep = dataclasses.replace(joint, shallow=Shallow())
     redrawn = np.nan_to_num(deep.summaries(readings._replace(inputs=again), chosen))
     return np.where(np.isnan(again), redrawn, again)
-
-
-def _values(joint: Joint, levels: Inputs, random: np.random.Generator | None) -> Floats:
-    """Return a value in each level, and NaN for "absent"."""
-    values, step = np.empty(levels.shape), 1 + _CHUNK_VALUES // levels.shape[1]
-    for rows in (slice(at, at + step) for at in range(0, len(levels), step)):
-        for column, cells in joint.encoding.parts:
-            own = levels[rows, cells].astype(int)
-            found = column.values_in(own.clip(max=column.levels - 1), random)
-            values[rows, cells] = np.where(own < column.levels, found, np.nan)
-    return values

@@ -3,14 +3,13 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import Any, final
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn import functional
 
 from convac.aliases import Floats, Inputs, Mask
 from convac.data.columns.column import NOT_KNOWN, Column
@@ -18,9 +17,10 @@ from convac.data.encodings.encoding import Encoding, Readings
 from convac.data.encodings.table import TableEncoding
 from convac.engine.cpu.threads import torch_on_one_thread
 from convac.estimators.bayes import BayesRule
-from convac.estimators.conditional import Bells, Conditional
+from convac.estimators.conditional import Conditional, mixed
 from convac.estimators.fill_ranges import FillRanges
-from convac.estimators.shallow.members import GaussianMember, Shallow
+from convac.estimators.over_levels import gap_chances, leave_one_out
+from convac.estimators.shallow.members import Shallow
 from convac.estimators.special import logsumexp, softmax
 from convac.estimators.target import Target
 from convac.estimators.trends import Ranges
@@ -31,8 +31,6 @@ from convac.model.queries import log_probability
 from convac.structure.regions import Indices
 
 _CHUNK_VALUES, _CHUNK_CHANCES = 2**20, 2**23
-_LEAST_SHARE = 1e-6
-"""A specialist that is less likely than this to have made a row has no say in its gaps."""
 
 
 @final
@@ -150,7 +148,9 @@ class Joint:
         for kind, member in enumerate(self.shallow.gaussians, 1):
             if self.shallow.weights[kind]:
                 parts = self.chunks(readings, member.mixture.chunk)
-                own = torch.cat([self.log_components(member, part).logsumexp(1) for part in parts])
+                own = torch.cat(
+                    [member.log_components(part, self.log_prior).logsumexp(1) for part in parts]
+                )
                 logs[:, kind] = own.numpy() + member.view.log_factors(
                     self.columns, readings.values
                 ).sum(1)
@@ -161,11 +161,6 @@ class Joint:
         deep = log_probability(self.models, x, prior=np.exp(self.log_prior)).cpu()
         trees = [each.log_probability(torch.from_numpy(x)) for each in self.shallow.trees]
         return torch.stack([deep, *trees], 1) + self.shallow.tree_weights.log()
-
-    def log_components(self, member: GaussianMember, readings: Readings) -> Tensor:
-        """Return log p(row, component) under a mixture of Gaussians, on its own scale."""
-        logs = member.mixture.log_joint(*member.inputs(readings))
-        return logs + torch.from_numpy(self.log_prior)[member.mixture.owners]
 
     @torch_on_one_thread()
     def summaries(
@@ -199,62 +194,27 @@ class Joint:
         self, readings: Readings, wanted: Mask, only_means: bool = False
     ) -> Iterator[tuple[slice, Indices, list[Conditional]]]:
         """Yield a column's place, some rows, and what each kind of member says of their gaps."""
-        columns, prior = self.columns, np.exp(self.log_prior)
-        deep, gaussians = [Mixture(model, prior) for model in self.models], self.shallow.gaussians
-        marginals = _specialists_marginals if self.specialists else _mean_marginals
+        shallow, most_levels = self.shallow, max(self.encoding.levels)
+        deep = [Mixture(model, np.exp(self.log_prior)) for model in self.models]
         asked = np.flatnonzero(wanted.any(1))
         # Each chunk costs several calls for every column, so the deep networks cut it further.
-        step = 1 + _CHUNK_CHANCES // (wanted.shape[1] * max(self.encoding.levels))
-        pictures = self.shallow.pictures
-        step = min([step, *(each.mixture.chunk for each in gaussians)])
-        step = min([step, *(each.mixture.chunk for each in pictures)])
+        step = 1 + _CHUNK_CHANCES // (wanted.shape[1] * most_levels)
+        step = min([step, *(each.mixture.chunk for each in shallow.gaussians)])
+        step = min([step, *(each.mixture.chunk for each in shallow.pictures)])
         for rows in (asked[at : at + step] for at in range(0, len(asked), step)):
             chunk = readings.take(rows)
             if deep:
-                smaller = torch.from_numpy(chunk.inputs).split(min(each.chunk for each in deep))
-                chances = np.concatenate([marginals(deep, x) for x in smaller])
-                chances = _with_trees(chances, self.shallow, chunk.inputs)
+                chances = gap_chances(deep, self.specialists, shallow, chunk.inputs)
             else:
-                chances = np.zeros((len(rows), wanted.shape[1], max(self.encoding.levels)))
-            others = [self.posterior(each, chunk) for each in gaussians]
-            for leaf, (_, cells) in enumerate(self.encoding.parts):
+                chances = np.zeros((len(rows), wanted.shape[1], most_levels))
+            posteriors = [each.posterior(chunk, self.log_prior) for each in shallow.gaussians]
+            for leaf, (column, cells) in enumerate(self.encoding.parts):
                 if (own := wanted[rows, cells]).any():
-                    over_levels = chances[:, cells, : columns[leaf].levels][own]
-                    parts = [conditional(leaf, own[:, 0]) for conditional, _ in others]
-                    for member in pictures:
-                        bells = Bells(*member.bells(chunk.inputs, own, only_means), member.scale)
-                        nothing = np.broadcast_to(0.0, over_levels.shape)
-                        parts.append(Conditional(columns[leaf], nothing, [bells]))
-                    yield cells, rows, [Conditional(columns[leaf], over_levels), *parts]
-
-    def posterior(
-        self, member: GaussianMember, readings: Readings
-    ) -> tuple[Callable[[int, Mask], Conditional], Floats]:
-        """Return a mixture's conditional of a leaf in some rows, as a function; and log p(row)."""
-        logs, view = self.log_components(member, readings), member.view
-        shares = logs.softmax(1)
-        means, variances = member.mixture.moments(member.inputs(readings)[0])
-        smooth, binned = (
-            {leaf: at for at, leaf in enumerate(each.tolist())}
-            for each in (view.smooth, view.binned)
-        )
-
-        def conditional(leaf: int, rows: Mask) -> Conditional:
-            column, own = self.columns[leaf], torch.from_numpy(rows)
-            if leaf in binned:
-                table = member.mixture.tables[binned[leaf], : column.levels].exp()
-                return Conditional(column, (shares[own] @ table.T).numpy())
-            if (at := smooth.get(leaf)) is None:  # a regressor's mixture passes over idle columns
-                return Conditional(column, np.full((rows.sum(), column.levels), 1 / column.levels))
-            bells = Bells(
-                shares[own],
-                means[own, at],
-                variances[own, at].sqrt() + 1e-12,
-                view.scale.column(at),
-            )
-            return Conditional(column, np.zeros((rows.sum(), column.levels)), [bells])
-
-        return conditional, logs.logsumexp(1).numpy()
+                    parts = [Conditional(column, chances[:, cells, : column.levels][own])]
+                    parts += [each.conditional(column, leaf, own[:, 0]) for each in posteriors]
+                    for member in shallow.pictures:
+                        parts.append(member.conditional(column, chunk.inputs, own, only_means))
+                    yield cells, rows, parts
 
     def exact_conditionals(
         self, readings: Readings, wanted: Mask
@@ -271,23 +231,18 @@ class Joint:
         step = min([4 * deep.chunk, *(g.mixture.chunk for g in gaussians)])
         for rows in (asked[at : at + step] for at in range(0, len(asked), step)):
             chunk = readings.take(rows)
-            chances, rest = deep.leave_one_out(deep.patches.cut(deep.read(chunk.inputs)))
-            if self.shallow.trees:
-                chances, rest = _given_the_rest(chances, rest, self.shallow, chunk.inputs)
+            chances, rest = leave_one_out(deep, self.shallow, chunk.inputs)
             factors = [each.view.log_factors(self.columns, chunk.values) for each in gaussians]
             for leaf, (column, cells) in enumerate(self.encoding.parts):
                 if not (own := wanted[rows, cells]).any():
                     continue
-                found = Conditional(
-                    column, chances.flatten(1, 2).cpu().numpy()[:, cells, : column.levels][own]
-                )
-                parts, logs = [found], [rest[:, leaf].cpu().numpy()]
+                found = Conditional(column, chances[:, cells, : column.levels][own])
+                parts, logs = [found], [rest[:, leaf]]
                 for member, factor in zip(gaussians, factors, strict=True):
-                    conditional, own_logs = self.posterior(
-                        member, chunk.without(np.arange(factor.shape[1]) == leaf)
-                    )
-                    parts.append(conditional(leaf, own[:, 0]))
-                    logs.append(own_logs + np.delete(factor, leaf, 1).sum(1))
+                    others = chunk.without(np.arange(factor.shape[1]) == leaf)
+                    posterior = member.posterior(others, self.log_prior)
+                    parts.append(posterior.conditional(column, leaf, own[:, 0]))
+                    logs.append(posterior.log_evidence + np.delete(factor, leaf, 1).sum(1))
                 shares = softmax(
                     np.stack(logs, 1)[own[:, 0]] + weights[weights > 0].log().numpy(), 1
                 )
@@ -299,61 +254,3 @@ class Joint:
             readings.take(slice(at, at + step + 1))
             for at in range(0, len(readings.inputs) or 1, step + 1)
         )
-
-
-def _mean_marginals(networks: list[Mixture], x: Tensor) -> NDArray[Any]:
-    """Return the (rows, values, levels) chances of the gaps, averaged over the networks."""
-    found = (each.marginals(each.patches.cut(each.read(x))) for each in networks)
-    return reduce(Tensor.add_, found).div_(len(networks)).flatten(1, 2).cpu().numpy()
-
-
-def _specialists_marginals(networks: list[Mixture], x: Tensor) -> NDArray[Any]:
-    """Return the same for their mixture. Most rows have one network that matters, or two."""
-    patches = networks[0].patches.cut(networks[0].read(x))
-    shares = torch.stack([each.log_probability(patches) for each in networks]).softmax(0)
-    shares = functional.normalize(shares * (shares > _LEAST_SHARE), 1, 0)
-    found = networks[0].zero_marginals(len(x))
-    for network, share in zip(networks, shares, strict=True):
-        if len(rows := share.nonzero()[:, 0]):
-            own = network.marginals(patches[rows]).mul_(share[rows, None, None, None])
-            found.index_add_(0, rows, own)
-    return found.flatten(1, 2).cpu().numpy()
-
-
-def _with_trees(chances: NDArray[Any], shallow: Shallow, x: Inputs) -> NDArray[Any]:
-    """Return the weighted mean of the deep networks' chances of the gaps, and the trees'."""
-    if shallow.trees:
-        chances *= float(shallow.tree_weights[0])
-    for trees, weight in zip(shallow.trees, shallow.tree_weights[1:], strict=True):
-        chances += (weight * trees.conditionals(torch.from_numpy(x), of_present=False)[0]).numpy()
-    return chances
-
-
-def _given_the_rest(
-    chances: Tensor, rest: Tensor, shallow: Shallow, x: Inputs
-) -> tuple[Tensor, Tensor]:
-    """Return what `Mixture.leave_one_out` does, for its mixture with the latent trees."""
-    found = [each.conditionals(torch.from_numpy(x), of_present=True) for each in shallow.trees]
-    tables, logs = (
-        torch.stack(each, 2)
-        for each in zip((chances[:, :, 0].cpu(), rest.cpu()), *found, strict=True)
-    )
-    logs += shallow.tree_weights.log()
-    return logs.softmax(2)[:, :, None] @ tables, logs.logsumexp(2)
-
-
-def mixed(parts: list[Conditional], shares: Floats) -> Conditional:
-    """Return the mixture of some conditionals, by (rows or 1, parts) shares."""
-    if len(parts) == 1:
-        return parts[0]
-    pairs = [
-        (part, share[:, None]) for part, share in zip(parts, shares.T, strict=True) if share.any()
-    ]
-    bells = [
-        each._replace(weights=each.weights * torch.from_numpy(share))
-        for part, share in pairs
-        for each in part.bells
-    ]
-    return Conditional(
-        parts[0].column, np.asarray(sum(part.chances * share for part, share in pairs)), bells
-    )

@@ -16,7 +16,7 @@ from convac.data.columns.numbers import Numbers
 from convac.data.encodings.encoding import Readings
 from convac.data.encodings.table import TableEncoding
 from convac.engine.cpu.threads import torch_on_one_thread
-from convac.estimators.conditional import Bells, Conditional
+from convac.estimators.conditional import Conditional, GaussianTerms
 from convac.estimators.fit import warn_if_nothing_learned
 from convac.estimators.joint import Joint
 from convac.estimators.limits import natural_limits
@@ -66,15 +66,15 @@ class _HeldOut(NamedTuple):
             readings.append(both.without(random.random(both.values.shape) < shares[:, None]))
         return cls(np.concatenate([np.tile(fold, 2) for fold in folds]), readings)
 
-    def answers(self, target: Target, members: Sequence[GaussianMember]) -> Bells:
+    def answers(self, target: Target, members: Sequence[GaussianMember]) -> GaussianTerms:
         """Return what each fold's own members say of it."""
         count = len(self.readings)
-        return Bells.stacked(
+        return GaussianTerms.stacked(
             [target.of_gaussians(members[at::count], each) for at, each in enumerate(self.readings)]
         )
 
     def calibrated(
-        self, task: Task, target: Target, kinds: list[Bells], rounds: int
+        self, task: Task, target: Target, kinds: list[GaussianTerms], rounds: int
     ) -> tuple[Target, float]:
         seen = torch.cat([*map(log_seen, self.readings)])
         return target.calibrated(
@@ -181,7 +181,7 @@ def _finished(
             search.forest(own, np.c_[z[own], z[own] ** 2], classifies=False)
             for own in map(search.rows_outside, [*folds, folds[0][:0]])
         )
-        kinds.append(Bells.stacked([*map(target.of_forest, others, held_out.readings)]))
+        kinds.append(GaussianTerms.stacked([*map(target.of_forest, others, held_out.readings)]))
         shallow = dataclasses.replace(shallow, forests=(forest,))
     target = held_out.calibrated(task, target, kinds, _ROUNDS)[0]
     seen, y = torch.cat([*map(log_seen, held_out.readings)]), task.targets[held_out.rows]

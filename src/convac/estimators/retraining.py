@@ -33,7 +33,7 @@ regularises."""
 
 
 @final
-class Rows:
+class RetrainingSamples:
     """Samples, as a fitted estimator reads them. A classifier labels them if the user does not."""
 
     def __init__(self, estimator: DeepEstimator, X: Any, y: ArrayLike | None) -> None:

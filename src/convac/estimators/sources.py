@@ -12,7 +12,7 @@ from convac.data.columns.numbers import Numbers
 from convac.data.encodings.encoding import Readings
 from convac.engine.exact import exact_scores
 from convac.estimators.answers.fitted import Fitted
-from convac.estimators.filling import from_trees
+from convac.estimators.drawing import from_trees
 from convac.estimators.joint import Joint
 from convac.estimators.shallow.members import GaussianMember
 from convac.model.convac import ConvAC
@@ -143,16 +143,12 @@ class WithShallow:
         self, member: GaussianMember, count: int, generator: torch.Generator
     ) -> tuple[Tensor, Tensor]:
         """Draw levels from a mixture of Gaussians, and the values of what it sees as numbers."""
-        view, mixture = member.view, member.mixture
-        levels, values = torch.full((2, count, len(self.deep.owners)), math.nan).double()
-        components = choose(mixture.log_weights.exp().expand(count, -1), generator)
-        blank = values[:, view.smooth], levels[:, view.binned]
-        z, levels[:, view.binned] = mixture.draw(*blank, components, generator)
-        values[:, view.smooth] = view.scale.inverse(z)
-        for leaf in view.smooth.tolist():
-            own = self.joint.columns[leaf].score(values[:, leaf].numpy())[0]
-            levels[:, leaf] = torch.from_numpy(own)
-        return levels, values
+        blank = np.full((count, len(self.deep.owners)), np.nan)
+        shares = member.mixture.log_weights.exp().expand(count, -1)
+        levels, values = member.draw(Readings(blank.astype(np.float32), blank), shares, generator)
+        for leaf in member.view.smooth.tolist():
+            levels[:, leaf] = self.joint.columns[leaf].score(values[:, leaf])[0]
+        return torch.from_numpy(levels).double(), torch.from_numpy(values)
 
 
 InformationSource = Networks | WithShallow

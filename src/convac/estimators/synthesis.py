@@ -18,7 +18,7 @@ from convac.aliases import Floats, Inputs
 from convac.data.columns.column import Column
 from convac.data.columns.numbers import Numbers
 from convac.data.encodings.encoding import Readings
-from convac.estimators.filling import completed_rows, new_rows
+from convac.estimators.drawing import completed_rows, new_rows
 from convac.estimators.joint import Joint
 from convac.estimators.shallow.clusters import Clusters, Relations, standardised
 from convac.estimators.shallow.search import Search

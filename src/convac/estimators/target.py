@@ -14,7 +14,7 @@ from convac.aliases import Floats
 from convac.data.columns.numbers import Numbers
 from convac.data.encodings.encoding import Readings
 from convac.estimators.bayes import BayesRule
-from convac.estimators.conditional import Bells, Conditional
+from convac.estimators.conditional import Conditional, GaussianTerms
 from convac.estimators.shallow.members import GaussianMember, Shallow
 from convac.estimators.shallow.scale import Scale
 from convac.estimators.trends import HANDOVER, PROBES, Ranges, continued, trend_share
@@ -60,41 +60,41 @@ class Target:
         means = self._of_members(dataclasses.replace(shallow, forests=()), probes).estimate("mean")
         trend = continued(at_edge, means.reshape(len(PROBES), -1, 1), distance[outside, None])
         rest = torch.from_numpy(1 - trend_share(distance))[:, None]
-        bells = [each._replace(weights=each.weights * rest) for each in found.bells]
-        return dataclasses.replace(found, bells=bells + [each.spread_to(outside) for each in trend])
+        terms = [each._replace(weights=each.weights * rest) for each in found.terms]
+        return dataclasses.replace(found, terms=terms + [each.spread_to(outside) for each in trend])
 
     def _of_members(self, shallow: Shallow, readings: Readings) -> Conditional:
         kinds = [self.of_gaussians(shallow.gaussians, readings)]
         kinds += [self.of_forest(each, readings) for each in shallow.forests]
         return self.combined(kinds, log_seen(readings))
 
-    def of_gaussians(self, members: Sequence[GaussianMember], readings: Readings) -> Bells:
+    def of_gaussians(self, members: Sequence[GaussianMember], readings: Readings) -> GaussianTerms:
         """Return the mean of the answers of members that share a view."""
         inputs = members[0].inputs(readings)
         answers = [each.mixture.regression(*inputs) for each in members]
         logs, means, variances = zip(*answers, strict=True)
         shares = torch.cat([each.softmax(1) for each in logs], 1) / len(members)
         deviations = (torch.cat(variances, 1) + LEAST_VARIANCE).sqrt()
-        return Bells(shares, torch.cat(means, 1), deviations, self.scale)
+        return GaussianTerms(shares, torch.cat(means, 1), deviations, self.scale)
 
-    def of_forest(self, forest: Forest, readings: Readings) -> Bells:
+    def of_forest(self, forest: Forest, readings: Readings) -> GaussianTerms:
         means, squares = forest(torch.from_numpy(readings.values)).mean(1, keepdim=True).unbind(2)
         deviations = (squares - means.square()).clamp(min=LEAST_FOREST_VARIANCE).sqrt()
-        return Bells(torch.ones_like(means), means, deviations, self.scale)
+        return GaussianTerms(torch.ones_like(means), means, deviations, self.scale)
 
-    def combined(self, kinds: list[Bells], log_seen: Tensor) -> Conditional:
+    def combined(self, kinds: list[GaussianTerms], log_seen: Tensor) -> Conditional:
         """Calibrate and weigh the Gaussians' answer and, if there is one, the forest's."""
         *spreads, odds = (
             self.calibration[:, :1, None] + self.calibration[:, 1:, None] * log_seen[:, None]
         )
         shares = [(-odds).sigmoid(), odds.sigmoid()] if len(kinds) > 1 else [1.0]
-        bells = []
+        terms = []
         for (weights, means, deviations, _), spread, share in zip(
             kinds, spreads, shares, strict=False
         ):
             centre, factor = (weights * means).sum(1, keepdim=True), spread.exp()
-            bells.append(
-                Bells(
+            terms.append(
+                GaussianTerms(
                     weights * share,
                     centre + (means - centre) * factor,
                     deviations * factor,
@@ -102,24 +102,24 @@ class Target:
                 )
             )
         chances = np.zeros((len(log_seen), self.column.levels))
-        return Conditional(self.column, chances, bells, self.limits)
+        return Conditional(self.column, chances, terms, self.limits)
 
     def log_density(self, found: Conditional, y: Floats) -> Floats:
         """Return log p of each row's target. A little goes to a heavy tail, for outliers."""
         (mean, deviation), unit = found.moments(), self.column.unit
         scale = deviation.clip(min=unit or np.finfo(float).tiny)
         tail = np.log((unit or 1) / (math.pi * scale)) - 2 * np.log(np.hypot(1, (y - mean) / scale))
-        logs = np.where(y == y.clip(*self.limits), self._log_of_bells(found, y), -np.inf)
+        logs = np.where(y == y.clip(*self.limits), self._log_of_terms(found, y), -np.inf)
         return np.asarray(np.logaddexp(logs + math.log1p(-_TAIL), tail + math.log(_TAIL)))
 
-    def _log_of_bells(self, found: Conditional, y: Floats) -> Floats:
+    def _log_of_terms(self, found: Conditional, y: Floats) -> Floats:
         """For a whole number, that is the mass around it."""
         if not (unit := self.column.unit):
             return found.log_density(y)
         logs, stretches = [], y[:, None] + np.array([-unit, unit]) / 2
         stretches[y <= self.limits[0], 0] = -np.inf  # what lies past a limit belongs to it
         stretches[y >= self.limits[1], 1] = np.inf
-        for each in found.bells:
+        for each in found.terms:
             ends = each.standardised(stretches)
             # By symmetry, take the lower tail, where the digits are.
             ends = ends.where(ends.sum(1, keepdim=True) < 0, -ends.flip(1))
@@ -129,7 +129,7 @@ class Target:
         return np.where(np.isfinite(exact), exact, found.log_density(y))  # too narrow a stretch
 
     def calibrated(
-        self, kinds: list[Bells], log_seen: Tensor, y: Floats, weights: Floats, rounds: int
+        self, kinds: list[GaussianTerms], log_seen: Tensor, y: Floats, weights: Floats, rounds: int
     ) -> tuple["Target", float]:
         """Return the target whose calibration suits some held-out answers best, and its loss."""
         from scipy.optimize import minimize  # slow to import
@@ -141,11 +141,11 @@ class Target:
         @torch.enable_grad()
         def objective(flat: Floats) -> tuple[float, Floats]:
             calibration = torch.from_numpy(flat).view(3, 2).requires_grad_()
-            bells = (
-                dataclasses.replace(self, calibration=calibration).combined(kinds, log_seen).bells
+            terms = (
+                dataclasses.replace(self, calibration=calibration).combined(kinds, log_seen).terms
             )
             weights, means, deviations = (
-                torch.cat(each, 1) for each in zip(*(own[:3] for own in bells), strict=True)
+                torch.cat(each, 1) for each in zip(*(own[:3] for own in terms), strict=True)
             )
             offsets = (z - means) / deviations
             logs = (weights.clamp(min=1e-300) / deviations).log() - offsets.square() / 2
@@ -166,11 +166,11 @@ class Target:
         ), found.fun - float(in_units)
 
 
-def _heaviest(bells: Bells) -> Bells:
+def _heaviest(terms: GaussianTerms) -> GaussianTerms:
     """Keep each row's heaviest components, which hold nearly all of its weight."""
-    weights, kept = bells.weights.topk(min(_CALIBRATED_COMPONENTS, bells.weights.shape[1]))
-    means, deviations = bells.means.gather(1, kept), bells.deviations.gather(1, kept)
-    return Bells(weights / weights.sum(1, keepdim=True), means, deviations, bells.scale)
+    weights, kept = terms.weights.topk(min(_CALIBRATED_COMPONENTS, terms.weights.shape[1]))
+    means, deviations = terms.means.gather(1, kept), terms.deviations.gather(1, kept)
+    return GaussianTerms(weights / weights.sum(1, keepdim=True), means, deviations, terms.scale)
 
 
 def _miscoverage(below: Tensor, weights: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ import torch
 from convac.aliases import Floats, Inputs
 from convac.data.columns.numbers import Numbers
 from convac.data.encodings.encoding import Encoding
-from convac.estimators.gaps import Gaps
+from convac.estimators.informative_gaps import Gaps
 from convac.estimators.settings import LEARNED, Settings
 from convac.learning.geometry import learn_geometry
 from convac.learning.picture_groups import picture_groups

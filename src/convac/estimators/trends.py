@@ -15,7 +15,7 @@ import torch
 from convac.aliases import Floats, Mask
 from convac.data.columns.column import Column
 from convac.data.columns.numbers import Numbers
-from convac.estimators.conditional import Bells, Conditional
+from convac.estimators.conditional import Conditional, GaussianTerms
 from convac.estimators.shallow.scale import Scale
 
 PROBES = np.array([0, 0.25, 0.5])
@@ -145,16 +145,16 @@ class Trend:
         return np.asarray(np.hypot(self.noise, self.drift) * self.column.magnitude)
 
 
-def continued(at_edge: Conditional, means: Floats, distance: Floats) -> list[Bells]:
+def continued(at_edge: Conditional, means: Floats, distance: Floats) -> list[GaussianTerms]:
     """Carry each kind of member's answer on along the (probes, rows, 1) `means`.
 
-    Return normal and log-normal bells, which together have each row's `trend_share`.
+    Return normal and log-normal terms, which together have each row's `trend_share`.
     """
     column, limits = at_edge.column, at_edge.limits
     assert isinstance(column, Numbers)
     assert limits
-    weights = np.stack([each.weights.sum(1).numpy() for each in at_edge.bells], 1)
-    moments = [replace(at_edge, bells=[each]).moments() for each in at_edge.bells]
+    weights = np.stack([each.weights.sum(1).numpy() for each in at_edge.terms], 1)
+    moments = [replace(at_edge, terms=[each]).moments() for each in at_edge.terms]
     trend = Trend.of(column, limits, np.stack(moments, 2), means, distance)
     mean, by_factors = trend.mean, trend.by_factors
     deviation = np.hypot(trend.noise, trend.drift) + TINY
@@ -164,6 +164,6 @@ def continued(at_edge: Conditional, means: Floats, distance: Floats) -> list[Bel
     log_normal = by_factors, np.log(mean.clip(min=TINY)) - variance / 2, np.sqrt(variance)
     shares = weights * trend_share(distance)
     return [
-        Bells._make([*torch.from_numpy(np.stack([own * shares, *rest])), scale])
+        GaussianTerms._make([*torch.from_numpy(np.stack([own * shares, *rest])), scale])
         for (own, *rest), scale in zip((normal, log_normal), trend_scales(column), strict=True)
     ]

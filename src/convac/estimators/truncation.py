@@ -14,7 +14,7 @@ from convac.estimators.answers.forecasting import Forecasting
 from convac.estimators.base import Estimator
 from convac.estimators.deep import DeepEstimator
 from convac.estimators.joint import Joint
-from convac.estimators.retraining import Rows
+from convac.estimators.retraining import RetrainingSamples
 from convac.model.convac import ConvAC
 from convac.model.truncation.goal import Goal, furthest_within
 from convac.model.truncation.networks import Truncation
@@ -79,7 +79,9 @@ def truncate(
         if X is None and (y is not None or steps):
             raise ValueError("y= and steps= are for retraining, which needs samples, X")
         steps = None if steps is None else integer("steps", steps, least=0)
-        small, bound = _truncated(model, None if X is None else Rows(model, X, y), goal, steps)
+        small, bound = _truncated(
+            model, None if X is None else RetrainingSamples(model, X, y), goal, steps
+        )
     else:
         refuse_regressor(model)
         raise TypeError(f"expected a ConvAC or a fitted estimator, not {model!r:.60}")
@@ -95,7 +97,7 @@ def refuse_regressor(model: object) -> None:
 
 
 def _truncated(
-    estimator: DeepEstimator, rows: Rows | None, goal: Goal, steps: int | None
+    estimator: DeepEstimator, rows: RetrainingSamples | None, goal: Goal, steps: int | None
 ) -> tuple[DeepEstimator, float]:
     joint, small = estimator._joint, copy.copy(estimator)
     if isinstance(goal.budget, Integral):

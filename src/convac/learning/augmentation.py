@@ -8,8 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from convac.aliases import Inputs
-from convac.data.masking import mask
-from convac.learning.hiding import hide
+from convac.data.masking import hide, mask
 
 _RECTANGLE_AREAS = 0.05, 0.7
 """The least and the most, as shares of `missing`. A larger rectangle often hides all of a shape."""

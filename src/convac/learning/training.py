@@ -14,11 +14,11 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 
 from convac.data.atomic import StrPath
+from convac.data.masking import hide
 from convac.engine.cpu.memory import recycling
 from convac.engine.cpu.threads import torch_on_one_thread, torch_on_team
 from convac.learning import distributed
 from convac.learning.checkpoint import Checkpoint, fingerprint
-from convac.learning.hiding import hide
 from convac.learning.history import History
 from convac.learning.losses import HybridLoss, Loss
 from convac.learning.recipe import Recipe

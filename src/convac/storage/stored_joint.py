@@ -14,7 +14,7 @@ from convac.estimators.answers.fitted import Fitted
 from convac.estimators.answers.forecasting import Forecasting
 from convac.estimators.bayes import BayesRule
 from convac.estimators.fill_ranges import FillRanges
-from convac.estimators.gaps import Gaps
+from convac.estimators.informative_gaps import Gaps
 from convac.estimators.joint import Joint
 from convac.estimators.settings import MOST_SHIFT
 from convac.estimators.shallow.members import Shallow

@@ -183,8 +183,12 @@ class Numbers(Column):
         level, (lower, upper) = bisect_right(self.cuts, value), self.fences
         return level if lower[level] <= value <= upper[level] else NOT_KNOWN + 0 * value
 
+    def nearest_levels(self, values: NDArray[Any]) -> Indices:
+        """Return the level whose interval holds each value, however far out. NaN gets the last."""
+        return np.searchsorted(self.cuts, values, "right")
+
     def levels_of(self, values: Floats) -> Floats:
-        level = np.searchsorted(self.cuts, values, "right")
+        level = self.nearest_levels(values)
         lower, upper = np.array(self.fences)[:, level]
         is_far = (values < lower) | (values > upper)
         return np.where(np.isnan(values), np.nan, np.where(is_far, NOT_KNOWN, level))
@@ -204,7 +208,7 @@ class Numbers(Column):
         """
         gaps = np.isnan(values)
         values = np.where(gaps, self.lows[0], values.astype(np.float64))
-        level = np.searchsorted(self.cuts, values, "right")
+        level = self.nearest_levels(values)
         (starts, ends), (centres, scales, *_) = self.even_part, self.tails
         log_even, log_tail = self.log_heights
         distance = (values - centres[level]) / scales[level]
@@ -332,7 +336,7 @@ class Numbers(Column):
 
     def nearest_possible(self, values: Floats) -> Floats:
         """Return the nearest values that a sample can have."""
-        level = np.searchsorted(self.cuts, values, "right")
+        level = self.nearest_levels(values)
         starts, ends = (each[level] for each in self.even_part)
         shares = (values - starts) / np.where(ends > starts, ends - starts, 1)
         return self.at_share(level, shares.clip(0, 1))

@@ -117,7 +117,7 @@ class ImageEncoding(Encoding):
             return Readings(np.divide(inputs, self.scale, out=inputs), np.empty((len(inputs), 0)))
         for rows in _chunks(pixels):
             distinct, at = _distinct(pixels[rows])
-            inputs[rows] = np.searchsorted(self.pixel.cuts, distinct, "right")[at]
+            inputs[rows] = self.pixel.nearest_levels(distinct)[at]
         inputs[np.isnan(pixels)] = np.nan
         return Readings(inputs, np.empty((len(inputs), 0)))
 

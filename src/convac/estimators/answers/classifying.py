@@ -10,7 +10,7 @@ from convac.aliases import Floats
 from convac.data.encodings.encoding import Samples
 from convac.estimators.answers.explaining import Explaining
 from convac.estimators.answers.filling import Filling
-from convac.estimators.filling import new_rows
+from convac.estimators.drawing import new_rows
 
 
 class Classifying(Explaining, Filling):

@@ -4,7 +4,8 @@ from typing import Any
 
 from convac.data.encodings.encoding import Samples
 from convac.estimators.answers.fitted import Fitted
-from convac.estimators.filling import impute, new_rows, uncertainty
+from convac.estimators.drawing import new_rows
+from convac.estimators.filling import impute, uncertainty
 from convac.structure.checks import integer
 
 

@@ -3,23 +3,26 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import final
+from functools import cached_property
+from typing import NamedTuple, final
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from convac.aliases import Floats
+from convac.aliases import Floats, Mask
 from convac.data.columns.column import Column
 from convac.data.columns.numbers import Numbers
 from convac.data.encodings.encoding import Readings
+from convac.estimators.conditional import LEAST_DEVIATION, Conditional, GaussianTerms
 from convac.estimators.shallow.clusters import Clusters
 from convac.estimators.shallow.picture_member import PictureMember
 from convac.estimators.shallow.scale import Scale
 from convac.model.forest import Forest
 from convac.model.gaussian_mixture import GaussianMixture
 from convac.model.latent_trees import LatentTrees
+from convac.model.sampler import choose
 
 SOFT_LIMIT = 4.0
 """Beyond about so many nats, a class's distance from the best counts only by its logarithm: real
@@ -36,6 +39,14 @@ class MixtureView:
     smooth: Tensor
     scale: Scale
     binned: Tensor
+
+    @cached_property
+    def smooth_places(self) -> dict[int, int]:
+        return {leaf: at for at, leaf in enumerate(self.smooth.tolist())}
+
+    @cached_property
+    def binned_places(self) -> dict[int, int]:
+        return {leaf: at for at, leaf in enumerate(self.binned.tolist())}
 
     def inputs(self, readings: Readings) -> tuple[Tensor, Tensor]:
         """Return the mixture's `z` and `codes`."""
@@ -74,6 +85,55 @@ class GaussianMember:
         """Return log p(row | class) less that of the best class, softened, as (rows, classes)."""
         return softened(self.mixture.scores(*self.view.inputs(readings)))
 
+    def log_components(self, readings: Readings, log_prior: Floats) -> Tensor:
+        """Return log p(row, component) on the mixture's own scale, as (rows, components)."""
+        logs = self.mixture.log_joint(*self.inputs(readings))
+        return logs + torch.from_numpy(log_prior)[self.mixture.owners]
+
+    def posterior(self, readings: Readings, log_prior: Floats) -> "MixturePosterior":
+        logs = self.log_components(readings, log_prior)
+        moments = self.mixture.moments(self.inputs(readings)[0])
+        return MixturePosterior(self, logs.softmax(1), *moments, logs.logsumexp(1).numpy())
+
+    def draw(self, readings: Readings, shares: Tensor, generator: torch.Generator) -> Readings:
+        """Draw the gaps from a component that is chosen by (rows, components) shares.
+
+        What the member sees as a number gets a value, with no bounds, and the rest a level.
+        """
+        view, components = self.view, choose(shares, generator)
+        z, codes = self.mixture.draw(*view.inputs(readings), components, generator)
+        levels, numbers = readings.inputs.copy(), np.full(readings.inputs.shape, np.nan)
+        levels[:, view.binned.numpy()] = codes.numpy()
+        numbers[:, view.smooth.numpy()] = view.scale.inverse(z).numpy()
+        return Readings(levels, numbers)
+
+
+class MixturePosterior(NamedTuple):
+    """What a mixture of M Gaussians over D numbers infers from the cells that some rows have."""
+
+    member: GaussianMember
+    shares: Tensor
+    """(rows, M) the chance of each component."""
+    means: Tensor
+    variances: Tensor
+    """Both (rows, D, M), of each number in each component."""
+    log_evidence: Floats
+    """(rows,) log p(row), on the mixture's own scale."""
+
+    def conditional(self, column: Column, leaf: int, rows: Mask) -> Conditional:
+        """Return one column's distribution in the marked rows."""
+        view, own = self.member.view, torch.from_numpy(rows)
+        if (at := view.binned_places.get(leaf)) is not None:
+            table = self.member.mixture.tables[at, : column.levels].exp()
+            return Conditional(column, (self.shares[own] @ table.T).numpy())
+        if (at := view.smooth_places.get(leaf)) is None:  # a regressor passes over idle columns
+            return Conditional(column, np.full((rows.sum(), column.levels), 1 / column.levels))
+        deviations = self.variances[own, at].sqrt() + LEAST_DEVIATION
+        terms = GaussianTerms(
+            self.shares[own], self.means[own, at], deviations, view.scale.column(at)
+        )
+        return Conditional(column, np.zeros((rows.sum(), column.levels)), [terms])
+
 
 def softened(scores: Tensor) -> Tensor:
     return -SOFT_LIMIT * ((scores.amax(1, keepdim=True) - scores) / SOFT_LIMIT).log1p()
@@ -103,7 +163,6 @@ class Shallow:
     """(1 + gaussians,) the shares of the density. One that is no density of the table has 0."""
     fill_weights: Tensor = field(default_factory=lambda: torch.ones(1, 1, dtype=torch.float64))
     """(leaves or 1, 1 + gaussians) the shares in what fills each column's gaps."""
-
     draw_weights: Tensor = field(default_factory=lambda: torch.ones(1, dtype=torch.float64))
     """(1 + gaussians,) the shares in draws of gaps: almost all goes to the best for them."""
     rows: Tensor = field(default_factory=lambda: torch.ones(()))

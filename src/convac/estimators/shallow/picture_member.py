@@ -9,13 +9,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from convac.aliases import Floats, Inputs, Mask
+from convac.data.columns.column import Column
+from convac.estimators.conditional import LEAST_DEVIATION, Conditional, GaussianTerms
 from convac.estimators.shallow.scale import Scale
 from convac.model.factor_mixture import FactorMixture, Factors
 
 _NEIGHBOURS, _DISTANCES = (6, 3, 1), (2, 4)
 """A gap has at least so many of its eight neighbours; or else a pixel within such a distance."""
 SURROUNDINGS = len(_NEIGHBOURS) + len(_DISTANCES) + 1
-_LEAST_DEVIATION = 1e-12
 _CLEAR_SHARE = 0.6
 """The mixture draws a row's gaps if it has over this share in their fills. Where the members are
 level, as on textures, the deep networks' detail is worth more."""
@@ -44,15 +45,18 @@ class PictureMember:
     def factors(self, levels: Inputs) -> Factors:
         return self.mixture.factors(values_of(levels, self.values))
 
-    def bells(self, levels: Inputs, gaps: Mask, only_means: bool) -> tuple[Tensor, Tensor, Tensor]:
-        """Return the (gaps, 1) weights, means and deviations of one Gaussian for each gap."""
+    def conditional(
+        self, pixel: Column, levels: Inputs, gaps: Mask, only_means: bool
+    ) -> Conditional:
+        """Return one Gaussian for each of the marked gaps. With `only_means` it has no spread."""
         factors, own = self.factors(levels), torch.from_numpy(gaps)
         means = self.mixture.means(factors).clamp_(self.values[0], self.values[-1])
         means = means.masked_select(own).double()[:, None]
-        deviations = torch.full_like(means, _LEAST_DEVIATION)
+        deviations = torch.full_like(means, LEAST_DEVIATION)
         if not only_means:
             deviations += self.mixture.variances(factors).masked_select(own).sqrt()[:, None]
-        return torch.ones_like(means), means, deviations
+        terms = GaussianTerms(torch.ones_like(means), means, deviations, self.scale)
+        return Conditional(pixel, np.broadcast_to(0.0, (len(means), pixel.levels)), [terms])
 
     def shares(self, levels: Inputs, shape: tuple[int, ...]) -> Floats:
         """Return the member's share in the fill of each of the (rows, values)."""

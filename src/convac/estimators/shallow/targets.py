@@ -94,10 +94,10 @@ def _starts(
         counts, target = start.counts(search, rows, 0), Target(column, start.scale)
 
         def loss(ridge: float) -> float:
-            bells = target.of_gaussians(
+            terms = target.of_gaussians(
                 [GaussianMember(start.view, start.mixture(search, counts, ridge))], readings
             )
-            losses = -target.combined([bells], log_seen(readings)).log_density(y[held])
+            losses = -target.combined([terms], log_seen(readings)).log_density(y[held])
             return float(np.average(np.fmin(losses, np.median(losses) + _OUTLIER), weights=weights))
 
         least, ridge = best_ridge(loss, ridge)

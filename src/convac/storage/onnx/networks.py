@@ -8,7 +8,7 @@ from torch import Tensor
 
 from convac.data.columns.column import NOT_KNOWN
 from convac.estimators.bayes import BayesRule
-from convac.estimators.gaps import FULL_LOSS, NO_LOSS, Gaps
+from convac.estimators.informative_gaps import FULL_LOSS, NO_LOSS, Gaps
 from convac.model.convac import LOGIT_LENGTH, ConvAC
 from convac.storage.onnx.algebras import LogAlgebra, Logs, PlainValueAlgebra
 from convac.storage.onnx.features import log_features

@@ -37,7 +37,7 @@ def target_moments(
     excess = ((values >= ranges.least) & ~(values > ranges.most)).choose(excess, 0.0)
     distance, is_far = excess.op("Abs").reduce("Max", 1, keep=True), excess.op("Abs") > HANDOVER
     near = given._replace(values=is_far.choose(math.nan, values))
-    parts = [_nodes(target, target.scale, *each) for each in _bells(target, shallow, near)]
+    parts = [_nodes(target, target.scale, *each) for each in _terms(target, shallow, near)]
 
     # Only the rows outside are probed, and a first one so that there is always some.
     is_outside = distance.reshape(-1) > 0.0
@@ -53,10 +53,10 @@ def target_moments(
         values=(outside(values) - steps * spans).reshape(-1, len(spans)),
     )
 
-    probed = _nodes(target, target.scale, *_bells(target, replace(shallow, forests=()), probes)[0])
+    probed = _nodes(target, target.scale, *_terms(target, replace(shallow, forests=()), probes)[0])
     means = _moments(target, *probed)[0].reshape(len(PROBES), -1).transpose(1, 0)
     kinds = []
-    for weights, *rest in _bells(target, shallow, edge):
+    for weights, *rest in _terms(target, shallow, edge):
         weight = weights.reduce("Sum", 1, keep=True)
         moments = _moments(target, *_nodes(target, target.scale, weights / weight, *rest))
         kinds.append([weight, *(each.unsqueeze(1) for each in moments)])
@@ -67,15 +67,15 @@ def target_moments(
     trend = _continued(target, at_edge, means.op("Gather", places), distance)
     for (own, mean, deviation), scale in zip(trend, trend_scales(target.column), strict=True):
         is_used = own & (share > 0.0)
-        bell = (is_used.choose(each, 0.0) for each in (share * weights, mean, deviation))
-        parts.append(_nodes(target, scale, *bell))
+        term = (is_used.choose(each, 0.0) for each in (share * weights, mean, deviation))
+        parts.append(_nodes(target, scale, *term))
     return _moments(target, *(concatenate(each, 1) for each in zip(*parts, strict=True)))
 
 
 def _continued(
     target: Target, at_edge: list[Symbol], means: Symbol, distance: Symbol
 ) -> list[tuple[Symbol, Symbol, Symbol]]:
-    """Return the bells of `trends.continued`: whether each is used, its mean and its deviation."""
+    """Return the terms of `trends.continued`: whether each is used, its mean and its deviation."""
     unit = target.column.magnitude
     edge, near, far = probed = [means.slice(1, at, at + 1) / unit for at in range(len(PROBES))]
     low, high = (each / unit for each in target.limits)
@@ -110,7 +110,7 @@ def _hypot(first: Symbol, second: Symbol) -> Symbol:
 def _nodes(
     target: Target, scale: Scale, weights: Symbol, means: Symbol, deviations: Symbol
 ) -> tuple[Symbol, Symbol]:
-    """Return the (batch, points) shares and values that stand for some bells in expectations."""
+    """Return the (batch, points) shares and values that stand for some terms in expectations."""
     z = (means.unsqueeze(2) + deviations.unsqueeze(2) * NODES).op("Flatten")
     (low, high), half = target.limits, target.column.unit / 2
     points = interpolated(z, scale.images, scale.knots)[0].clip(low - half, high + half)
@@ -124,8 +124,8 @@ def _moments(target: Target, shares: Symbol, points: Symbol) -> tuple[Symbol, Sy
     return mean.clip(*target.limits), deviation
 
 
-def _bells(target: Target, shallow: Shallow, given: GraphInput) -> list[list[Symbol]]:
-    """Return each kind of member's calibrated weights, means and deviations: (batch, bells)."""
+def _terms(target: Target, shallow: Shallow, given: GraphInput) -> list[list[Symbol]]:
+    """Return each kind of member's calibrated weights, means and deviations: (batch, terms)."""
     seen = (~given.values.op("IsNaN")).cast().reduce("Sum", 1, keep=True)
     log_seen = ((seen + 1.0) / (given.description["shape"][1] + 1.0)).op("Log")
     spread, forest_spread, odds = (
