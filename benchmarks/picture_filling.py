@@ -72,7 +72,7 @@ def save_sheet(images, path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="holds the four gzipped IDX files")
-    parser.add_argument("--sheets", type=Path, help="a folder for pictures of samples and fills")
+    parser.add_argument("--sheets", type=Path, help="a folder for a sheet of samples")
     arguments = parser.parse_args()
     training, test = read(arguments.folder, "train")[0], read(arguments.folder, "t10k")[0]
     start = time.process_time()
@@ -80,9 +80,6 @@ def main():
     print(f"fit: {time.process_time() - start:.0f} CPU s", flush=True)
     if arguments.sheets:
         save_sheet(density.sample(64), arguments.sheets / "sheet-samples.png")
-        holed = without_lower_half(test[:COLUMNS])
-        rows = holed, density.impute(holed), density.impute(holed, "sample"), test[:COLUMNS]
-        save_sheet(np.concatenate(rows), arguments.sheets / "sheet-fills.png")
 
     deep, joint = copy.copy(density), density.joint_
     shallow = dataclasses.replace(joint.shallow, pictures=())
