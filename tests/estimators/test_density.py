@@ -163,3 +163,9 @@ def test_a_grid_search_prefers_a_network_that_sees_dependence(table):
 def test_a_bad_option_is_named(table, options):
     with pytest.raises(ValueError, match=next(iter(options))):
         ConvACDensity(**options).fit(table[:50])
+
+
+@pytest.mark.parametrize("shape", [(30, 4), (30, 4, 4)])
+def test_no_widths_are_refused(shape):
+    with pytest.raises(ValueError, match="one per level"):
+        ConvACDensity(widths=[]).fit(np.random.default_rng(0).random(shape))

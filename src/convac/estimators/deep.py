@@ -49,6 +49,8 @@ class DeepEstimator(Filling, Estimator):
         return joint
 
     def _given_settings(self) -> dict[str, Any]:
+        if self.widths is not None and not np.size(self.widths):
+            raise ValueError(f"widths is one number, or one per level, not {self.widths!r}")
         names = {each.name for each in fields(Settings)}
         return {name: each for name, each in self._given().items() if name in names}
 
