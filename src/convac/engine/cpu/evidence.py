@@ -17,6 +17,7 @@ from convac.engine.parameters import Parameters
 
 _CHUNK_FLOATS = 2**22
 _TILE = 64
+"""A chunk is a multiple of the usual tile's samples, so that no lanes idle."""
 
 
 def _purpose(draws: bool) -> Purpose:

@@ -13,6 +13,7 @@ from convac.structure.steps import EMPTY
 from convac.structure.walk import walk
 
 _FAN_IN = 4
+"""The most operands of one pooling operation: a 2 x 2 window is a single pass."""
 _PLAIN_POOLS = {"max": r.MAXIMUM, "average": r.SUM, "product": r.PLAIN_PRODUCT}
 _WEIGHTED = frozenset({r.CONVOLVE, r.MERGE, r.PLAIN_MERGE, r.OUTPUT})
 POOLING = frozenset({r.POOL, r.MULTIPLY, r.KRONECKER, *_PLAIN_POOLS.values()})
@@ -20,13 +21,19 @@ POOLING = frozenset({r.POOL, r.MULTIPLY, r.KRONECKER, *_PLAIN_POOLS.values()})
 
 @dataclass(eq=False, slots=True, repr=False)
 class Node:
+    """One operation on one region, and the value that it makes. `records.py` lists the kinds."""
+
     kind: int
     channels: int
     operands: Sequence["Node"] = ()
     argument: int = 0
+    """By kind: a leaf's patch, a matrix's number, where the biases start, or a divisor."""
     wide: bool = False
+    """Whether each channel has an exponent of its own."""
     repeated: bool = False
+    """For a leaf, whether an earlier node computes the same patch's features."""
     weights: int = 0
+    """For a convolution, the size of its matrix."""
     taps: Sequence[int] = ()
     """For `UNFOLD`, the tap that each operand lies under."""
     readers: list["Node"] = field(default_factory=list)

@@ -25,11 +25,11 @@ from convac.engine.cpu.vectors import (
     splat,
 )
 
-Factors = tuple[TileValue, TileValue, TileValue, TileValue]
+FourValues = tuple[TileValue, TileValue, TileValue, TileValue]
 
 
 @inlined
-def _product(factors: Factors, count: int, i: int) -> Lanes:
+def _product(factors: FourValues, count: int, i: int) -> Lanes:
     a, b, c, d = factors
     if count == 4:
         return (a.mantissa[i] * b.mantissa[i]) * (c.mantissa[i] * d.mantissa[i])
@@ -38,7 +38,7 @@ def _product(factors: Factors, count: int, i: int) -> Lanes:
 
 
 @inlined
-def _exponent(factors: Factors, count: int, i: int) -> Lanes:
+def _exponent(factors: FourValues, count: int, i: int) -> Lanes:
     a, b, c, d = factors
     if count == 4:
         return (a.exponent[i] + b.exponent[i]) + (c.exponent[i] + d.exponent[i])
@@ -48,7 +48,7 @@ def _exponent(factors: Factors, count: int, i: int) -> Lanes:
 
 @inlined
 def _write_products(
-    out: TileValue, factors: Factors, count: int, t: int, width: int
+    out: TileValue, factors: FourValues, count: int, t: int, width: int
 ) -> tuple[Lanes, Lanes]:
     """Return the least and the greatest size of one vector's products. One factor is not copied."""
     low, high = splat(1), splat(0)
@@ -72,7 +72,7 @@ def pool(tile: Tile, operation: Operation) -> None:
             low, high = _write_products(out, factors, 4, t, width)
         else:
             low, high = _write_products(out, factors, count, t, width)
-        # Factors are at most 1 in size, so a safe product vouches for each of them too.
+        # FourValues are at most 1 in size, so a safe product vouches for each of them too.
         if any_lane(low < SAFE):
             wide = TileValue(out.mantissa, tile.scratch, width, out.channels, out.gradient, False)
             _multiply_one_by_one(wide, tile, operation)

@@ -29,6 +29,7 @@ from convac.engine.cpu.vectors import (
 )
 
 _LEVELS_AT_ONCE = 64
+"""A tile's marginals over so many levels fit in its scratch rows."""
 
 
 @kernel

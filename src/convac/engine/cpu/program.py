@@ -13,7 +13,7 @@ from convac.engine.cpu import records as r
 from convac.engine.cpu.graph import Node, trace
 from convac.engine.cpu.host import LANES
 from convac.engine.cpu.segments import Segment, cut_into_waves, cut_overlaps
-from convac.engine.cpu.steps import Step, backward_steps, forward_steps, weighed_by_draw
+from convac.engine.cpu.steps import Instruction, backward_steps, forward_steps, weighed_by_draw
 from convac.structure.plan import Plan
 from convac.structure.regions import Indices, starts
 
@@ -122,7 +122,7 @@ def compile_plan(plan: Plan, purpose: Purpose) -> Program:
     uses = [matrix for each in slots for matrix in each if matrix is not None]
     table = np.array(operations, dtype=r.OPERATION)
 
-    def route(passes: list[list[Step]], reverse: bool) -> Route:
+    def route(passes: list[list[Instruction]], reverse: bool) -> Route:
         steps = np.array([(a, position[n], 0) for each in passes for a, n in each], dtype=r.STEP)
         bounds = starts([len(each) for each in passes])
         _look_ahead(steps, bounds, reverse, table, matrices)
@@ -229,7 +229,7 @@ def _place_forward(segment: Segment, last_reader: dict[Node, Node], values: _Pla
                 values.release(operand)
 
 
-def _place_backward(steps: list[Step], values: _Places, gradients: _Places) -> None:
+def _place_backward(steps: list[Instruction], values: _Places, gradients: _Places) -> None:
     """A value and its gradient live until their operation has been differentiated."""
     values.start_segment()
     gradients.start_segment()

@@ -17,6 +17,7 @@ _LAUNCH_COST = 400_000
 _COPY_COST = 48
 """Waking the threads, and clearing and summing one number of a gradient, in multiply-adds."""
 _BACKWARD_COST = 3
+"""In forward passes: it computes the values again, and then two gradients of each product."""
 
 
 class Pass(NamedTuple):

@@ -6,11 +6,11 @@ from convac.engine.cpu import records as r
 from convac.engine.cpu.graph import Node
 from convac.engine.cpu.segments import Segment
 
-Step = tuple[int, Node]
+Instruction = tuple[int, Node]
 """An action, and the operation that it concerns."""
 
 
-def forward_steps(segment: Segment) -> list[Step]:
+def forward_steps(segment: Segment) -> list[Instruction]:
     """Compute each value in turn. A matrix is prepared just before its first use."""
     return _with_preparation([(r.COMPUTE, node) for node in segment])
 
@@ -22,7 +22,7 @@ def weighed_by_draw(node: Node) -> Sequence[Node]:
     return (node, *node.operands) if node.kind == r.MERGE else node.operands
 
 
-def backward_steps(segment: Segment, stored: Container[Node], draws: bool) -> list[Step]:
+def backward_steps(segment: Segment, stored: Container[Node], draws: bool) -> list[Instruction]:
     """Differentiate in reverse. A value that was not stored is computed again when first needed.
 
     A matrix's gradient is cleared before its first addition, and finished after its last. A pass
@@ -31,7 +31,7 @@ def backward_steps(segment: Segment, stored: Container[Node], draws: bool) -> li
     position = {node: number for number, node in enumerate(segment)}
     last_user = {node.matrix: node for node in segment}
     first_user = {node.matrix: node for node in reversed(segment)}
-    steps: list[Step] = []
+    steps: list[Instruction] = []
     computed: set[Node] = set()
     for node in reversed(segment):
         missing, pending = [], [*weighed_by_draw(node)] if draws else [node, *node.operands]
@@ -50,8 +50,8 @@ def backward_steps(segment: Segment, stored: Container[Node], draws: bool) -> li
     return _with_preparation(steps)
 
 
-def _with_preparation(given: list[Step]) -> list[Step]:
-    steps: list[Step] = []
+def _with_preparation(given: list[Instruction]) -> list[Instruction]:
+    steps: list[Instruction] = []
     prepared: set[int | None] = {None}
     for step in given:
         if (node := step[1]).matrix not in prepared:

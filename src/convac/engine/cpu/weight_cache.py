@@ -16,6 +16,7 @@ from convac.structure.regions import Indices
 
 Derived = TypeVar("Derived")
 _WORDS_PER_THREAD = 2**15
+"""Fewer words are hashed in less time than it takes to wake another thread."""
 
 
 def can_hash(tensor: Tensor) -> bool:
