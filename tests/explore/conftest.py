@@ -32,9 +32,9 @@ class Client:
         return {key: value for part in parts for key, value in part.items()}
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def serve():
-    """`serve(*views)` gives a client of a new server."""
+    """`serve(*views)` gives a new server's client. They stop before other tests fake the clock."""
     running = []
 
     def start(*views):

@@ -71,15 +71,10 @@ def start_mixture(model: ConvAC, x: Tensor, labels: Tensor, generator: torch.Gen
     if model.architecture.sharing != "none":
         # One matrix serves all places. Channels that tell features apart only faintly would stall,
         # and so would a draw in which most of them favour the same one of two features.
-        step = next(model.plan.steps)
-        first = step.weights.block.of(model.weight.data)
-        if model.plan.features == 2:
+        if model.plan.features == 2 and not model.plan.has_full_cores:
             start_two_features(model)
-        elif step.taps == 1:
-            first.mul_(3)
         else:
-            own = first.unflatten(2, (step.taps, -1))[:, :, step.own_tap]
-            first.copy_(spread_over_taps((3 * own).softmax(2), step).log())
+            model.plan.blocks[0].of(model.weight.data).mul_(3)
         return
     classes = model.architecture.outputs
     shares = model.leaves(x).exact().slog()[1].softmax(1).float()  # (N, M, n)
@@ -93,8 +88,7 @@ def start_mixture(model: ConvAC, x: Tensor, labels: Tensor, generator: torch.Gen
     for link in model.plan.leaf_links:
         block, index = link.first_weights
         chosen = rows[torch.tensor(link.rows), : block.rows]
-        spread = spread_over_taps(chosen, link.first_step)
-        block.of(model.weight.data)[torch.tensor(index)] = spread.log()
+        block.of(model.weight.data)[torch.tensor(index)] = chosen.log()
 
 
 def start_two_features(model: ConvAC) -> None:

@@ -36,7 +36,9 @@ class _Announcer(event.Listener):
     def on_start(self, _: Any) -> None:
         if not self.announced:
             self.announced = True
-            logging.getLogger(__name__).warning("Compiling convac's kernels (once, about a minute).")
+            logging.getLogger(__name__).warning(
+                "Compiling convac's kernels (once, about a minute)."
+            )
 
     def on_end(self, _: Any) -> None:
         pass
