@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# pip leaves modules to be compiled at their first import, so that must be allowed to last.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-browser lint kernels
 
