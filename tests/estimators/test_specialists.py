@@ -106,3 +106,5 @@ def test_pictures_whose_pixels_have_their_own_tones_are_not_shifted():
     noise = np.random.default_rng(0).normal(size=(100, 4, 4, 1))
     assert _bear_shifts(noise)
     assert not _bear_shifts(noise + 3 * (np.arange(4) % 2)[:, None])
+    signs = (-1) ** np.arange(len(noise))[:, None, None, None]
+    assert not _bear_shifts(noise + 9 * signs * (np.arange(4) >= 2)[:, None])

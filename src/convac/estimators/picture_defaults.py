@@ -42,7 +42,7 @@ _MOST_ALTERNATIVES = 8
 _SHIFTS = ((400, 3, 0.95), (2500, 2, 0.9), (math.inf, 1, 0.7))
 """Up to so many pictures for each member: how far they are shifted, and what share of them."""
 _MOST_FIXED = 0.15
-"""Pictures are not shifted if their mean explains more than this of how neighbours differ."""
+"""Pictures are not shifted if position explains more than this of how neighbours differ."""
 _SIDE_PER_SHIFT = 4
 
 
@@ -90,6 +90,9 @@ def _bear_shifts(x: Inputs) -> bool:
         steps = np.diff(some_of(x), axis=axis)
         counts, steps = (steps == steps).sum(0), np.nan_to_num(steps)
         fixed = np.square(steps.sum(0)) / counts.clip(min=1)
-        if fixed.sum() >= _MOST_FIXED * np.square(steps).sum():
+        # An edge that keeps its place but changes its sign shows only in the steps' sizes.
+        sizes = np.abs(steps).sum(0) / counts.clip(min=1)
+        edges = np.square(np.diff(sizes, axis=axis - 1)).sum() * counts.max(initial=0) / 2
+        if max(fixed.sum(), edges) >= _MOST_FIXED * np.square(steps).sum():
             return False
     return True
