@@ -58,7 +58,7 @@ def task_ranks(widths: Sequence[int]) -> pd.DataFrame:
                 "geometry": geometry,
                 "kernel": kernel,
                 "width": width,
-                "rank": str(rank),
+                "rank": rank.bounds,
                 "log10_lower": math.log10(rank.lower),
                 "log10_upper": math.log10(rank.upper),
             }
